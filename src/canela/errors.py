@@ -1,0 +1,62 @@
+"""Canela's exceptions, and the place in the user's code that they name."""
+
+import linecache
+from dataclasses import dataclass
+from pathlib import PurePath
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A line of the user's source or, with line 0, a named part of a model."""
+
+    file: str
+    line: int = 0
+    site: int = 0
+    """Tells operations on one line apart; every pass of a loop repeats the same sites."""
+
+    def __str__(self) -> str:
+        return f"{PurePath(self.file).name}:{self.line}" if self.line else self.file
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip() if self.line else ""
+
+
+class CanelaError(Exception):
+    """A refusal: what was found, where in the user's code, and what to write instead."""
+
+    def __init__(self, problem: str, cure: str = "", location: Location | None = None) -> None:
+        super().__init__(problem)
+        self.problem, self.cure, self.location = problem, cure, location
+
+    def __str__(self) -> str:
+        lines = [f"{self.location}: {self.problem}" if self.location else self.problem]
+        if self.location and self.location.text:
+            lines.append(f"    {self.location.text}")
+        if self.cure:
+            lines.append(self.cure)
+        return "\n".join(lines)
+
+
+class UnsupportedError(CanelaError):
+    """The program uses a function, type or effect that Canela does not compile."""
+
+
+class TracingError(CanelaError):
+    """Python needs a value that exists only once the program runs."""
+
+
+class PrototypeError(CanelaError, TypeError):
+    """A call of an intrinsic fits none of its prototypes."""
+
+
+class LimitError(CanelaError):
+    """The program is past a stated limit of size or nesting."""
+
+
+class CheckError(CanelaError):
+    """A `canela.check` found a false element."""
+
+
+class VerificationError(CanelaError):
+    """A pass produced malformed IR, which is a fault in Canela."""

@@ -1,0 +1,1 @@
+"""Translators from what users write into the graph."""

@@ -1,0 +1,1 @@
+"""Traces plain NumPy functions."""

@@ -1,0 +1,1 @@
+"""The pure tensor graph that every front end builds."""

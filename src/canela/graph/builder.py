@@ -1,0 +1,147 @@
+"""Collects the nodes that `canela.graph.ops` makes into a graph, and decides facts about sizes.
+
+    with Builder() as builder:
+        x = ops.parameter("x", (8,), FLOAT32)
+        graph = builder.finish([x + x])
+
+A symbolic size has a hint: its value in the call being compiled. A question that the bounds do not
+settle is answered from the hints, and the answer becomes a guard of the graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import ContextVar
+from itertools import count
+from typing import Self
+
+from canela.errors import Location, TracingError
+from canela.graph.nodes import Bind, Check, Graph, Input, Node, Op, Write, has_effect
+from canela.types import sizes
+from canela.types.dtypes import DType
+from canela.types.sizes import Shape, Size, Symbol
+
+_CURRENT: ContextVar[Builder] = ContextVar("builder")
+
+
+class Builder:
+    """A graph under construction. With a parent it is a branch or loop body of the parent's."""
+
+    def __init__(
+        self, hints: Mapping[Symbol, int] | None = None, parent: Builder | None = None
+    ) -> None:
+        self.parent = parent
+        self.hints: dict[Symbol, int] = parent.hints if parent else dict(hints or {})
+        self.guards: dict[Size, None] = parent.guards if parent else {}
+        self.serials: count[int] = parent.serials if parent else count()
+        self.location: Location | None = parent.location if parent else None
+        """Given to each new node. The front end keeps it up to date."""
+        self.before_check: Callable[[], None] = lambda: None
+        """Lets the front end emit the `Write`s that must land before an error is raised."""
+        self.nodes: list[Node] = []
+        self.inputs: list[Node] = []
+        self.captures: dict[Node, Node] = {}
+        """The input that stands for each node of an enclosing graph that was used here."""
+        self.shared: dict[Hashable, Node] = {}
+        self._scope = object()
+
+    def __enter__(self) -> Self:
+        self._token = _CURRENT.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _CURRENT.reset(self._token)
+
+    def emit(self, op: Op, operands: Sequence[Node], shape: Shape, dtype: DType) -> Node:
+        """Add a node, unless an equal pure one exists."""
+        if isinstance(op, Check):
+            self.before_check()
+        own = tuple(operands) if self.parent is None else tuple(map(self.localise, operands))
+        key = (op, own, shape, dtype)
+        if (node := self.shared.get(key)) is None:
+            node = Node(op, own, shape, dtype, self.location, self._scope)
+            self.nodes.append(node)
+            if isinstance(op, Input):
+                self.inputs.append(node)
+            elif not isinstance(op, Bind | Write | Check):
+                self.shared[key] = node
+        return node
+
+    def localise(self, node: Node) -> Node:
+        """The node itself or, if it belongs to an enclosing graph, an input that carries it."""
+        if node.scope is self._scope:
+            return node
+        if node not in self.captures:
+            self.captures[node] = self.emit(Input("captured"), (), node.shape, node.dtype)
+        return self.captures[node]
+
+    def finish(self, outputs: Sequence[Node], inputs: Sequence[Node] | None = None) -> Graph:
+        """The graph of all that the outputs and the effects need."""
+        outputs = [self.localise(node) for node in outputs] if self.parent else outputs
+        inputs = self.inputs if inputs is None else inputs
+        live = {*outputs, *inputs}
+        for node in reversed(self.nodes):
+            if node in live or has_effect(node):
+                live.add(node)
+                live.update(node.operands)
+        nodes = tuple(node for node in self.nodes if node in live)
+        guards = () if self.parent else tuple(self.guards)
+        return Graph(nodes, tuple(inputs), tuple(outputs), guards)
+
+
+def current() -> Builder:
+    return _CURRENT.get()
+
+
+def emit(op: Op, operands: Sequence[Node], shape: Shape, dtype: DType) -> Node:
+    return _CURRENT.get().emit(op, operands, shape, dtype)
+
+
+def hint(size: Size) -> int | None:
+    """The value in the call being compiled; None if it depends on data."""
+    value = sizes.substitute(size, current().hints)
+    return value if isinstance(value, int) else None
+
+
+def _needed_hint(size: Size) -> int:
+    if (value := hint(size)) is None:
+        raise TracingError(
+            "this needs a size that depends on the data, which is not known while compiling.",
+            "Keep the full-size array and use np.where, or return the array and go on outside.",
+            current().location,
+        )
+    return value
+
+
+def at_least(a: Size, b: Size) -> bool:
+    """Decide `a >= b`, with a guard if it is not certain."""
+    gap = a - b
+    if sizes.nonnegative(gap):
+        return True
+    if sizes.nonnegative(-gap - 1):
+        return False
+    holds = _needed_hint(gap) >= 0
+    current().guards[gap if holds else -gap - 1] = None
+    return holds
+
+
+def same(a: Size, b: Size) -> bool:
+    """Decide `a == b`, with a guard if it is not certain."""
+    gap = a - b
+    if isinstance(gap, int):
+        return gap == 0
+    if sizes.nonnegative(gap - 1) or sizes.nonnegative(-gap - 1):
+        return False
+    if _needed_hint(gap) == 0:
+        return at_least(a, b) and at_least(b, a)
+    current().guards[sizes.maximum(gap, -gap) - 1] = None
+    return False
+
+
+def specialise(size: Size) -> int:
+    """The value of a size, to which the graph is then tied."""
+    if isinstance(size, int):
+        return size
+    value = _needed_hint(size)
+    same(size, value)
+    return value

@@ -1,0 +1,280 @@
+"""The primitives, the node that applies one, and the graph.
+
+A node is a pure value. It has a logical shape and no layout: only an `Input` has strides. What is
+not pure (`Check`, `Bind` and `Write`) runs in the order of `Graph.nodes` and is never removed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from canela.catalogue import Intrinsic
+from canela.errors import Location
+from canela.graph.operators import Operators
+from canela.types.dtypes import Array, DType
+from canela.types.sizes import Shape, Size, Symbol, product
+
+Combiner: TypeAlias = Literal["add", "multiply", "maximum", "minimum"]
+"""On bool, "maximum" is `any` and "minimum" is `all`."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Input:
+    """An argument. Each symbol that no `Bind` sets is, alone, a size or stride of some input."""
+
+    name: str
+    strides: Shape | None = None
+    """In elements, from element 0; None is C order."""
+    symbol: Symbol | None = None
+    """For a 0-d int64, the symbol that takes its value at entry."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Constant:
+    """An array that Canela owns, so it never changes and may be packed once."""
+
+    value: Array
+
+
+@dataclass(frozen=True, slots=True)
+class Iota:
+    """int64 elements that are a formula in `axes(shape)` and the graph's symbols."""
+
+    formula: Size
+
+
+@dataclass(frozen=True, slots=True)
+class Map:
+    """An intrinsic on each element of operands that all have the result's shape."""
+
+    intrinsic: Intrinsic
+
+
+@dataclass(frozen=True, slots=True)
+class Cast:
+    """`astype`, except that floats saturate as integers and NaN gives 0; or reinterpreted bits."""
+
+    bitwise: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """`operand[index]`, with `index` written in `axes(shape)` and always in range.
+
+    Reshapes, transposes, broadcasts, slices, diagonals and sliding windows are all views.
+    """
+
+    index: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """(base, value): base with `base[index] = value`.
+
+    `index` is written in `axes(value.shape)`, is in range, and names no element twice.
+    """
+
+    index: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Concat:
+    axis: int
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """(operand, *indices): `operand[indices]`, with one int64 index array for each axis.
+
+    The indices have the result's shape. One that is out of range is clamped.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter:
+    """(base, values, *indices): base after `base[indices] = values`, element by element in C order.
+
+    There is one int64 index array of the values' shape for each axis; they are clamped as in
+    `Gather`. With `combine`, an element becomes `combine(old, value)`.
+    """
+
+    combine: Intrinsic | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Nonzero:
+    """The positions of the true elements of a bool vector; its size is their count."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce:
+    """Removes `axes`, which ascend. Over no elements, the result is the kind's identity.
+
+    The arg kinds take one axis and give the int64 position of the first extreme or NaN.
+    """
+
+    kind: Combiner | Literal["argmax", "argmin"]
+    axes: tuple[int, ...]
+    chunk: int | None = None
+    """If set, the one axis stays, with a partial result for each run of so many elements."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """Running results along an axis, strictly in order, as `ufunc.accumulate`."""
+
+    combine: Intrinsic
+    axis: int
+
+
+@dataclass(frozen=True, slots=True)
+class Sort:
+    """Sorts the last axis: ascending, stable, NaN last. It gives values or int64 positions."""
+
+    positions: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    """(sorted vector, values): `np.searchsorted`."""
+
+    side: Literal["left", "right"]
+
+
+@dataclass(frozen=True, slots=True)
+class Contract:
+    """(a[..., m, k], b[..., k, n]) with equal batch shapes: the matrix product."""
+
+
+@dataclass(frozen=True, slots=True)
+class Convolve:
+    """(x[batch, *space, groups * c], w[*window, c, groups * k]) to [batch, *space, groups * k].
+
+    It is a correlation with zero padding, which may be negative. `spread` puts `spread - 1` zeros
+    between the elements of x first, as a transposed convolution needs.
+    """
+
+    stride: tuple[int, ...]
+    padding: tuple[tuple[Size, Size], ...]
+    dilation: tuple[int, ...]
+    spread: tuple[int, ...]
+    groups: int
+
+
+@dataclass(frozen=True, slots=True)
+class Extern:
+    """Calls C: `int32_t f(DLTensor **tensors, int32_t count)`, with 0 for success.
+
+    The tensors are the operands and then the results, all in C order.
+    """
+
+    name: str
+    address: int
+    results: tuple[tuple[Shape, DType], ...]
+    reference: Callable[..., Any] = field(compare=False)
+    """The operands as NumPy arrays to a sequence of results, for the interpreter."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cond:
+    """(0-d bool, *arguments): the outputs of one of two graphs, which take the same inputs."""
+
+    then: Graph
+    otherwise: Graph
+
+
+@dataclass(frozen=True, slots=True)
+class While:
+    """(*state, *fixed): while `condition` gives true, replace the state by `body`'s outputs.
+
+    Both graphs take all the operands. The results are the final state.
+    """
+
+    condition: Graph
+    body: Graph
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One result of an `Extern`, `Cond` or `While`, whose own shape and type mean nothing."""
+
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """(0-d bool, *0-d int64 details): if false, raise `error`, or warn if it is a `Warning`."""
+
+    error: type[Exception]
+    describe: Callable[..., str]
+    """The details, as ints, to the message."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bind:
+    """(0-d int64): gives `symbol` its value, for sizes that depend on data."""
+
+    symbol: Symbol
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """(input, value): the caller's array now holds `value`. The input node keeps the old one."""
+
+
+Op: TypeAlias = (
+    Input | Constant | Iota | Map | Cast | View | Update | Concat | Gather | Scatter | Nonzero
+    | Reduce | Scan | Sort | Search | Contract | Convolve | Extern | Cond | While | Result
+    | Check | Bind | Write
+)  # fmt: skip
+
+
+class Node(Operators):
+    """A primitive applied to earlier nodes. Equality is identity."""
+
+    __slots__ = ("dtype", "location", "op", "operands", "scope", "shape")
+
+    def __init__(
+        self,
+        op: Op,
+        operands: tuple[Node, ...],
+        shape: Shape,
+        dtype: DType,
+        location: Location | None,
+        scope: object,
+    ) -> None:
+        self.op, self.operands, self.shape, self.dtype = op, operands, shape, dtype
+        self.location, self.scope = location, scope
+
+    def __repr__(self) -> str:
+        return f"<{type(self.op).__name__} {self.dtype}{list(self.shape)}>"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    nodes: tuple[Node, ...]
+    """Inputs included, each after its operands, in the order of the user's program."""
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    """Each is returned as a fresh array in C order."""
+    guards: tuple[Size, ...] = ()
+    """The graph holds only for arguments that make each of these zero or more."""
+
+
+def has_effect(node: Node) -> bool:
+    match node.op:
+        case Check() | Bind() | Write():
+            return True
+        case Cond(first, second) | While(first, second):
+            return any(has_effect(inner) for inner in first.nodes + second.nodes)
+    return False

@@ -1,0 +1,79 @@
+"""Reading and writing at positions that are themselves data."""
+
+from collections.abc import Sequence
+
+from canela.catalogue import CATALOGUE, Intrinsic
+from canela.graph.builder import emit
+from canela.graph.nodes import Gather, Node, Nonzero, Reduce, Scatter
+from canela.graph.ops.checks import bind, check
+from canela.graph.ops.elementwise import cast, where
+from canela.graph.ops.reductions import reduce
+from canela.graph.ops.sources import full, iota, size_value
+from canela.graph.ops.views import broadcast_shapes, broadcast_to, reshape
+from canela.types.dtypes import INT64
+from canela.types.sizes import Shape, Size
+
+
+def checked_index(index: Node, size: Size, axis: int, wrap: bool = True) -> Node:
+    """`index` as int64 in `range(size)`; raises IndexError. With `wrap`, -1 is the last."""
+    index, limit = cast(index, INT64), size_value(size)
+    wrapped = where(index < 0, index + limit, index) if wrap else index
+    outside = (wrapped < 0) | (wrapped >= limit)
+    if 0 not in index.shape:
+        offender = where(outside, index, -(2**63))
+        if index.shape:
+            offender = emit(Reduce("maximum", tuple(range(index.ndim))), (offender,), (), INT64)
+        message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
+        check(~reduce("maximum", outside), IndexError, message.format, (offender, limit))
+    return wrapped
+
+
+def gather(x: Node, indices: Sequence[Node]) -> Node:
+    """`x[indices]`, with one int64 array for each axis. They broadcast, and are clamped."""
+    if not indices:
+        return x
+    shape = broadcast_shapes(*(index.shape for index in indices))
+    if 0 in x.shape or 0 in shape:
+        return full(shape, 0, x.dtype)
+    return emit(Gather(), (x, *(broadcast_to(i, shape) for i in indices)), shape, x.dtype)
+
+
+def scatter(
+    base: Node, values: Node, indices: Sequence[Node], combine: str | Intrinsic | None = None
+) -> Node:
+    """`base` after `base[indices] = values`, or after `combine.at(base, indices, values)`."""
+    shape = broadcast_shapes(values.shape, *(index.shape for index in indices))
+    if 0 in base.shape or 0 in shape:
+        return base
+    operands = [broadcast_to(x, shape) for x in (values, *indices)]
+    op = Scatter(CATALOGUE[combine] if isinstance(combine, str) else combine)
+    return emit(op, (base, *operands), base.shape, base.dtype)
+
+
+def indices_along(shape: Shape, index: Node, axis: int) -> list[Node]:
+    """The indices, for `gather` or `scatter`, that `np.take(x, index, axis)` means."""
+    before, after = shape[:axis], shape[axis + 1 :]
+    result = (*before, *index.shape, *after)
+    spread = broadcast_to(reshape(index, index.shape + (1,) * len(after)), result)
+    return [
+        *(iota(result, k) for k in range(axis)),
+        spread,
+        *(iota(result, k) for k in range(len(result) - len(after), len(result))),
+    ]
+
+
+def take(x: Node, index: Node, axis: int) -> Node:
+    """`np.take`, with int64 indices that are clamped."""
+    return gather(x, indices_along(x.shape, index, axis))
+
+
+def take_along_axis(x: Node, index: Node, axis: int) -> Node:
+    """With int64 indices that are clamped, and whose other axes are no longer than those of x."""
+    return gather(x, [index if k == axis else iota(index.shape, k) for k in range(x.ndim)])
+
+
+def nonzero(mask: Node) -> Node:
+    """The positions, in C order, of the true elements of a bool array."""
+    flat = reshape(mask, (mask.size,))
+    count = bind(reduce("add", cast(flat, INT64)), 0, mask.size)
+    return emit(Nonzero(), (flat,), (count,), INT64)

@@ -1,0 +1,53 @@
+"""Matrix products and convolution."""
+
+from collections.abc import Sequence
+
+from canela.graph.builder import emit
+from canela.graph.nodes import Contract, Convolve, Node
+from canela.graph.ops.checks import require_at_least, require_same
+from canela.graph.ops.elementwise import cast
+from canela.graph.ops.views import broadcast_shapes, broadcast_to, show_shape, view
+from canela.types import dtypes
+from canela.types.dtypes import BOOL, INT64
+from canela.types.sizes import Size, axes
+
+
+def matmul(a: Node, b: Node) -> Node:
+    """Of operands with one type and at least two axes; the batch axes broadcast."""
+    shapes = f"{show_shape(a.shape)} and {show_shape(b.shape)}"
+    require_same(a.shape[-1], b.shape[-2], f"shapes {shapes} not aligned: {{}} != {{}}")
+    wide = INT64 if a.dtype == BOOL else dtypes.computed_in(a.dtype)
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    fitted = (*b.shape[:-2], depth, columns)
+    left = broadcast_to(cast(a, wide), (*batch, rows, depth))
+    right = broadcast_to(view(cast(b, wide), fitted, axes(fitted)), (*batch, depth, columns))
+    return cast(emit(Contract(), (left, right), (*batch, rows, columns), wide), a.dtype)
+
+
+def convolve(
+    x: Node,
+    w: Node,
+    stride: Sequence[int],
+    padding: Sequence[tuple[Size, Size]],
+    dilation: Sequence[int],
+    groups: int = 1,
+    spread: Sequence[int] | None = None,
+) -> Node:
+    """Channels last, as `Convolve` describes."""
+    spread = (1,) * len(stride) if spread is None else spread
+    op = Convolve(tuple(stride), tuple(padding), tuple(dilation), tuple(spread), groups)
+    shapes = f"input {show_shape(x.shape)} and filter {show_shape(w.shape)}"
+    require_same(x.shape[-1], w.shape[-2] * groups, f"{shapes} have {{}} and {{}} input channels")
+    require_same(w.shape[-1] % groups, 0, f"{shapes} do not divide into {groups} groups")
+    space = []
+    for axis, (before, after) in enumerate(op.padding):
+        padded = before + (x.shape[1 + axis] - 1) * spread[axis] + 1 + after
+        window = (w.shape[axis] - 1) * dilation[axis] + 1
+        require_at_least(
+            padded, window, f"{shapes}: a padded size of {{}} is below the window's {{}}"
+        )
+        space.append((padded - window) // stride[axis] + 1)
+    wide = dtypes.computed_in(x.dtype)
+    result = emit(op, (cast(x, wide), cast(w, wide)), (x.shape[0], *space, w.shape[-1]), wide)
+    return cast(result, x.dtype)

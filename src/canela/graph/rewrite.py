@@ -1,0 +1,46 @@
+"""Replays a graph into the current builder: the frame of every graph pass."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from canela.graph import ops
+from canela.graph.builder import Builder, current, emit
+from canela.graph.nodes import Cond, Graph, Node, View, While
+
+Rule = Callable[[Node, list[Node]], Node | None]
+"""(old node, its operands as rebuilt) to the node's replacement, or None to keep it."""
+
+
+def copy(node: Node, operands: Sequence[Node]) -> Node:
+    """The same primitive on other operands."""
+    if isinstance(node.op, View):
+        return ops.view(operands[0], node.shape, node.op.index)
+    return emit(node.op, operands, node.shape, node.dtype)
+
+
+def replay(graph: Graph, given: dict[Node, Node], rule: Rule | None = None) -> dict[Node, Node]:
+    """Rebuild every node that is not `given`, and return each node's new self."""
+    builder, done = current(), dict(given)
+    for node in graph.nodes:
+        if node not in done:
+            builder.location = node.location
+            operands = [done[operand] for operand in node.operands]
+            new = rule(node, operands) if rule else None
+            done[node] = copy(node, operands) if new is None else new
+    return done
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """Apply a rule to every node, in branches and loop bodies too."""
+
+    def nested(node: Node, operands: list[Node]) -> Node | None:
+        match node.op:
+            case Cond(first, second) | While(first, second):
+                inner = type(node.op)(rewrite(first, rule), rewrite(second, rule))
+                return emit(inner, operands, node.shape, node.dtype)
+        return rule(node, operands)
+
+    with Builder() as builder:
+        done = replay(graph, {}, nested)
+        result = builder.finish([done[x] for x in graph.outputs], [done[x] for x in graph.inputs])
+    return replace(result, guards=graph.guards)

@@ -1,0 +1,1 @@
+"""Scalar expressions and the loop nests that hold them."""

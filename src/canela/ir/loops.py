@@ -1,0 +1,133 @@
+"""Loop nests: the statements of a kernel, around scalar expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from canela.ir.scalar import Buffer, Expr, Variable
+from canela.types.sizes import Size, Symbol
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    """`for counter in range(start, stop, step)`, with a positive step."""
+
+    counter: Symbol
+    start: Size
+    stop: Size
+    body: Body
+    step: Size = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Vector:
+    """`for counter in range(start, stop)`, `lanes` values at a time; the last step is masked.
+
+    Each statement runs for all lanes before the next one. A masked lane loads, stores and assigns
+    nothing. The body holds no other `Vector`, and no bound in it depends on the lane.
+    """
+
+    counter: Symbol
+    start: Size
+    stop: Size
+    lanes: int
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class While:
+    """Repeats as long as `condition`, which is the same in all lanes, holds."""
+
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    """Branches on a condition that is the same in all lanes."""
+
+    condition: Expr
+    then: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    """Sets a variable, lane by lane. A scalar value goes to every lane."""
+
+    variable: Variable
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Writes `values` to consecutive elements from `offset`. Lanes write in order."""
+
+    buffer: Buffer
+    offset: Size
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Prefetch:
+    """A hint that an element will soon be read. The offset may lie outside the buffer."""
+
+    buffer: Buffer
+    offset: Size
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A comment for whoever reads the generated code."""
+
+    text: str
+
+
+Statement: TypeAlias = For | Vector | While | If | Assign | Store | Prefetch | Note
+Body: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """Work that divides into independent units; the body does those from `begin` up to `end`.
+
+    A launch passes the addresses of `buffers`, which do not overlap if one is written, and then
+    the values of `sizes`.
+    """
+
+    name: str
+    buffers: tuple[Buffer, ...]
+    sizes: tuple[Symbol, ...]
+    begin: Symbol
+    end: Symbol
+    body: Body
+    units: Size
+    work: Size
+    """Roughly the scalar operations in all units, from which the driver decides on threads."""
+    scratch: tuple[tuple[Buffer, Size], ...] = ()
+    """Buffers that are private to a thread, each with its offset in bytes."""
+    scratch_bytes: Size = 0
+    notes: tuple[str, ...] = ()
+
+
+def walk(body: Body) -> Iterator[Statement]:
+    """Every statement, each before those inside it."""
+    for statement in body:
+        yield statement
+        match statement:
+            case For(body=inner) | Vector(body=inner) | While(body=inner):
+                yield from walk(inner)
+            case If(then=then, otherwise=otherwise):
+                yield from walk(then + otherwise)
+
+
+def expressions(statement: Statement) -> tuple[Expr, ...]:
+    """The expressions that a statement itself evaluates."""
+    match statement:
+        case While(condition=value) | If(condition=value) | Assign(value=value):
+            return (value,)
+        case Store(values=values):
+            return values
+    return ()

@@ -1,0 +1,1 @@
+"""Turns fused groups into loop nests, and their order into a plan."""

@@ -1,0 +1,153 @@
+"""The plan: what a target's driver does, step by step, to run a whole program.
+
+Lowering writes steps over named blocks of memory. The memory plan then packs temporaries into an
+arena and adds `Allocate` and `Release`, and a target links the result with the kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from canela.errors import Location
+from canela.types.dtypes import Array, DType
+from canela.types.sizes import Shape, Size, Symbol
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Block:
+    """Memory: a parameter's, a constant's, an output's or, if none of these, a temporary's."""
+
+    name: str
+    bytes: Size
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    block: Block
+    offset: Size = 0
+    """In bytes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """An array in C order."""
+
+    address: Address
+    shape: Shape
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """Runs all units of a kernel, on several threads if there is enough work."""
+
+    kernel: int
+    arguments: tuple[Address | Size, ...]
+    units: Size
+    work: Size
+    scratch_bytes: Size = 0
+    """For each thread."""
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """Sets a symbol to the int64 or bool in memory."""
+
+    symbol: Symbol
+    address: Address
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """What a failed check raises or, for a `Warning`, warns."""
+
+    error: type[Exception]
+    describe: Callable[..., str]
+    location: Location | None
+
+
+@dataclass(frozen=True, slots=True)
+class Require:
+    """Reports `failure` with the details if `condition` is 0. An error ends the run."""
+
+    condition: Size
+    failure: Failure
+    details: tuple[Size, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Calls `int32_t f(DLTensor **tensors, int32_t count)`; a nonzero status is the one detail."""
+
+    name: str
+    address: int
+    tensors: tuple[Tensor, ...]
+    failure: Failure
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    condition: Size
+    then: Steps
+    otherwise: Steps
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """Runs `test` and then, unless `condition` is 0, `body`; and repeats."""
+
+    test: Steps
+    condition: Size
+    body: Steps
+
+
+@dataclass(frozen=True, slots=True)
+class Swap:
+    """Two temporaries of one size trade their memory."""
+
+    first: Block
+    second: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Allocate:
+    block: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    block: Block
+
+
+Step: TypeAlias = Launch | Read | Require | Call | Branch | Loop | Swap | Allocate | Release
+Steps: TypeAlias = tuple[Step, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """An argument. Its sizes and strides set the symbols that stand alone there, and must match."""
+
+    name: str
+    block: Block
+    shape: Shape
+    dtype: DType
+    strides: Shape
+    """In elements. That of an axis of size 1, or of an empty array, may be anything."""
+    symbol: Symbol | None
+    """Takes the value of a 0-d int64 at entry."""
+    written: bool
+    """If so, it must be writable and overlap no other argument."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    parameters: tuple[Parameter, ...]
+    guards: tuple[Size, ...]
+    """Each must be zero or more, or the arguments do not fit."""
+    constants: tuple[tuple[Block, Array], ...]
+    steps: Steps
+    outputs: tuple[Tensor, ...]
+    """Each has a whole block to itself, which passes to the caller."""

@@ -1,0 +1,1 @@
+"""Element types, sizes and the layout of the C interface."""
