@@ -1,0 +1,80 @@
+"""The instructions that generated code may use, known by feature flags and never by CPU name."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from canela.errors import CanelaError
+
+_SSE2 = frozenset({"sse2"})
+_AVX2 = _SSE2 | {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "avx2", "fma", "f16c"}
+_AVX2 |= {"bmi", "bmi2", "lzcnt"}
+_AVX512 = _AVX2 | {"avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"}
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    architecture: str
+    features: frozenset[str]
+    vector_bytes: int
+    registers: int
+    """How many vector registers there are."""
+    masked_bytes: int | None
+    """The smallest element that has masked loads and stores."""
+
+    @property
+    def triple(self) -> str:
+        """This system's or, for another architecture, Linux's."""
+        own = llvm.get_process_triple()
+        return own if _architecture(own) == self.architecture else f"{self.architecture}-linux-gnu"
+
+    @property
+    def cpu(self) -> str:
+        return "x86-64" if self.architecture == "x86_64" else "generic"
+
+    @property
+    def complete(self) -> bool:
+        """Whether it has fused multiply-add, rounding and float16 conversions."""
+        return self.name != "sse2"
+
+
+MACHINES = {
+    machine.name: machine
+    for machine in (
+        Machine("avx512", "x86_64", _AVX512, 64, 32, 1),
+        Machine("avx2", "x86_64", _AVX2, 32, 16, 4),
+        Machine("sse2", "x86_64", _SSE2, 16, 16, None),
+        Machine("neon", "aarch64", frozenset({"neon", "fp-armv8"}), 16, 32, None),
+    )
+}
+"""For each architecture, the best comes first."""
+
+
+def _architecture(triple: str) -> str:
+    name = triple.partition("-")[0]
+    return "aarch64" if name == "arm64" else name
+
+
+@cache
+def runnable() -> tuple[Machine, ...]:
+    """Those whose code runs on this CPU."""
+    architecture = _architecture(llvm.get_process_triple())
+    own = [machine for machine in MACHINES.values() if machine.architecture == architecture]
+    if not own:
+        raise CanelaError(f"Canela generates code for x86-64 and AArch64, not {architecture}.")
+    flags = llvm.get_host_cpu_features() if len(own) > 1 else {}
+    return (*(m for m in own[:-1] if all(flags.get(name) for name in m.features)), own[-1])
+
+
+def host() -> Machine:
+    """The best for this CPU, or the one that CANELA_CPU_FEATURES names."""
+    choices = runnable()
+    wanted = os.environ.get("CANELA_CPU_FEATURES") or choices[0].name
+    for machine in choices:
+        if machine.name == wanted:
+            return machine
+    names = ", ".join(machine.name for machine in choices)
+    raise CanelaError(f"CANELA_CPU_FEATURES is {wanted!r}, but this CPU runs only: {names}.")
