@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from canela.catalogue.casts import cast
 from canela.errors import PrototypeError
@@ -39,10 +39,12 @@ class Intrinsic:
     """`(call, result, *arguments)` to one partial derivative per argument, or None for zero.
 
     The values support `+ - * /`, comparisons and Python numbers; `call(name, *values)` applies
-    another intrinsic.
+    another intrinsic. A Python number, as an operand or as a partial, has the result's type.
     """
     widens: bool = True
     """False if the expansion takes half types as they are."""
+    ulps: float = 0
+    """The greatest error of a float result; 0 if it equals the reference."""
 
     def result_type(self, arguments: Sequence[DType]) -> DType:
         wanted = tuple(arguments)
@@ -82,3 +84,31 @@ CATALOGUE: dict[str, Intrinsic] = {}
 def define(intrinsic: Intrinsic) -> Intrinsic:
     CATALOGUE[intrinsic.name] = intrinsic
     return intrinsic
+
+
+Expansion: TypeAlias = Callable[..., Expr]
+
+
+def entry(
+    name: str,
+    prototypes: tuple[Prototype, ...],
+    reference: Callable[..., Array],
+    derivative: Callable[..., Sequence[Any]] | None = None,
+    *,
+    widens: bool = True,
+    ulps: float = 0,
+) -> Callable[[Expansion], Expansion]:
+    """Define an intrinsic whose expansion is the decorated function."""
+
+    def register(expansion: Expansion) -> Expansion:
+        define(Intrinsic(name, prototypes, reference, expansion, derivative, widens, ulps))
+        return expansion
+
+    return register
+
+
+def approximation(
+    name: str, count: int, reference: Callable[..., Array], derivative: Callable[..., Sequence[Any]]
+) -> Callable[[Expansion], Expansion]:
+    """Define a math function of `count` floats, which is within 2 ULP everywhere."""
+    return entry(name, uniform(count, dtypes.FLOATS), reference, derivative, ulps=2)
