@@ -148,6 +148,10 @@ def _array(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
             return a @ b
         case op.Convolve() as convolve, [x, w]:
             return _convolve(convolve, x, w, _shape(node.shape, symbols), symbols)
+        case op.Cholesky(), [a]:
+            return _cholesky(a)
+        case op.Substitute(), [a, b]:
+            return _substitute(a, b)
         case op.Result(position), [results]:
             return results[position]
     raise NotImplementedError(node)
@@ -206,3 +210,20 @@ def _convolve(
         filters = w[tap].reshape(w.shape[-2], *grouped.shape[-2:])
         grouped += np.einsum("...gc,cgk->...gk", channels, filters, optimize=True)
     return result
+
+
+def _cholesky(a: Array) -> Array:
+    factor = np.zeros_like(a)
+    for k in range(a.shape[-1]):
+        column = a[..., k:, k] - (factor[..., k:, :k] @ factor[..., k, :k, None])[..., 0]
+        pivot = np.sqrt(np.where(column[..., :1] > 0, column[..., :1], np.nan))
+        factor[..., k:, k] = np.concatenate([pivot, column[..., 1:] / pivot], -1)
+    return factor
+
+
+def _substitute(a: Array, b: Array) -> Array:
+    x = np.zeros_like(b)
+    for k in range(a.shape[-1]):
+        known = (a[..., k, None, :k] @ x[..., :k, :])[..., 0, :]
+        x[..., k, :] = (b[..., k, :] - known) / a[..., k, k, None]
+    return x

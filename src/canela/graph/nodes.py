@@ -119,6 +119,8 @@ class Reduce:
     axes: tuple[int, ...]
     chunk: int | None = None
     """If set, the one axis stays, with a partial result for each run of so many elements."""
+    first_wins: bool = False
+    """For gradients only: of equal extremes the first takes all, where otherwise they share."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +163,22 @@ class Convolve:
     dilation: tuple[int, ...]
     spread: tuple[int, ...]
     groups: int
+
+
+@dataclass(frozen=True, slots=True)
+class Cholesky:
+    """The lower factor of each matrix a[..., n, n], from its lower triangle, with zeros above.
+
+    Where a pivot is not positive, the diagonal holds NaN. It is for float32 and float64.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class Substitute:
+    """(a[..., n, n], b[..., n, m]) with equal batch shapes: the x of `tril(a) @ x == b`.
+
+    Nothing above the diagonal of a is read. It is for float32 and float64.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -226,8 +244,8 @@ class Write:
 
 Op: TypeAlias = (
     Input | Constant | Iota | Map | Cast | View | Update | Concat | Gather | Scatter | Nonzero
-    | Reduce | Scan | Sort | Search | Contract | Convolve | Extern | Cond | While | Result
-    | Check | Bind | Write
+    | Reduce | Scan | Sort | Search | Contract | Convolve | Cholesky | Substitute | Extern
+    | Cond | While | Result | Check | Bind | Write
 )  # fmt: skip
 
 
