@@ -1,0 +1,156 @@
+"""Compiled code on disk, so that a later process need not compile it again.
+
+An entry is machine code that will be run, so a folder or file that another user could have written
+is not used. Whatever goes wrong here costs a rebuild, and nothing else.
+"""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import llvmlite
+import platformdirs
+
+from canela.version import __version__
+
+LIMIT_BYTES = 512 << 20
+_SHARDS = 16
+"""Each has its part of the limit, so that eviction lists only a part of the entries."""
+_FILE_BYTES = 4096
+"""The least that a file takes on disk."""
+_SWEEP_BYTES = 1 << 20
+"""A shard is swept about once for each this many bytes written to it."""
+_OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16}\.partial)?")
+_DIGEST_BYTES = 32
+
+
+def directory() -> str:
+    chosen = os.environ.get("CANELA_CACHE_DIR")
+    return os.path.expanduser(chosen) if chosen else platformdirs.user_cache_dir("canela")
+
+
+def cached(key_parts: Sequence[str | bytes], build: Callable[[], bytes]) -> bytes:
+    """What `build` returns, or returned before for the same key."""
+    name = _name(key_parts)
+    with suppress(OSError):
+        if (content := _read(name)) is not None:
+            return content
+    content = build()
+    with suppress(OSError):
+        _write(name, content)
+    return content
+
+
+def size() -> int:
+    """The bytes in all entries."""
+    return sum(status.st_size for shard in _shards() for _, status in _entries(shard))
+
+
+def clear() -> None:
+    """Removes every entry, and nothing else that is in the folder."""
+    for shard in _shards():
+        for name, _ in _entries(shard):
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=shard)
+
+
+def _name(key_parts: Sequence[str | bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in (__version__, llvmlite.__version__, *key_parts):
+        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        digest.update(len(data).to_bytes(8, "little"))
+        digest.update(data)
+    return digest.hexdigest()
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+@contextmanager
+def _shard(digit: str, create: bool = False) -> Iterator[int]:
+    """An open folder that only this user can write to.
+
+    Entries are reached through the descriptor, so whoever can write to a folder above it cannot
+    put another in its place after the check.
+    """
+    path = os.path.join(directory(), f"code-{digit}")
+    if create:
+        os.makedirs(directory(), 0o700, exist_ok=True)
+        with suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        if not _is_private(os.fstat(descriptor)):
+            raise PermissionError(f"others can write to {path}")
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _shards() -> Iterator[int]:
+    for digit in range(_SHARDS):
+        with suppress(OSError), _shard(f"{digit:x}") as shard:
+            yield shard
+
+
+def _entries(shard: int) -> list[tuple[str, os.stat_result]]:
+    found = []
+    for name in filter(_OURS.fullmatch, os.listdir(shard)):
+        with suppress(FileNotFoundError):
+            status = os.stat(name, dir_fd=shard, follow_symlinks=False)
+            if not stat.S_ISDIR(status.st_mode):
+                found.append((name, status))
+    return found
+
+
+def _read(name: str) -> bytes | None:
+    with _shard(name[0]) as shard:
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=shard)
+    try:
+        status = os.fstat(descriptor)
+        if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
+            return None
+        data = os.read(descriptor, min(status.st_size, LIMIT_BYTES // _SHARDS))
+        with suppress(OSError):
+            os.utime(descriptor)
+    finally:
+        os.close(descriptor)
+    content = data[_DIGEST_BYTES:]
+    return content if data[:_DIGEST_BYTES] == _checksum(name, content) else None
+
+
+def _write(name: str, content: bytes) -> None:
+    data = _checksum(name, content) + content
+    if len(data) > LIMIT_BYTES // _SHARDS:
+        return
+    with _shard(name[0], create=True) as shard:
+        partial = f"{name}.{os.urandom(8).hex()}.partial"
+        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=shard)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(data)
+            os.replace(partial, name, src_dir_fd=shard, dst_dir_fd=shard)
+        except BaseException:
+            os.unlink(partial, dir_fd=shard)
+            raise
+        # The name is a fair die, so processes need not share a count of what they wrote.
+        if int(name[-8:], 16) % _SWEEP_BYTES < max(len(data), _FILE_BYTES):
+            _evict(shard)
+
+
+def _evict(shard: int) -> None:
+    """Keeps the most recently used entries that fit."""
+    room = LIMIT_BYTES // _SHARDS
+    for name, status in sorted(_entries(shard), key=lambda entry: -entry[1].st_mtime_ns):
+        room -= max(status.st_size, _FILE_BYTES)
+        if room < 0:
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=shard)

@@ -1,0 +1,122 @@
+"""Joins a plan, its kernels and the native runtime into a function that Python calls."""
+
+import ctypes
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from canela.errors import CanelaError
+from canela.lowering.plan import Failure, Plan
+from canela.targets.cpu.machine import Machine
+from canela.targets.cpu.runtime import glue
+from canela.targets.cpu.runtime.library import Cached, library, python_function
+from canela.targets.cpu.runtime.loader import load
+from canela.targets.cpu.runtime.table import assemble
+from canela.types import abi, dtypes
+from canela.types.dtypes import Array, DType
+
+Entry: TypeAlias = Callable[..., tuple[Array, ...] | None]
+"""Returns the outputs, or None if the arguments do not fit and nothing was run."""
+
+_OTHER_SCALARS = {dtypes.FLOAT64: float, dtypes.INT64: np.longlong, dtypes.UINT64: np.ulonglong}
+_PYTHON_INTEGERS = {dtypes.INT64: int, dtypes.BOOL: bool}
+_DESCRIPTORS = {dtype: dtype for dtype in dtypes.ALL}
+"""Equal dtypes may be different objects, and only these are sure to stay alive."""
+_new_builtin = python_function(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
+
+
+def link(
+    plan: Plan,
+    objects: Sequence[bytes],
+    kernels: Sequence[str],
+    foreign: Mapping[str, int],
+    machine: Machine,
+    cached: Cached,
+) -> Entry:
+    """`kernels[k]` is the symbol of kernel k; `foreign` holds the functions that kernels call."""
+    runtime = library(machine, cached)
+    table = assemble(plan)
+    code = load(objects, kernels, foreign) if kernels else {}
+    constants = {block: _aligned(array) for block, array in plan.constants}
+    registers = table.registers
+    for kernel, register in table.kernels.items():
+        registers[register] = code[kernels[kernel]]
+    for block, register in table.constants.items():
+        registers[register] = constants[block].ctypes.data
+    for (_, address), register in table.functions.items():
+        registers[register] = address
+
+    values = [(p.dtype, len(p.shape), p.written) for p in plan.parameters]
+    values += [(output.dtype, len(output.shape), False) for output in plan.outputs]
+    fixed_bytes = abi.layout(abi.Value).bytes + abi.layout(abi.Buffer).bytes
+    report = partial(_report, table.failures, {})
+    entry = abi.pack(
+        glue.Entry,
+        code=table.code.buffer_info()[0],
+        cleanup=table.cleanup,
+        value_count=len(values),
+        initial_registers=registers.buffer_info()[0],
+        register_count=len(registers),
+        argument_count=table.argument_count,
+        input_count=len(plan.parameters),
+        frame_bytes=max(1, sum(fixed_bytes + 16 * ndim for _, ndim, _ in values)),
+        report=id(report),
+        array_type=id(np.ndarray),
+        memory_handler=id(runtime.memory_handler),
+        none=id(None),
+    )
+    memory = np.frombuffer(b"".join([entry, *(_slot(*value) for value in values)]), np.int64)
+    owner = memory, table.code, registers, code, tuple(constants.values()), report
+    return _new_builtin(runtime.method, owner, None)
+
+
+@cache
+def _slot(dtype: DType, ndim: int, written: bool) -> bytes:
+    descriptor = _DESCRIPTORS[dtype]
+    return abi.pack(
+        glue.Slot,
+        descriptor=id(descriptor),
+        tag=abi.TAGS[dtype],
+        shift=dtype.itemsize.bit_length() - 1,
+        ndim=ndim,
+        required_flags=glue.WRITABLE if written else 0,
+        scalar_type=id(descriptor.type),
+        other_scalar_type=id(_OTHER_SCALARS.get(dtype, descriptor.type)),
+        integer_type=id(_PYTHON_INTEGERS[dtype]) if dtype in _PYTHON_INTEGERS else 0,
+    )
+
+
+def _aligned(array: Array) -> Array:
+    """In C order and aligned, since a vector load that spans two cache lines costs two."""
+    if array.flags.c_contiguous and array.ctypes.data % abi.ALIGNMENT == 0:
+        return array
+    memory = np.empty(array.nbytes + abi.ALIGNMENT, np.uint8)
+    copy: Array = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % abi.ALIGNMENT)
+    copy[...] = array
+    return copy
+
+
+def _report(
+    failures: Sequence[Failure], warned: dict[Any, Any], number: int, details: bytes
+) -> None:
+    """Raises a failed check's error, or gives its warning."""
+    failure = failures[number]
+    kind, location = failure.error, failure.location
+    message = failure.describe(*memoryview(details).cast("q"))
+    if issubclass(kind, Warning):
+        if location is None:
+            warnings.warn(message, kind, stacklevel=2)
+        else:
+            warnings.warn_explicit(message, kind, location.file, location.line, registry=warned)
+        return
+    if issubclass(kind, CanelaError):
+        raise kind(message, location=location)
+    error = kind(message)
+    if location is not None:
+        error.add_note(f"{location}: {location.text}" if location.text else str(location))
+    raise error
