@@ -1,0 +1,114 @@
+"""Derivatives of casts and intrinsics, from the catalogue, and of softmax as a whole."""
+
+from collections.abc import Sequence
+
+from canela.catalogue import CATALOGUE, Intrinsic
+from canela.graph import ops
+from canela.graph.autodiff.sweep import Sweep, no_derivative
+from canela.graph.library.normalisation import widen
+from canela.graph.nodes import Cast, Map, Node, Reduce, View
+from canela.types import dtypes, sizes
+from canela.types.dtypes import BOOL
+
+
+def cast(sweep: Sweep, node: Node, cotangent: Node) -> None:
+    if node.op == Cast(bitwise=True):
+        raise no_derivative("a view of one type as another", "Use astype.", node)
+    sweep.add(node.operands[0], lambda: ops.cast(cotangent, node.operands[0].dtype))
+
+
+def intrinsic(sweep: Sweep, node: Node, cotangent: Node) -> None:
+    assert isinstance(node.op, Map)
+    operands, result = sweep.operands(node), sweep.values[node]
+    if _applies("where", node):
+        # Unlike a product with zero, this keeps an infinite cotangent out of the other side.
+        sweep.add(node.operands[1], lambda: ops.where(operands[0], cotangent, 0.0))
+        sweep.add(node.operands[2], lambda: ops.where(operands[0], 0.0, cotangent))
+    elif found := _softmax(node):
+        x, axes = found
+        sweep.add(x, result * (cotangent - ops.reduce("add", cotangent * result, axes, True)))
+    elif found := _log_softmax(node):
+        x, axes = found
+        sweep.add(
+            x, cotangent - ops.apply("exp", result) * ops.reduce("add", cotangent, axes, True)
+        )
+    else:
+        slopes = partials(node.op.intrinsic, result, operands, node)
+        for operand, slope in zip(node.operands, slopes, strict=True):
+            if slope is not None and operand in sweep.active:
+                sweep.add(operand, ops.cast(scaled(widen(cotangent), slope), operand.dtype))
+
+
+def partials(
+    function: Intrinsic, result: Node, operands: Sequence[Node], node: Node
+) -> Sequence[Node | float | None]:
+    """One for each operand, in the type that `result` is computed in; None is zero."""
+    if function.derivative is None:
+        cure = "Give register_intrinsic a `derivative`, or write the function in NumPy."
+        raise no_derivative(function.name, cure, node)
+    wide = widen(result)
+
+    def call(name: str | Intrinsic, *values: Node | float) -> Node:
+        if any(isinstance(x, Node) and x.dtype != BOOL for x in values):
+            return ops.apply(name, *values)
+        nodes = (x if isinstance(x, Node) else ops.constant(x, wide.dtype) for x in values)
+        return ops.apply(name, *nodes)
+
+    return function.derivative(call, wide, *map(widen, operands))
+
+
+def scaled(cotangent: Node, slope: Node | float) -> Node:
+    if isinstance(slope, Node):
+        return cotangent * ops.cast(slope, cotangent.dtype)
+    return cotangent if slope == 1 else -cotangent if slope == -1 else cotangent * slope
+
+
+def _applies(name: str, node: Node) -> bool:
+    return isinstance(node.op, Map) and node.op.intrinsic is CATALOGUE[name]
+
+
+def _spread(node: Node, through: str | None, kind: str) -> tuple[Node, tuple[int, ...]] | None:
+    """(x, axes) if `node` is `through(reduce(kind, x, axes))`, broadcast back along the axes."""
+    shape, index = node.shape, sizes.axes(node.shape)
+    while True:
+        if isinstance(node.op, View):
+            index = sizes.index_at(node.op.index, node.shape, index)
+        elif through is not None and _applies(through, node):
+            through = None
+        else:
+            break
+        node = node.operands[0]
+    if through is None and isinstance(node.op, Reduce) and node.op.kind == kind:
+        kept = tuple(a for axis, a in enumerate(sizes.axes(shape)) if axis not in node.op.axes)
+        if node.operands[0].shape == shape and index == kept:
+            return node.operands[0], node.op.axes
+    return None
+
+
+def _unshifted(shifted: Node, axes: tuple[int, ...]) -> Node:
+    """Softmax ignores a shift along its axes, so the maximum needs no gradient."""
+    if _applies("subtract", shifted):
+        x, shift = shifted.operands
+        if _spread(shift, None, "maximum") == (x, axes):
+            return x
+    return shifted
+
+
+def _softmax(node: Node) -> tuple[Node, tuple[int, ...]] | None:
+    if node.dtype in dtypes.HALVES or not _applies("divide", node):
+        return None
+    weights, total = node.operands
+    found = _spread(total, None, "add")
+    if found is None or found[0] is not weights or not _applies("exp", weights):
+        return None
+    return _unshifted(weights.operands[0], found[1]), found[1]
+
+
+def _log_softmax(node: Node) -> tuple[Node, tuple[int, ...]] | None:
+    if node.dtype in dtypes.HALVES or not _applies("subtract", node):
+        return None
+    shifted, logarithm = node.operands
+    found = _spread(logarithm, "log", "add")
+    if found is None or not _applies("exp", found[0]) or found[0].operands[0] is not shifted:
+        return None
+    return _unshifted(shifted, found[1]), found[1]

@@ -1,0 +1,41 @@
+"""The state of one backward pass, which each derivative rule reads and adds to."""
+
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, field
+
+from canela.errors import UnsupportedError
+from canela.graph import ops
+from canela.graph.nodes import Node
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    """Keys are nodes of the graph being differentiated; values belong to the current builder."""
+
+    values: Mapping[Node, Node]
+    active: Set[Node]
+    """What has a float value that depends on a chosen input."""
+    cotangents: dict[Node, Node] = field(default_factory=dict)
+
+    def operands(self, node: Node) -> list[Node]:
+        return [self.values[operand] for operand in node.operands]
+
+    def add(self, node: Node, contribution: Node | Callable[[], Node]) -> None:
+        """A callable is used only if the node needs a gradient."""
+        if node in self.active:
+            part = contribution if isinstance(contribution, Node) else contribution()
+            total = self.cotangents.get(node)
+            self.cotangents[node] = part if total is None else total + part
+
+    def total(self, node: Node) -> Node:
+        return self.cotangents[node] if node in self.cotangents else zeros_like(node)
+
+
+def zeros_like(node: Node) -> Node:
+    return ops.full(node.shape, 0, node.dtype)
+
+
+def no_derivative(what: str, cure: str, node: Node) -> UnsupportedError:
+    return UnsupportedError(
+        f"a gradient is asked for through {what}, which has no derivative.", cure, node.location
+    )
