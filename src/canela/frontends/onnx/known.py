@@ -1,0 +1,324 @@
+"""What is known of a tensor's elements while compiling.
+
+ONNX passes shapes and axes as tensors. Operators stay plain graph code, and when one needs such an
+operand's elements, the nodes behind it are evaluated here, on arrays that may hold `Size`s. If the
+elements come from a small input, the model is translated again with that input's value; if they
+come from data, sizes are bound while the program runs.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from canela.errors import TracingError, UnsupportedError
+from canela.graph import builder, interpreter, ops
+from canela.graph import nodes as op
+from canela.graph.nodes import Node
+from canela.types import dtypes, sizes
+from canela.types.dtypes import BOOL, INT32, INT64, Array
+from canela.types.sizes import Size
+
+Given: TypeAlias = Node | Sequence[Any] | float
+"""An operand that older opsets spell as an attribute."""
+
+_SETTLED_ELEMENTS = 32
+_CARRIER_ELEMENTS = 64
+_EVALUATED_ELEMENTS = 1 << 20
+
+
+class ValuesNeeded(Exception):
+    """Translation can go on only with the values of these inputs."""
+
+    def __init__(self, inputs: Sequence[Node]) -> None:
+        super().__init__()
+        self.inputs = inputs
+
+
+class DataDependent(UnsupportedError):
+    """An operand that must be known while compiling depends on the data."""
+
+
+class _Unknown(Exception):
+    pass
+
+
+def from_sizes(values: Sequence[Size]) -> Node:
+    """An int64 vector."""
+    if all(isinstance(value, int) for value in values):
+        return ops.constant(values, INT64)
+    return ops.concatenate([ops.formula((1,), value) for value in values], 0)
+
+
+def settle(x: Node) -> Node:
+    """A small tensor as a constant or as plain sizes, if that needs no guard."""
+    if isinstance(x.op, op.Constant) or not _within(x, _SETTLED_ELEMENTS):
+        return x
+    try:
+        value = _Evaluation(guards=False, limit=_SETTLED_ELEMENTS).of(x)
+    except _Unknown:
+        return x
+    if value.dtype != object:
+        return ops.constant(value, x.dtype)
+    return ops.cast(ops.reshape(from_sizes(value.ravel().tolist()), x.shape), x.dtype)
+
+
+def peek(x: Node) -> list[Any] | None:
+    """The elements, as numbers or sizes, if they depend on no input's value."""
+    try:
+        return _Evaluation(guards=True, limit=_EVALUATED_ELEMENTS).of(x).ravel().tolist()
+    except _Unknown:
+        return None
+
+
+def carriers(x: Node) -> list[Node]:
+    """The inputs that decide `x`, if all are small enough to specialise on; else none."""
+    found, seen, pending = [], {x}, [x]
+    while pending:
+        node = _uncaptured(pending.pop())
+        if isinstance(node.op, op.Input):
+            if node not in _outermost().inputs or node.ndim > 1:
+                return []
+            if (count := builder.hint(node.size)) is None or count > _CARRIER_ELEMENTS:
+                return []
+            found.append(node)
+        pending += [operand for operand in node.operands if operand not in seen]
+        seen.update(node.operands)
+    return found
+
+
+def _elements(x: Given) -> list[Any] | None:
+    if not isinstance(x, Node):
+        return list(x) if isinstance(x, Sequence) else [x]
+    if x.size == 0:
+        return []
+    found = peek(x)
+    if found is None and (inputs := carriers(x)):
+        raise ValuesNeeded(inputs)
+    return found
+
+
+def numbers(x: Given) -> list[Any]:
+    """The elements as Python numbers, to which the program is then tied."""
+    found = _elements(x)
+    if found is None or any(_is_symbolic(v) and builder.hint(v) is None for v in found):
+        raise DataDependent("an operand that must be known while compiling depends on the data")
+    return [builder.specialise(v) if _is_symbolic(v) else v for v in found]
+
+
+def number(x: Given) -> Any:
+    (value,) = numbers(x)
+    return value
+
+
+def offsets(x: Given) -> list[Size]:
+    """The elements as sizes of either sign."""
+    found = _elements(x)
+    return [ops.bind(value, None) for value in _scalars(x)] if found is None else found
+
+
+def extents(x: Given) -> list[Size]:
+    """The elements as sizes, which must not be negative."""
+    found = _elements(x)
+    if found is not None:
+        for size in found:
+            ops.require_at_least(size, 0, "a size of {} is negative")
+        return found
+    for value in _scalars(x):
+        ops.check(value >= 0, ValueError, "a size of {} is negative".format, [value])
+    return [ops.bind(ops.apply("maximum", value, 0)) for value in _scalars(x)]
+
+
+def shape_request(x: Given) -> list[Size] | None:
+    """The elements, with those that depend on data bound as extents; None if all do."""
+    found = _elements(x)
+    if found is None and any(known := [peek(value) for value in _scalars(x)]):
+        return [(k or extents(value))[0] for k, value in zip(known, _scalars(x), strict=True)]
+    return found
+
+
+def _scalars(x: Given) -> list[Node]:
+    assert isinstance(x, Node)
+    flat = ops.reshape(ops.cast(x, INT64), (x.size,))
+    return [_element(flat, k) for k in range(builder.specialise(x.size))]
+
+
+def _element(vector: Node, position: int) -> Node:
+    """Looks into a concatenation, where one part may be known though another is not."""
+    if isinstance(vector.op, op.Concat):
+        for part in vector.operands:
+            if position < (count := builder.specialise(part.size)):
+                return _element(part, position)
+            position -= count
+    return ops.view(vector, (), (position,))
+
+
+def is_at_least(a: Size, b: Size) -> bool | None:
+    """`a >= b`, with a guard if need be; None if that depends on the data."""
+    try:
+        return builder.at_least(a, b)
+    except TracingError:
+        return None
+
+
+def smaller(a: Size, b: Size) -> Size:
+    """The minimum, decided by a guard where it can be, so that later sizes stay plain."""
+    decided = is_at_least(b, a)
+    return sizes.minimum(a, b) if decided is None else a if decided else b
+
+
+def larger(a: Size, b: Size) -> Size:
+    return -smaller(-a, -b)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Given, rank: int) -> list[int]:
+    found = [axis_of(axis, rank) for axis in numbers(axes)]
+    if len(set(found)) < len(found):
+        raise ValueError(f"the axes {found} name one twice")
+    return found
+
+
+def _is_symbolic(value: Any) -> bool:
+    return isinstance(value, sizes.Symbolic)
+
+
+def _within(x: Node, limit: int) -> bool:
+    return all(isinstance(size, int) for size in x.shape) and sizes.nonnegative(limit - x.size)
+
+
+def _outermost() -> builder.Builder:
+    scope = builder.current()
+    while scope.parent is not None:
+        scope = scope.parent
+    return scope
+
+
+def _uncaptured(node: Node) -> Node:
+    scope: builder.Builder | None = builder.current()
+    while scope is not None and isinstance(node.op, op.Input):
+        node = next((outer for outer, inner in scope.captures.items() if inner is node), node)
+        scope = scope.parent
+    return node
+
+
+class _Evaluation:
+    """Without `guards`, only what holds for every value of the symbols is found."""
+
+    _DEPTH = 100
+
+    def __init__(self, guards: bool, limit: int) -> None:
+        self._guards, self._limit = guards, limit
+        self._values: dict[Node, Array] = {}
+
+    def of(self, node: Node, depth: int = 0) -> Array:
+        node = _uncaptured(node)
+        if isinstance(node.op, op.Constant):
+            return node.op.value
+        if node not in self._values:
+            opaque = isinstance(node.op, op.Input | op.Result)
+            if opaque or depth > self._DEPTH or not _within(node, self._limit):
+                raise _Unknown
+            value = self._compute(node, [self.of(x, depth + 1) for x in node.operands])
+            plain = value.dtype == object and not any(map(_is_symbolic, value.flat))
+            self._values[node] = value.astype(node.dtype) if plain else value
+        return self._values[node]
+
+    def _compute(self, node: Node, operands: list[Array]) -> Array:
+        shape: Any = node.shape
+        if isinstance(node.op, op.Iota) and not is_closed(node):
+            index = (node.op.formula,)
+            found = [sizes.index_at(index, shape, point)[0] for point in np.ndindex(shape)]
+            return np.array(found, object).reshape(shape)
+        if not is_closed(node):
+            raise _Unknown
+        if any(x.dtype == object for x in operands):
+            if (value := self._on_sizes(node, operands)) is not None:
+                return np.asarray(value, object).reshape(shape)
+            operands = [self._concrete(*pair) for pair in zip(operands, node.operands, strict=True)]
+        with np.errstate(all="ignore"):
+            return interpreter.evaluate(node, operands, {})
+
+    def _on_sizes(self, node: Node, operands: list[Array]) -> Any:
+        match node.op, operands:
+            case op.View() | op.Concat() | op.Gather(), [_, *others]:
+                if isinstance(node.op, op.Gather) and any(x.dtype == object for x in others):
+                    return None
+                loose = Node(node.op, node.operands, node.shape, np.dtype(object), None, None)
+                return interpreter.evaluate(loose, operands, {})
+            case op.Cast(False), [x] if node.dtype in (INT32, INT64):
+                return x
+            case op.Reduce("add" | "multiply" as kind, axes, None), [x]:
+                return reduce(getattr(np, kind).reduce, reversed(axes), x)
+            case op.Map(intrinsic), _ if dtypes.is_integer(node.dtype) or node.dtype == BOOL:
+                if rule := self._rules().get(intrinsic.name):
+                    return np.frompyfunc(rule, len(operands), 1)(*operands)
+        return None
+
+    def _rules(self) -> dict[str, Callable[..., Any]]:
+        at_least = self._at_least
+        return {
+            "add": operator.add,
+            "subtract": operator.sub,
+            "multiply": operator.mul,
+            "negative": operator.neg,
+            "minimum": sizes.minimum,
+            "maximum": sizes.maximum,
+            "absolute": lambda a: sizes.maximum(a, -a),
+            "where": lambda condition, a, b: a if condition else b,
+            "floor_divide": self._quotient,
+            "remainder": lambda a, b: a - b * self._quotient(a, b),
+            "fmod": lambda a, b: (
+                a - b * (self._quotient(a, b) if at_least(a, 0) else -self._quotient(-a, b))
+            ),
+            "less": lambda a, b: not at_least(a, b),
+            "less_equal": lambda a, b: at_least(b, a),
+            "greater": lambda a, b: not at_least(b, a),
+            "greater_equal": at_least,
+            "equal": lambda a, b: at_least(a, b) and at_least(b, a),
+        }
+
+    def _quotient(self, a: Size, b: Size) -> Size:
+        if not self._at_least(b, 1):
+            raise _Unknown
+        return a // b
+
+    def _at_least(self, a: Size, b: Size) -> bool:
+        certain = sizes.nonnegative(a - b) or sizes.nonnegative(b - a - 1)
+        if not (certain or self._guards) or (holds := is_at_least(a, b)) is None:
+            raise _Unknown
+        return holds
+
+    def _concrete(self, value: Array, node: Node) -> Array:
+        if value.dtype != object:
+            return value
+        if not self._guards or any(builder.hint(size) is None for size in value.flat):
+            raise _Unknown
+        return np.array([builder.specialise(s) for s in value.flat], node.dtype).reshape(
+            value.shape
+        )
+
+
+def is_closed(node: Node) -> bool:
+    """Whether the node mentions no symbol, so that the interpreter can evaluate it alone."""
+    mentioned: Sequence[Size] = ()
+    own = node.shape
+    match node.op:
+        case op.Iota(formula):
+            mentioned = (formula,)
+        case op.View(index):
+            mentioned = index
+        case op.Update(index):
+            mentioned, own = index, node.operands[1].shape
+        case op.Convolve(padding=padding):
+            mentioned = [size for pair in padding for size in pair]
+    if not all(isinstance(size, int) for size in node.shape):
+        return False
+    return not mentioned or sizes.symbols_of(*mentioned) <= sizes.symbols_of(*sizes.axes(own))

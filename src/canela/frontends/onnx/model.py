@@ -1,0 +1,214 @@
+"""A loaded model: checks each call's inputs, and compiles a program when none fits them."""
+
+import os
+import threading
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from canela.errors import CanelaError, LimitError, Location, VerificationError
+from canela.frontends.onnx import files
+from canela.frontends.onnx.batch_norm import fold_batch_norms
+from canela.frontends.onnx.description import Declared, describe
+from canela.frontends.onnx.errors import InputError
+from canela.frontends.onnx.folding import fold_constants
+from canela.frontends.onnx.known import ValuesNeeded
+from canela.frontends.onnx.siblings import merge_sibling_products
+from canela.frontends.onnx.tensors import Storage
+from canela.frontends.onnx.translate import require_supported, translate
+from canela.graph import builder, ops
+from canela.graph.nodes import Graph, Node
+from canela.runtime import pipeline
+from canela.types import sizes
+from canela.types.dtypes import Array
+from canela.types.sizes import Shape, Size, Symbol
+
+_KEPT_VALUES = 64
+
+
+class Model:
+    """Call it with the inputs by keyword. It returns a dict of arrays by output name."""
+
+    inputs: tuple[Declared, ...]
+    """Those that a call must give."""
+    outputs: tuple[str, ...]
+    compilations: int
+
+    def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto, target: str) -> None:
+        self._target = target
+        path = None if isinstance(source, onnx.ModelProto) else Path(source)
+        self._name = "the model" if path is None else str(path)
+        self._storage = Storage(path)
+        with self._naming_the_file():
+            proto, initialisers = (source, {}) if path is None else files.read(path, self._storage)
+            assert isinstance(proto, onnx.ModelProto)
+            described = describe(proto, self._storage, initialisers)
+            require_supported(described)
+        self._storage.release_pages()
+        self._description = fold_batch_norms(described)
+        self._declared = {declared.name: declared for declared in described.inputs}
+        self.inputs = tuple(
+            x for x in described.inputs if x.name not in described.body.initialisers
+        )
+        self.outputs = described.body.outputs
+        self.compilations = 0
+        self._required = tuple(declared.name for declared in self.inputs)
+        self._by_value: tuple[str, ...] = ()
+        self._first_shapes: dict[str, tuple[int, ...]] = {}
+        # By the optional inputs that are given and the values of those that carry shapes or axes.
+        self._programs: dict[Hashable, list[pipeline.Program]] = {}
+        self._recent: list[pipeline.Program] = []
+        self._lock = threading.Lock()
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Array]:
+        for file in self._storage.in_use:
+            file.require_unchanged()
+        if self._recent and len(inputs) == len(self._required):
+            arguments = [inputs.get(name) for name in self._required]
+            if all(type(x) is np.ndarray for x in arguments):
+                for program in self._recent:
+                    if (results := program.entry(*arguments)) is not None:
+                        return dict(zip(self.outputs, results, strict=True))
+        arrays = self._checked(inputs)
+        for program in self._candidates(arrays):
+            if (results := program.entry(*arrays.values())) is not None:
+                return dict(zip(self.outputs, results, strict=True))
+        raise VerificationError(f"{self._name}: the program compiled for these inputs refused them")
+
+    def compile(self, /, **inputs: Any) -> pipeline.Program:
+        """Compiles for these inputs without running."""
+        for file in self._storage.in_use:
+            file.require_unchanged()
+        with self._lock:
+            return self._compile(self._checked(inputs))
+
+    def explain(self, /, **inputs: Any) -> str:
+        """What fused, what did not and why, by the model's nodes."""
+        return str(self.compile(**inputs).explanation)
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except CanelaError as error:
+            within = f": {error.location}" if error.location else ""
+            error.location = Location(f"{self._name}{within}")
+            raise
+
+    def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """The inputs as aligned arrays in C order, in the model's order."""
+        takes = f"{self._name} takes {', '.join(map(repr, self._required)) or 'no inputs'}"
+        for name in inputs:
+            if name not in self._declared:
+                raise InputError(f"there is no input {name!r}; {takes}")
+        for name in self._required:
+            if name not in inputs:
+                raise InputError(f"input {name!r} is missing; {takes}")
+        return {n: _fitted(x, inputs[n]) for n, x in self._declared.items() if n in inputs}
+
+    def _key(self, arrays: Mapping[str, Array]) -> Hashable:
+        carried = [(name, arrays[name]) for name in self._by_value if name in arrays]
+        return tuple(arrays), tuple((name, x.shape, x.tobytes()) for name, x in carried)
+
+    def _candidates(self, arrays: Mapping[str, Array]) -> Iterator[pipeline.Program]:
+        """The programs that may fit and, once all have refused, a new one."""
+        tried: list[pipeline.Program] = []
+        while True:
+            with self._lock:
+                kept = self._programs.get(self._key(arrays), [])
+                untried = [p for p in kept if not any(p is other for other in tried)]
+                new = None if untried else self._compile(arrays)
+            if new is not None:
+                yield new
+                return
+            yield from untried
+            tried += untried
+
+    def _compile(self, arrays: Mapping[str, Array]) -> pipeline.Program:
+        with self._naming_the_file():
+            graph = fold_constants(self._translate(arrays), self._storage.release_pages)
+            graph = merge_sibling_products(graph, self._storage.release_pages)
+            program = pipeline.compile_graph(graph, self._target)
+        self._storage.release_pages()
+        self.compilations += 1
+        self._first_shapes = {name: x.shape for name, x in arrays.items()} | self._first_shapes
+        if len(self._programs) > _KEPT_VALUES:
+            del self._programs[next(iter(self._programs))]
+        programs = self._programs.setdefault(self._key(arrays), [])
+        programs.append(program)
+        if not self._by_value and tuple(arrays) == self._required:
+            self._recent = programs
+        return program
+
+    def _translate(self, arrays: Mapping[str, Array]) -> Graph:
+        while True:
+            shapes, hints = self._shapes(arrays)
+            with builder.Builder(hints) as graph:
+                parameters = {
+                    name: ops.parameter(f"input{position}", shapes[name], x.dtype)
+                    for position, (name, x) in enumerate(arrays.items())
+                }
+                values = {n: ops.constant(arrays[n].copy()) for n in self._by_value if n in arrays}
+                try:
+                    outputs = translate(self._description, parameters | values)
+                except ValuesNeeded as needed:
+                    self._by_value += tuple(n for n, x in parameters.items() if x in needed.inputs)
+                    continue
+                for name, output in zip(self.outputs, outputs, strict=True):
+                    _require_room(name, output)
+                return graph.finish(outputs)
+
+    def _shapes(self, arrays: Mapping[str, Array]) -> tuple[dict[str, Shape], dict[Symbol, int]]:
+        """The first shapes are taken as they are. Once one changes, all the dynamic axes become
+        symbolic together, which bounds the number of compilations."""
+        changed = any(x.shape != self._first_shapes.get(n, x.shape) for n, x in arrays.items())
+        symbols: dict[tuple[Hashable, int], Symbol] = {}
+
+        def size_of(name: str, axis: int, size: int) -> Size:
+            shape = self._declared[name].shape
+            label = None if shape is None else shape[axis]
+            if not changed or size < 2 or isinstance(label, int) or name in self._by_value:
+                return size
+            key = (label or (name, axis), size)
+            return symbols.setdefault(key, sizes.symbol(f"n{len(symbols)}", 2))
+
+        shapes = {
+            name: tuple(size_of(name, axis, size) for axis, size in enumerate(x.shape))
+            for name, x in arrays.items()
+        }
+        return shapes, {symbol: size for (_, size), symbol in symbols.items()}
+
+
+def _fitted(declared: Declared, value: Any) -> Array:
+    what, dtype = f"input {declared.name!r}", declared.dtype
+    if isinstance(value, np.ma.MaskedArray):
+        raise InputError(f"{what} is a masked array, whose mask would be lost; use .filled()")
+    try:
+        array = np.asarray(value)
+        if type(value) in (list, tuple, bool, int, float):
+            untyped = array.size == 0 or array.dtype.kind == "i" or array.dtype.kind == dtype.kind
+            array = np.asarray(value, dtype) if untyped and dtype.kind != "b" else array
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"{what} is not an array of {dtype}: {error}") from None
+    if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
+        raise InputError(f"{what} is {array.dtype}, but the model takes {dtype}")
+    if declared.shape is not None:
+        wanted = list(declared.shape)
+        if array.ndim != len(wanted):
+            raise InputError(
+                f"{what} has rank {array.ndim}, but the model takes rank {len(wanted)}: {wanted}"
+            )
+        if any(isinstance(n, int) and n != m for n, m in zip(wanted, array.shape, strict=True)):
+            raise InputError(f"{what} has shape {list(array.shape)}, but the model takes {wanted}")
+    return np.require(array, dtype, ["C", "A"])
+
+
+def _require_room(name: str, output: Node) -> None:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if (builder.hint(output.size) or 0) * output.dtype.itemsize > memory:
+        shape = ops.show_shape(output.shape)
+        raise LimitError(f"output {name!r} of shape {shape} is larger than this machine's memory")

@@ -1,0 +1,136 @@
+"""Quantising, dequantising, and products of quantised operands."""
+
+from typing import Any
+
+from canela.frontends.onnx.known import axis_of
+from canela.frontends.onnx.operators.linear import convolution, matmul
+from canela.frontends.onnx.operators.table import OPERATORS, Operator, operator
+from canela.frontends.onnx.tensors import element_type
+from canela.graph import ops
+from canela.graph.library.normalisation import widen
+from canela.graph.nodes import Node
+from canela.types import dtypes, sizes
+from canela.types.dtypes import FLOAT32, FLOAT64, INT32, UINT8, DType
+
+
+def _along(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
+    """A scale or zero point, for the whole tensor, each slice or each block, to broadcast on x."""
+    if parameter.size == 1:
+        return ops.reshape(parameter, ())
+    axis = axis_of(axis, x.ndim)
+    if not block_size:
+        return ops.reshape(parameter, (x.shape[axis],) + (1,) * (x.ndim - 1 - axis))
+    blocks = list(x.shape)
+    blocks[axis] = sizes.ceil_divide(x.shape[axis], block_size)
+    index = list(sizes.axes(x.shape))
+    index[axis] = index[axis] // block_size
+    return ops.view(ops.broadcast_to(parameter, tuple(blocks)), x.shape, tuple(index))
+
+
+def _rounded(scaled: Node, zero: Node | None, dtype: DType) -> Node:
+    whole = ops.apply("rint", widen(scaled))
+    return ops.cast(whole if zero is None else whole + ops.cast(zero, whole.dtype), dtype)
+
+
+def _centred(x: Node, zero: Node | None) -> Node:
+    return ops.cast(x, INT32) if zero is None else ops.cast(x, INT32) - ops.cast(zero, INT32)
+
+
+@operator("QuantizeLinear")
+def quantise(
+    x: Node,
+    scale: Node,
+    zero: Node | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Node:
+    dtype = zero.dtype if zero else element_type(output_dtype) if output_dtype else UINT8
+    working = element_type(precision) if precision else scale.dtype
+    working = working if dtypes.is_float(working) else FLOAT64
+    scaled = ops.cast(x, working) / ops.cast(_along(scale, x, axis, block_size), working)
+    return _rounded(scaled, zero and _along(zero, x, axis, block_size), dtype)
+
+
+@operator("DequantizeLinear")
+def dequantise(
+    x: Node,
+    scale: Node,
+    zero: Node | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Node:
+    centred = ops.cast(_centred(x, zero and _along(zero, x, axis, block_size)), FLOAT32)
+    result = centred * ops.cast(_along(scale, x, axis, block_size), FLOAT32)
+    return ops.cast(result, element_type(output_dtype) if output_dtype else scale.dtype)
+
+
+@operator("DynamicQuantizeLinear")
+def quantise_by_range(x: Node) -> tuple[Node, Node, Node]:
+    low = ops.apply("minimum", ops.reduce("minimum", x), 0)
+    span = ops.apply("maximum", ops.reduce("maximum", x), 0) - low
+    scale = ops.where(span > 0, span, 1) / 255
+    zero = _rounded(-low / scale, None, UINT8)
+    return _rounded(x / scale, zero, UINT8), scale, zero
+
+
+def _per_row(parameter: Node) -> Node:
+    return ops.expand_dims(parameter, [1]) if parameter.ndim == 1 else parameter
+
+
+@operator("MatMulInteger")
+def integer_matmul(
+    a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None
+) -> Node:
+    a_zero = a_zero and (ops.reshape(a_zero, ()) if a_zero.size == 1 else _per_row(a_zero))
+    return matmul(_centred(a, a_zero), _centred(b, b_zero))
+
+
+@operator("QLinearMatMul")
+def quantised_matmul(
+    a: Node,
+    a_scale: Node,
+    a_zero: Node,
+    b: Node,
+    b_scale: Node,
+    b_zero: Node,
+    scale: Node,
+    zero: Node,
+) -> Node:
+    factor = widen(_per_row(a_scale)) * widen(b_scale) / widen(scale)
+    product = integer_matmul(a, b, a_zero, b_zero)
+    scaled = ops.reshape(ops.cast(product, FLOAT64) * ops.cast(factor, FLOAT64), product.shape)
+    return _rounded(scaled, zero, zero.dtype)
+
+
+def integer_convolution(
+    x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None, **options: Any
+) -> Node:
+    image = _centred(x, x_zero and _along(x_zero, x, 1))
+    return convolution(image, _centred(w, w_zero and _along(w_zero, w, 0)), **options)
+
+
+def quantised_convolution(
+    x: Node,
+    x_scale: Node,
+    x_zero: Node,
+    w: Node,
+    w_scale: Node,
+    w_zero: Node,
+    scale: Node,
+    zero: Node,
+    bias: Node | None = None,
+    **options: Any,
+) -> Node:
+    total = integer_convolution(x, w, x_zero, w_zero, bias=bias, **options)
+    factor = _along(x_scale * w_scale / scale, total, 1)
+    return _rounded(ops.cast(total, FLOAT32) * factor, zero, zero.dtype)
+
+
+OPERATORS["ConvInteger"] = Operator(integer_convolution, OPERATORS["Conv"].keywords)
+OPERATORS["QLinearConv"] = Operator(quantised_convolution, OPERATORS["Conv"].keywords)

@@ -1,0 +1,134 @@
+"""Fourier transforms and the mel filter bank. A complex number is a last axis of two."""
+
+import math
+
+from canela.frontends.onnx import known
+from canela.frontends.onnx.operators.shapes import pieces
+from canela.frontends.onnx.operators.table import operator
+from canela.frontends.onnx.tensors import element_type
+from canela.graph import builder, ops
+from canela.graph.library.normalisation import widen
+from canela.graph.nodes import Node
+from canela.types import sizes
+from canela.types.dtypes import FLOAT64, INT64
+from canela.types.sizes import Size
+
+_DIRECT_LENGTH = 512
+
+
+def _turns(rows: Size, columns: Size, length: Size, sign: int, like: Node) -> tuple[Node, Node]:
+    """The real and imaginary parts of `exp(sign * 2 pi i * row * column / length)`."""
+    row, column = sizes.axes((rows, columns))
+    steps = ops.cast(ops.formula((rows, columns), row * column % length), FLOAT64)
+    angle = steps * (sign * 2 * math.pi) / ops.cast(ops.size_value(length), FLOAT64)
+    cosine, sine = (ops.cast(ops.apply(name, angle), like.dtype) for name in ("cos", "sin"))
+    return cosine, sine
+
+
+def _transform(real: Node, imaginary: Node | None, sign: int) -> tuple[Node, Node]:
+    """Along the last axis: a matrix product or, if long, one step of Cooley and Tukey's method."""
+    *lead, length = real.shape
+    factor = 1
+    if isinstance(length, int) and length > _DIRECT_LENGTH:
+        factor = max(k for k in range(1, math.isqrt(length) + 1) if length % k == 0)
+    if factor == 1:
+        cosine, sine = _turns(length, length, length, sign, real)
+        first, second = ops.matmul(real, cosine), ops.matmul(real, sine)
+        if imaginary is None:
+            return first, second
+        return first - ops.matmul(imaginary, sine), second + ops.matmul(imaginary, cosine)
+    rest = length // factor
+
+    def swapped(x: Node) -> Node:
+        return ops.move_axis(x, x.ndim - 1, x.ndim - 2)
+
+    def strided(x: Node) -> Node:
+        return swapped(ops.reshape(x, (*lead, rest, factor)))
+
+    a, b = _transform(strided(real), imaginary and strided(imaginary), sign)
+    cosine, sine = _turns(factor, rest, length, sign, real)
+    a, b = _transform(swapped(a * cosine - b * sine), swapped(a * sine + b * cosine), sign)
+    return ops.reshape(swapped(a), real.shape), ops.reshape(swapped(b), real.shape)
+
+
+def _fitted(x: Node, length: Size) -> Node:
+    """Cut, or filled with zeros, along the last axis."""
+    missing = known.larger(length - x.shape[-1], 0)
+    filled = ops.pad(x, [*[(0, 0)] * (x.ndim - 1), (0, missing)])
+    return ops.slice_axis(filled, x.ndim - 1, 0, length)
+
+
+@operator("DFT")
+def fourier(
+    x: Node,
+    dft_length: Node | None = None,
+    axis: known.Given | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+    opset: int,
+) -> Node:
+    default = -2 if opset >= 20 else 1
+    along, last = known.axis_of(default if axis is None else known.number(axis), x.ndim), x.ndim - 1
+    if along == last or x.shape[-1] not in (1, 2):
+        raise ValueError("the last axis must hold a real or a complex number")
+    from_half = inverse and onesided
+    length = 2 * (x.shape[along] - 1) if from_half else x.shape[along]
+    if dft_length is not None:
+        (length,) = known.extents(dft_length)
+    parts = [
+        _fitted(ops.move_axis(ops.reshape(part, x.shape[:-1]), along, last - 1), length)
+        for part in pieces(widen(x), last, [1] * builder.specialise(x.shape[-1]))
+    ]
+    if from_half:  # Each frequency stands for its mirror image too.
+        twice, whole = ops.iota((length,), 0) * 2, ops.size_value(length)
+        copies = ops.cast((twice > 0) & (twice < whole), INT64) + ops.cast(twice <= whole, INT64)
+        parts = [part * ops.cast(copies, part.dtype) for part in parts]
+    results = _transform(parts[0], parts[1] if parts[1:] else None, 1 if inverse else -1)
+    kept = [ops.expand_dims(part, [last]) for part in results[: 1 if from_half else 2]]
+    result = ops.move_axis(ops.concatenate(kept, last), last - 1, along)
+    if inverse:
+        result = result / ops.cast(ops.size_value(length), result.dtype)
+    elif onesided:
+        result = ops.slice_axis(result, along, 0, length // 2 + 1)
+    return ops.cast(result, x.dtype)
+
+
+@operator("STFT")
+def short_time_fourier(
+    x: Node,
+    frame_step: Node,
+    window: Node | None = None,
+    frame_length: Node | None = None,
+    *,
+    onesided: int = 1,
+) -> Node:
+    x = ops.expand_dims(x, [2]) if x.ndim == 2 else x
+    step = known.number(frame_step)
+    length = window.size if window else known.number(frame_length) if frame_length else x.shape[1]
+    ops.require_at_least(sizes.minimum(step, length), 1, "a frame's step or length cannot be {}")
+    ops.require_at_least(x.shape[1], length, "a signal of {} is shorter than a frame of {}")
+    shape = (x.shape[0], (x.shape[1] - length) // step + 1, length, x.shape[2])
+    batch, frame, sample, part = sizes.axes(shape)
+    frames = ops.view(x, shape, (batch, frame * step + sample, part))
+    if window is not None:
+        frames = frames * ops.reshape(window, (length, 1))
+    return fourier(frames, axis=2, onesided=onesided, opset=20)
+
+
+@operator("MelWeightMatrix")
+def mel_weights(
+    bands: Node, length: Node, rate: Node, lowest: Node, highest: Node, *, output_datatype: int = 1
+) -> Node:
+    count, points = known.number(bands), known.number(length)
+    low, high = (
+        ops.apply("log10", ops.cast(hertz, FLOAT64) / 700 + 1) for hertz in (lowest, highest)
+    )
+    mels = ops.cast(ops.iota((count + 2,), 0), FLOAT64) * ((high - low) / (count + 2)) + low
+    hertz = (ops.apply("exp10", mels) - 1) * 700
+    edges = ops.apply("floor", hertz * (points + 1) / ops.cast(rate, FLOAT64))
+    left, centre, right = (ops.slice_axis(edges, 0, k, count) for k in range(3))
+    at = ops.cast(ops.iota((points // 2 + 1, 1), 0), FLOAT64)
+    slope = ops.where(at < centre, (at - left) / (centre - left), (right - at) / (right - centre))
+    weights = ops.where(ops.apply("equal", at, centre), 1, ops.apply("maximum", slope, 0))
+    return ops.cast(weights, element_type(output_datatype))
