@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from canela.catalogue.casts import cast
 from canela.errors import PrototypeError
 from canela.ir import scalar
@@ -112,3 +114,8 @@ def approximation(
 ) -> Callable[[Expansion], Expansion]:
     """Define a math function of `count` floats, which is within 2 ULP everywhere."""
     return entry(name, uniform(count, dtypes.FLOATS), reference, derivative, ulps=2)
+
+
+def in_float64(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """A reference that computes in float64, and rounds to its argument's type."""
+    return lambda x: np.asarray(function(x.astype(np.float64))).astype(x.dtype)

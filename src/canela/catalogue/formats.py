@@ -1,6 +1,5 @@
 """The bit layout of the float types, and the small moves on it that expansions share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,6 +71,16 @@ def flip(x: Expr, sign: Expr) -> Expr:
     return bitcast(bits(x) ^ sign, x.dtype)
 
 
+def with_sign(magnitude: Expr, x: Expr) -> Expr:
+    """`copysign`, one operation cheaper, for a magnitude whose own sign bit needs no clearing."""
+    return bitcast(bits(magnitude) | sign_bit(x), x.dtype)
+
+
+def as_exponent(x: Expr) -> Expr:
+    """The float whose exponent field is the integer that adding `rounder` left in `x`."""
+    return bitcast(bits(x) << FORMATS[x.dtype].fraction, x.dtype)
+
+
 def at_most(x: Expr, limit: Operand) -> Expr:
     """A NaN in `x` passes through."""
     return scalar.apply("min", limit, x)
@@ -97,11 +106,3 @@ def power_of_two(exponent: Expr, dtype: DType) -> Expr:
     return bitcast(
         scalar.convert(exponent + form.bias, dtypes.signed(dtype)) << form.fraction, dtype
     )
-
-
-def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """Horner's rule; the constant term comes first."""
-    total = scalar.constant(coefficients[-1], x.dtype)
-    for coefficient in reversed(coefficients[:-1]):
-        total = scalar.muladd(total, x, coefficient)
-    return total
