@@ -2,9 +2,10 @@
 
     python tools/fit_coefficients.py
 
-Each fit is Remez's exchange on a dense grid. The weight turns the polynomial's error into the
-error of the final result. Coefficients are rounded to their type one at a time, lowest first, and
-the rest are fitted again, so that they absorb the rounding.
+Each fit is minimax on a dense grid, with a weight that turns the polynomial's error into that of
+the final result. A linear program in float64 finds corrections to errors that mpmath computes, so a
+few rounds reach any precision. Coefficients are rounded to their type one at a time, lowest first,
+and the rest are fitted again, so that they absorb the rounding.
 """
 
 from collections.abc import Callable
@@ -13,11 +14,15 @@ from itertools import groupby
 from pathlib import Path
 
 import mpmath as mp
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.optimize import linprog
 
 TARGET = Path(__file__).parents[1] / "src/canela/catalogue/coefficients.py"
 PRECISIONS = {"FLOAT32": 24, "FLOAT64": 53}
 DIGITS = 70
 GRID = 400
+REFINEMENTS = 3
 
 
 @dataclass(frozen=True)
@@ -162,7 +167,7 @@ FITS = (
         of_square(lambda r: (mp.cosh(r) - 1) / r**2),
         lambda w: w,
         (0, HALF_LN2**2),
-        both(3, 6),
+        both(3, 5),
     ),
     quotient_tail("tanh", mp.tanh, 0.6932, both(4, 9)),
     Fit(
@@ -188,46 +193,38 @@ FITS = (
 )
 
 
-def minimax(points, values, weights, terms):
-    """The polynomial whose greatest weighted error at the points is least."""
-    count = terms + 1
-    chosen = [round((k + 0.5) * len(points) / count) for k in range(count)]
-    for _ in range(30):
-        rows = [
-            [*(points[i] ** power for power in range(terms)), (-1) ** k / weights[i]]
-            for k, i in enumerate(chosen)
-        ]
-        *solution, level = mp.lu_solve(rows, [values[i] for i in chosen])
-        errors = [
-            (mp.polyval(solution[::-1], x) - value) * weight
-            for x, value, weight in zip(points, values, weights, strict=True)
-        ]
-        worst = max(map(abs, errors))
-        runs = groupby(range(len(points)), lambda i, errors=errors: errors[i] > 0)
-        chosen = [max(run, key=lambda i, errors=errors: abs(errors[i])) for _, run in runs]
-        if worst < 1.01 * abs(level) or len(chosen) < count:
-            break
-        while len(chosen) > count:
-            chosen.pop(0 if abs(errors[chosen[0]]) < abs(errors[chosen[-1]]) else -1)
-    return solution
+def minimax(basis, target):
+    """The combination of the columns whose greatest distance from `target` is least."""
+    orthogonal, triangle = np.linalg.qr(basis)
+    scale, ones = abs(target).max(), np.ones((len(target), 1))
+    program = linprog(
+        [*np.zeros(basis.shape[1]), 1],
+        np.block([[orthogonal, -ones], [-orthogonal, -ones]]),
+        np.concatenate([target, -target]) / scale,
+        bounds=(None, None),
+    )
+    return solve_triangular(triangle, program.x[:-1] * scale)
 
 
 def fit(problem, type_name):
     """The rounded coefficients, and their greatest weighted error."""
     low, high = map(mp.mpf, problem.interval)
     points = [low + (high - low) * mp.sinpi((k + 0.5) / GRID / 2) ** 2 for k in range(GRID)]
-    values = [problem.function(x) for x in points]
-    weights = [problem.weight(x) for x in points]
-    count, coefficients = problem.terms[type_name], []
-    for power in range(count):
-        # Dividing by the lowest power left keeps the basis a Haar system across 0.
-        divided = [y / x**power for x, y in zip(points, values, strict=True)]
-        scaled = [weight * abs(x) ** power for x, weight in zip(points, weights, strict=True)]
-        solution = minimax(points, divided, scaled, count - power)
+    samples = [(x, problem.function(x), problem.weight(x)) for x in points]
+    count = problem.terms[type_name]
+    basis = np.array([[weight * x**k for k in range(count)] for x, _, weight in samples], float)
+    coefficients = [mp.mpf(0)] * count
+
+    def errors():
+        highest_first = coefficients[::-1]
+        return np.array([(y - mp.polyval(highest_first, x)) * w for x, y, w in samples], float)
+
+    for first in [0] * REFINEMENTS + list(range(count)):
+        for k, step in enumerate(minimax(basis[:, first:], errors()), first):
+            coefficients[k] += float(step)
         with mp.workprec(PRECISIONS[type_name]):
-            coefficients.append(+solution[0])
-        values = [y - coefficients[-1] * x**power for x, y in zip(points, values, strict=True)]
-    return coefficients, max(abs(y * weight) for y, weight in zip(values, weights, strict=True))
+            coefficients[first] = +coefficients[first]
+    return coefficients, abs(errors()).max()
 
 
 def constants():
