@@ -72,7 +72,7 @@ def span(member: Array, offset: int, count: int) -> Array:
 
 
 def view(base: Array, dtype: DType, writeable: bool, offset: int, *numbers: int) -> Array:
-    """A view at `offset` bytes past the first element of `base`; `numbers` are shape and strides."""
+    """A view from `offset` bytes past the first element of `base`, by shape and then strides."""
     rank = len(numbers) // 2
     shape, strides = tuple(map(int, numbers[:rank])), tuple(map(int, numbers[rank:]))
     if not base.dtype.isnative:

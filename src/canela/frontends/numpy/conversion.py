@@ -14,6 +14,7 @@ from canela.frontends.numpy.context import unsupported
 from canela.frontends.numpy.layout import Order
 from canela.frontends.numpy.numbers import (
     PYTHON_NUMBERS,
+    ReadInt,
     TracedInt,
     TracedNumber,
     from_size,
@@ -24,7 +25,7 @@ from canela.frontends.numpy.traced import Traced
 from canela.graph import ops
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
-from canela.types.dtypes import BOOL, FLOAT64, Array, DType
+from canela.types.dtypes import BOOL, FLOAT64, INT64, Array, DType
 from canela.types.sizes import Shape, Size
 
 __all__ = [
@@ -164,6 +165,22 @@ def cast_parts(parts: Parts, dtype: DType) -> Parts:
     return (ops.cast(parts[0], dtype),)
 
 
+def _require_fits(value: TracedInt, dtype: DType) -> None:
+    low, high = map(int, dtypes.limits(dtype))
+    message = f"Python integer {{}} out of bounds for {dtype}"
+    if dtype == INT64:
+        return
+    if isinstance(value, ReadInt):
+        node = value.node
+        ops.check(
+            (node >= low) & (node <= min(high, 2**63 - 1)), OverflowError, message.format, [node]
+        )
+        return
+    ops.require_at_least(value.size, low, message, OverflowError)
+    if dtype.itemsize < 8:
+        ops.require_at_least(high, value.size, message.replace("{}", "{1}"), OverflowError)
+
+
 def parts_as(value: Any, dtype: DType) -> Parts:
     """The nodes of `value` cast to `dtype`. A Python int must fit an integer type."""
     if isinstance(value, TracedArray):
@@ -177,12 +194,7 @@ def parts_as(value: Any, dtype: DType) -> Parts:
     if value.kind is complex and dtype.kind not in "cb":
         raise TypeError(f"a Python complex cannot be converted to {dtype}")
     if isinstance(value, TracedInt) and dtypes.is_integer(dtype):
-        low, high = map(int, dtypes.limits(dtype))
-        message = f"Python integer {{}} out of bounds for {dtype}"
-        if dtype.kind == "u" or dtype.itemsize < 8:
-            ops.require_at_least(value.size, low, message, OverflowError)
-        if dtype.itemsize < 8:
-            ops.require_at_least(high, value.size, message.replace("{}", "{1}"), OverflowError)
+        _require_fits(value, dtype)
     elif isinstance(value, TracedInt) and dtype != BOOL:
         parts = (ops.cast(parts[0], FLOAT64),)
     return cast_parts(parts, dtype)

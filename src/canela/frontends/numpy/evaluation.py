@@ -109,13 +109,17 @@ class Evaluator:
         return self._values[root]
 
 
+def _has_hint(value: Any) -> bool:
+    return type(value) is TracedInt and builder.hint(size_of(value)) is not None
+
+
 def _evaluate(value: Any, specialising: bool) -> Any:
     trace = context.tracing()
-    if specialising and isinstance(value, TracedInt) and builder.hint(size_of(value)) is not None:
+    if specialising and _has_hint(value):
         return builder.specialise(value.size)
     if specialising and isinstance(value, TracedNumber) and (formula := value.formula):
         return trace.script.pin(formula)
-    if isinstance(value, TracedNumber) and value.formula:
+    if _has_hint(value) or (isinstance(value, TracedNumber) and value.formula):
         return None
     parts = [trace.evaluator.value(part, specialising) for part in value.parts]
     if any(part is None for part in parts):
@@ -134,9 +138,7 @@ def is_evaluable(value: Any) -> bool:
     """Whether `concrete` would succeed. This specialises nothing."""
     if not isinstance(value, TracedArray | TracedNumber):
         return True
-    if isinstance(value, TracedInt) and builder.hint(value.size) is not None:
-        return True
-    if isinstance(value, TracedNumber) and value.formula:
+    if _has_hint(value) or (isinstance(value, TracedNumber) and value.formula):
         return True
     evaluator = context.tracing().evaluator
     return all(evaluator.schedule(part, specialising=True) is not None for part in value.parts)

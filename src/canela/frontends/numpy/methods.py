@@ -230,7 +230,8 @@ def astype(
     wanted, letter = checked_dtype(dtype), (order or "K").upper()
     if not np.can_cast(x.dtype, wanted, casting):
         raise TypeError(
-            f"Cannot cast array data from {x.dtype!r} to {wanted!r} according to the rule {casting!r}"
+            f"Cannot cast array data from {x.dtype!r} to {wanted!r} "
+            f"according to the rule {casting!r}"
         )
     if not copy and wanted == x.dtype:
         layouts = "CF" if letter == "A" else letter

@@ -92,12 +92,16 @@ class TracedNumber(Traced):
 class TracedInt(TracedNumber):
     """A symbolic size."""
 
-    __slots__ = ("size",)
+    __slots__ = ("_size",)
     kind = int
 
     def __init__(self, size: sizes.Symbolic) -> None:
         super().__init__()
-        self.size = size
+        self._size = size
+
+    @property
+    def size(self) -> Size:
+        return self._size
 
     @property
     def parts(self) -> Parts:
@@ -113,6 +117,28 @@ class TracedInt(TracedNumber):
         if isinstance(self.size, Symbol):
             return operands[0]
         return trace.script.apply(_evaluator(self.size, tuple(symbols)), *operands)
+
+
+class ReadInt(TracedInt):
+    """An int that was read from an array. It gets a symbol only when it is used as a size."""
+
+    __slots__ = ("_node",)
+
+    def __init__(self, node: Node) -> None:
+        self.owner, self._node = builder.current(), node
+
+    @property
+    def size(self) -> Size:
+        return context.tracing().size_from(self.node)
+
+    @property
+    def parts(self) -> Parts:
+        require_visible(self.owner)
+        return (self._node,)
+
+    @property
+    def formula(self) -> None:
+        return None
 
 
 class _Inexact(TracedNumber):
@@ -224,12 +250,15 @@ def weakened(parts: Parts) -> Any:
     if len(parts) == 2:
         return TracedComplex(tuple(ops.cast(part, np.dtype(float)) for part in parts))
     if parts[0].dtype.kind in "iu":
-        return from_size(context.tracing().size_from(parts[0]))
+        trace = context.tracing()
+        if trace.evaluator.schedule(parts[0], specialising=True) is None:
+            return ReadInt(ops.cast(parts[0], np.dtype(int)))
+        return from_size(trace.size_from(parts[0]))
     return TracedFloat((ops.cast(parts[0], np.dtype(float)),))
 
 
 def _operate(name: str, operands: tuple[Any, ...]) -> Any:
-    if all(isinstance(x, int | TracedInt) for x in operands):
+    if all(type(x) in (bool, int, TracedInt) for x in operands):
         result = _on_sizes(name, *map(size_of, operands))
         if result is not None:
             return result

@@ -11,7 +11,7 @@ from canela.frontends.numpy import context
 from canela.frontends.numpy.array import TracedArray, TracedScalar, fresh
 from canela.frontends.numpy.conversion import as_traced, to_size
 from canela.frontends.numpy.evaluation import known
-from canela.frontends.numpy.numbers import TracedInt
+from canela.frontends.numpy.numbers import ReadInt, TracedInt
 from canela.frontends.numpy.traced import Traced
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
@@ -133,6 +133,8 @@ def _slice(item: slice, size: Size) -> tuple[Size, Size, Size]:
 
 def _position(item: Any, size: Size, axis: int) -> Size | Node:
     """An integer's place along an axis, or the node that computes it from data."""
+    if isinstance(item, ReadInt):
+        return item.node
     value = item
     if isinstance(item, TracedArray):
         node = item.node
@@ -143,13 +145,11 @@ def _position(item: Any, size: Size, axis: int) -> Size | Node:
         else:
             return node
     value = to_size(value)
-    if (natural := _at_least(value, 0)) is None:
+    if (shown := builder.hint(value)) is None:
         return ops.size_value(value)
-    shown = builder.hint(value)
-    message = f"index {shown} is out of bounds for axis {axis} with size {{}}"
-    if shown is None:
-        return ops.size_value(value)
+    natural = _at_least(value, 0)
     if not _at_least(size, value + 1 if natural else -value):
+        message = f"index {shown} is out of bounds for axis {axis} with size {{}}"
         ops.require_at_least(size, value + 1 if natural else -value, message, IndexError)
     return value if natural else value + size
 

@@ -133,9 +133,9 @@ def _math(function: _Call, *arguments: Any, **options: Any) -> Any:
     if name in ("floor", "ceil", "trunc"):
         return function(*values)
     arity = 2 if name in ("atan2", "hypot", "copysign", "fmod", "pow") else 1
-    if getattr(math, name, None) is function and len(values) == arity:
-        if name in _INTRINSICS or name in _PREDICATES:
-            return _math_of_data(name, [coercion.as_number(float, x) for x in values])
+    compiled = name in _INTRINSICS or name in _PREDICATES
+    if compiled and getattr(math, name) is function and len(values) == arity:
+        return _math_of_data(name, [coercion.as_number(float, x) for x in values])
     return function(*(concrete(x, f"math.{name}", "Use NumPy's function.") for x in values))
 
 
