@@ -1,0 +1,237 @@
+"""Prepares values for code that is not rewritten, which must not meet outside state unrecorded."""
+
+import dataclasses
+import sys
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import FrameType, FunctionType, GeneratorType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from canela.frontends.numpy.array import TracedArray, TracedScalar
+from canela.frontends.numpy.capture import attributes, calls, shadows
+from canela.frontends.numpy.capture.kinds import (
+    ATOMS,
+    container_base,
+    home,
+    is_fixed,
+    is_library,
+    is_own,
+    is_rewritten,
+    is_stateless,
+    name_of,
+)
+from canela.frontends.numpy.capture.recorder import Recorder
+from canela.frontends.numpy.context import unsupported
+from canela.frontends.numpy.conversion import as_traced
+from canela.frontends.numpy.evaluation import concrete
+from canela.frontends.numpy.traced import is_traced
+
+_VIEWS = {type(view) for empty in ({}, OrderedDict()) for view in (empty.values(), empty.items())}
+_HARMLESS = ("__hash__", "__del__")
+
+
+class Exposure:
+    """Copies a value, where needed, so that all that it holds has been read through the recorder.
+
+    With `needer`, traced values become concrete for the function of that name. With `records`,
+    dataclasses and namespaces are copied too, as Canela's functions look inside them.
+    """
+
+    def __init__(self, recorder: Recorder, needer: str = "", records: bool = False) -> None:
+        self.recorder, self.needer, self.records = recorder, needer, records
+        self.met_user_object = False
+        self.arrays: list[tuple[Any, Any]] = []
+        """(copy, original) for each concrete array, to tell if the callee wrote to it."""
+        self._open: set[int] = set()
+
+    def __call__(self, value: Any) -> Any:
+        cls = type(value)
+        if cls in ATOMS:
+            return value
+        if is_traced(value):
+            return self._traced(value) if self.needer else value
+        if cls is slice:
+            return slice(self(value.start), self(value.stop), self(value.step))
+        if issubclass(cls, (FunctionType, MethodType, partial, calls.Transparent)):
+            return self._callable(value)
+        if is_stateless(value):
+            return value
+        if method := attributes.special(self.recorder, value, "__array__"):
+            return self(calls.call(self.recorder, method, (), {}))
+        if id(value) in self._open:
+            raise unsupported(f"This {cls.__name__} contains itself.", "Break the cycle.")
+        self._open.add(id(value))
+        exposed = self._holder(value)
+        self._open.remove(id(value))
+        return exposed
+
+    def _traced(self, value: Any) -> Any:
+        found = concrete(value, self.needer)
+        if isinstance(found, np.ndarray):
+            self.arrays.append((found.copy(), found))
+            return self.arrays[-1][0]
+        return found
+
+    def _callable(self, function: Any) -> Any:
+        if type(function) is FunctionType and (is_own(function) or is_rewritten(function.__code__)):
+            return function
+        return calls.recorded(function)
+
+    def _holder(self, value: Any) -> Any:
+        recorder, cls = self.recorder, type(value)
+        if issubclass(cls, tuple):
+            parts = list(tuple.__iter__(value))
+            exposed = [self(part) for part in parts]
+            return value if _same(exposed, parts) else tuple.__new__(cls, exposed)
+        if container_base(cls) is not None:
+            return self._container(value)
+        if cls is SimpleNamespace or (self.records and dataclasses.is_dataclass(cls)):
+            return self._record(value)
+        if recorder.source(value) is not None:
+            self._outside(value)
+        elif cls is GeneratorType or (is_fixed(cls) and isinstance(value, Iterator)):
+            self.met_user_object = True
+            return map(self, value)
+        elif cls in _VIEWS:
+            parts = list(value)
+            exposed = [self(part) for part in parts]
+            return value if _same(exposed, parts) else exposed
+        self.met_user_object |= not is_fixed(cls)
+        return value
+
+    def _container(self, value: Any) -> Any:
+        whole = shadows.contents(self.recorder, value)
+        self.met_user_object |= not is_fixed(type(value))
+        if isinstance(whole, set):
+            return whole
+        keyed = container_base(type(value)) in shadows.MAPPINGS
+        parts = list(whole.values() if keyed else whole)
+        exposed = [self(part) for part in parts]
+        if whole is value and _same(exposed, parts):
+            return value
+        if keyed:
+            kind = OrderedDict if isinstance(whole, OrderedDict) else dict
+            copy: Any = kind(zip(whole, exposed, strict=True))
+        else:
+            copy = deque(exposed, whole.maxlen) if isinstance(whole, deque) else exposed
+        self.recorder.originals[id(copy)] = copy, value
+        return copy
+
+    def _record(self, value: Any) -> Any:
+        parts = attributes.state(self.recorder, value)
+        exposed = {name: self(part) for name, part in parts.items()}
+        if self.recorder.source(value) is None and _same(exposed.values(), parts.values()):
+            return value
+        copy = attributes.blank(type(value))
+        for name, part in exposed.items():
+            object.__setattr__(copy, name, part)
+        self.recorder.originals[id(copy)] = copy, value
+        return copy
+
+    def _outside(self, value: Any) -> None:
+        if self.records and not self.needer:
+            return
+        # Native code may compare or hash it.
+        source = self.recorder.pin(value)
+        if any(is_fixed(base) for base in type(value).__mro__[:-1] if home(base) != "typing"):
+            raise unsupported(
+                f"`{source.name}` is a {name_of(type(value))} from outside the function, "
+                "whose contents Canela cannot watch for changes.",
+                "Use it before the call, and pass in the result.",
+            )
+
+
+def _same(new: Any, old: Any) -> bool:
+    return all(a is b for a, b in zip(new, old, strict=True))
+
+
+def received(recorder: Recorder, value: Any) -> Any:
+    """What the function sees of a value that comes from code that is not rewritten."""
+    if type(value) is np.ndarray:
+        return as_traced(value)
+    if isinstance(value, np.ndarray):
+        raise unsupported(
+            f"A {name_of(type(value))} cannot be made in a jitted function.", "Use a plain array."
+        )
+    if id(value) in recorder.originals:
+        return recorder.originals[id(value)][1]
+    return value
+
+
+def as_key(recorder: Recorder, key: Any) -> Any:
+    """A dict key or set member, on whose value the trace now depends."""
+    if type(key) in ATOMS:
+        return key
+    if isinstance(key, TracedArray) and not isinstance(key, TracedScalar):
+        raise TypeError("unhashable type: 'numpy.ndarray'")
+    if type(key) is tuple:
+        return tuple(as_key(recorder, part) for part in key)
+    if (source := recorder.source(key)) is not None:
+        recorder.pin(key, source.name)
+    return concrete(key, "a dict key")
+
+
+def sort_key(recorder: Recorder, key: Any) -> Callable[[Any], Any]:
+    """A `key=` under which comparing is recorded, while the items themselves are kept."""
+    return lambda item: _Ordered(
+        recorder, item if key is None else calls.call(recorder, key, (item,), {})
+    )
+
+
+@dataclasses.dataclass(slots=True)
+class _Ordered:
+    recorder: Recorder
+    value: Any
+
+    def __lt__(self, other: "_Ordered") -> bool:
+        return calls.less(self.recorder, self.value, other.value)
+
+
+def run_pure(
+    recorder: Recorder,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    concretely: bool = True,
+) -> Any:
+    """Calls a native function whose result depends on its arguments alone."""
+    if not kwargs and all(type(each) in ATOMS for each in args):
+        return received(recorder, function(*args, **kwargs))
+    expose = Exposure(recorder, f"`{name_of(function)}`" if concretely else "")
+    args, kwargs = expose(args), {name: expose(value) for name, value in kwargs.items()}
+    return received(recorder, watched(recorder, function, args, kwargs, expose.met_user_object))
+
+
+def watched(
+    recorder: Recorder,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    needed: bool,
+) -> Any:
+    """Calls `function`, and refuses if it runs a method of the user's that was not rewritten."""
+    previous = sys.getprofile()
+    if not needed or not (previous is None or callable(previous)):
+        return function(*args, **kwargs)
+
+    def watch(frame: FrameType, event: str, _: Any) -> None:
+        code = frame.f_code
+        if event != "call" or code.co_name in _HARMLESS or is_rewritten(code):
+            return
+        if code.co_name.startswith("__") and not is_library(str(frame.f_globals.get("__name__"))):
+            refusal = unsupported(
+                f"`{name_of(function)}` calls {code.co_qualname} where Canela cannot see what it "
+                "reads.",
+                "Call that method yourself, and pass on its result.",
+            )
+            recorder.refuse(refusal)
+            raise refusal
+
+    sys.setprofile(watch)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        sys.setprofile(previous)

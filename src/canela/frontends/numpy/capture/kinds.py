@@ -1,0 +1,120 @@
+"""Sorts Python objects into the kinds that are recorded in different ways."""
+
+import re
+import sys
+from collections import OrderedDict, deque
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache, partial
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    EllipsisType,
+    FrameType,
+    FunctionType,
+    MappingProxyType,
+    MethodDescriptorType,
+    ModuleType,
+    NoneType,
+    NotImplementedType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+ABSENT: Any = object()
+"""No value: a missing attribute or item, or one that is being deleted."""
+REWRITTEN = object()
+"""The last constant of rewritten code."""
+
+SINGLETONS = frozenset({NoneType, bool, EllipsisType, NotImplementedType})
+ATOMS = SINGLETONS | {int, float, complex, str, bytes, range}
+"""Immutable, and holding no other object."""
+
+_IMMUTABLE_TYPE = 1 << 8
+_CONTAINERS = (list, OrderedDict, dict, MappingProxyType, set, deque)
+_NUMERICAL = {"numpy", "scipy", "ml_dtypes"}
+_STATELESS = (
+    *(type, ModuleType, Enum, CodeType, re.Pattern, Decimal),
+    *(BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType),
+    *(int, float, complex, str, bytes, frozenset),
+    *(np.ufunc, np.dtype, np.generic, np.finfo, np.iinfo, type(np.sum)),
+    *map(type, (np.s_, np.r_, np.c_, np.mgrid, np.ogrid)),
+)
+
+
+def home(value: Any) -> str:
+    """The module whose code runs for a function, a class or an instance."""
+    if type(value) is FunctionType:
+        # Not __module__, which functools.wraps copies from the function that is wrapped.
+        return str(value.__globals__.get("__name__"))
+    if issubclass(type(value), ModuleType):
+        return str(vars(value).get("__name__"))
+    return str((value if issubclass(type(value), type) else type(value)).__module__)
+
+
+def is_own(value: Any) -> bool:
+    """Whether `value` is Canela's: a function, class, module or traced value."""
+    return home(value).partition(".")[0] == "canela"
+
+
+def is_numerical(value: Any) -> bool:
+    return home(value).partition(".")[0] in _NUMERICAL
+
+
+def is_library(module: str) -> bool:
+    """Whether a module is Python's, NumPy's or Canela's rather than the user's."""
+    package = module.partition(".")[0]
+    return package == "canela" or package in _NUMERICAL or package in sys.stdlib_module_names
+
+
+def is_stateless(value: Any) -> bool:
+    """Whether knowing which object `value` is tells all that native code could learn from it."""
+    return (
+        issubclass(type(value), _STATELESS)
+        or (is_own(value) and not issubclass(type(value), partial))
+        or (type(value) is FunctionType and is_numerical(value))
+        or home(value) == "typing"
+    )
+
+
+def is_rewritten(code: CodeType) -> bool:
+    return bool(code.co_consts) and code.co_consts[-1] is REWRITTEN
+
+
+@lru_cache(maxsize=1024)
+def is_fixed(cls: type) -> bool:
+    """Whether a class belongs to Python, NumPy or Canela, so that its attributes do not change."""
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE) or is_own(cls) or is_numerical(cls)
+
+
+@lru_cache(maxsize=1024)
+def container_base(cls: type) -> Any:
+    """The built-in mutable container that `cls` derives from, if any."""
+    return next((base for base in _CONTAINERS if base in cls.__mro__), None)
+
+
+def declared(cls: type, name: str) -> Any:
+    """The attribute as a class body holds it, before any descriptor is applied."""
+    return next((vars(owner)[name] for owner in cls.__mro__ if name in vars(owner)), ABSENT)
+
+
+def name_of(value: Any) -> str:
+    """What the user would call a function or class."""
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    if not isinstance(name, str):
+        return name_of(type(value))
+    module = getattr(value, "__module__", None)
+    if not isinstance(module, str) or module in ("builtins", "__main__"):
+        return name
+    public = [part for part in module.split(".") if not part.startswith("_")]
+    return ".".join([*public, name])
+
+
+def running_frame() -> FrameType:
+    """The frame of the rewritten code whose instruction is being handled."""
+    frame: Any = sys._getframe(1)
+    while not is_rewritten(frame.f_code):
+        frame = frame.f_back
+    return frame

@@ -1,0 +1,230 @@
+"""Calls of code that cannot be rewritten. It runs only if it is known to be pure."""
+
+import collections
+import dataclasses
+import functools
+import inspect
+import re
+import typing
+from collections.abc import Callable
+from decimal import Decimal
+from enum import EnumType
+from types import (
+    BuiltinFunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from canela.errors import TracingError, UnsupportedError
+from canela.frontends.numpy.capture import attributes, standard, calls, exposure, formatting, items
+from canela.frontends.numpy.capture.kinds import (
+    ABSENT,
+    container_base,
+    home,
+    is_numerical,
+    is_stateless,
+    name_of,
+)
+from canela.frontends.numpy.capture.recorder import Recorder
+from canela.frontends.numpy.context import unsupported
+from canela.frontends.numpy.registry import substitute
+
+_PURE = {
+    *(bin, chr, format, hash, hex, oct, ord, range, ascii, repr, round, divmod, pow, abs),
+    *(bool, int, float, complex, str, bytes, Decimal),
+    *(collections.namedtuple, dataclasses.is_dataclass, re.compile),
+    *(re.match, re.fullmatch, re.search, re.sub, re.split, re.findall),
+}
+_PURE_MODULES = {"math", "cmath", "_bisect", "_struct", "unicodedata"}
+_HOLDERS = {
+    *(object, slice, property, staticmethod, classmethod, SimpleNamespace, MethodType),
+    *(functools.partial, functools.lru_cache, functools.cache, functools.cmp_to_key),
+    *(dataclasses.field, typing.cast, issubclass, callable, inspect.isclass),
+}
+"""They keep or inspect their arguments themselves, and look at nothing inside them."""
+_IMPURE_NUMERICAL = re.compile(
+    r"numpy\.(random|testing|ctypeslib|f2py|ma|matlib)\b|scipy\.(stats|io|datasets|optimize)\b"
+    r"|numpy\.(.*\.)?(load|save|fromfile|genfromtxt|fromregex|memmap|open_memmap|DataSource|set_"
+    r"|seterr|setbufsize|get_|geterr|printoptions|info|show_|nditer|frombuffer|from_dlpack)"
+)
+_CLASS_HOOKS = ("__init_subclass__", "__class_getitem__", "__subclasshook__")
+_SEEDED = (np.random.default_rng, np.random.RandomState)
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+_RANDOM_CURE = "Draw the numbers before the call and pass them in, or use canela.random."
+
+
+def handler(function: Any) -> Callable[..., Any] | None:
+    """What runs, with the recorder as its first argument, for a function that needs own rules."""
+    if not (is_stateless(function) or inspect.isfunction(function)):
+        return None
+    if function in standard.handlers():
+        return standard.handlers()[function]
+    if function in _HOLDERS:
+        return functools.partial(_hold, function)
+    if (replacement := substitute(function)) is not None:
+        return lambda recorder, /, *args, **kwargs: calls.call_own(
+            recorder, replacement, args, kwargs
+        )
+    if function in _PURE:
+        return lambda recorder, /, *args, **kwargs: exposure.run_pure(
+            recorder, function, args, kwargs
+        )
+    return None
+
+
+def _hold(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> Any:
+    result = function(*args, **kwargs)
+    if recorder.source(result) is None:
+        recorder.made[id(result)] = result
+    return result
+
+
+def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (replacement := substitute(function)) is not None:
+        return calls.call_own(recorder, replacement, args, kwargs)
+    if type(function) in (MethodDescriptorType, WrapperDescriptorType) and args:
+        return call_method(recorder, function.__objclass__, function.__name__, args, kwargs)
+    receiver = getattr(function, "__self__", None)
+    if type(function) in (BuiltinFunctionType, MethodWrapperType, MethodType) and not (
+        receiver is None or isinstance(receiver, ModuleType)
+    ):
+        return _call_bound(recorder, function, receiver, args, kwargs)
+    if isinstance(function, EnumType):
+        return calls.adopt(recorder, exposure.run_pure(recorder, function, args, kwargs))
+    if isinstance(function, type) and issubclass(function, BaseException):
+        return function(*args, **kwargs)
+    module = str(getattr(function, "__module__", None) or home(function))
+    if module.partition(".")[0] in ("numpy", "scipy", "ml_dtypes"):
+        return _evaluate(recorder, function, args, kwargs)
+    if module in _PURE_MODULES or home(function) == "typing":
+        return exposure.run_pure(recorder, function, args, kwargs)
+    if type(function) in standard.GETTERS:
+        return standard.call_getter(recorder, function, *args, **kwargs)
+    raise _effect(name_of(function))
+
+
+def _call_bound(
+    recorder: Recorder, method: Any, receiver: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    name = method.__name__
+    if isinstance(receiver, type) and name == "__new__":
+        if issubclass(receiver, tuple | frozenset):
+            args = (args[0], *(items.iterable(recorder, each) for each in args[1:]))
+        return _hold(method, recorder, *args, **kwargs)
+    if is_numerical(receiver):
+        if recorder.source(receiver) is not None and not is_stateless(receiver):
+            raise _effect(f"{name_of(type(receiver))}.{name}")
+        return _evaluate(recorder, method, args, kwargs)
+    if isinstance(receiver, type) and type(method) is BuiltinFunctionType:
+        if name == "fromkeys":
+            return method(items.iterable(recorder, args[0]), *args[1:])
+        if name == "from_iterable":
+            return method(items.iterable(recorder, e) for e in items.iterable(recorder, *args))
+        if receiver.__module__ != "builtins" and name not in _CLASS_HOOKS:
+            raise _effect(f"{name_of(receiver)}.{name}")
+        return exposure.run_pure(recorder, method, args, kwargs)
+    owner = getattr(method, "__objclass__", None) or next(
+        base
+        for base in type(receiver).__mro__
+        if type(vars(base).get(name)) in (MethodDescriptorType, WrapperDescriptorType)
+    )
+    return call_method(recorder, owner, name, (receiver, *args), kwargs)
+
+
+def call_method(
+    recorder: Recorder, owner: type, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """The method that the native class `owner` defines, applied to `args[0]`."""
+    receiver, *rest = args
+    match name, rest:
+        case "__getattribute__", [attribute] if owner is not type:
+            return attributes.load_plainly(recorder, receiver, attribute)
+        case "__setattr__", [attribute, value]:
+            return attributes.store_plainly(recorder, receiver, attribute, value)
+        case "__delattr__", [attribute]:
+            return attributes.store_plainly(recorder, receiver, attribute, ABSENT)
+        case "__call__", _ if owner is type:
+            return calls.instantiate(recorder, receiver, tuple(rest), kwargs)
+        case "__get__", _ if inspect.isfunction(receiver):
+            return receiver.__get__(*rest)
+    if container_base(owner) is not None:
+        return items.call_method(recorder, receiver, name, tuple(rest), kwargs)
+    method, inside = getattr(owner, name), recorder.source(receiver) is None
+    if is_numerical(owner) and (inside or is_stateless(receiver)):
+        return _evaluate(recorder, method, args, kwargs)
+    if name in ("format", "format_map") and owner is str:
+        return formatting.format_text(recorder, name, receiver, rest, kwargs)
+    if owner is object or (inside and not is_stateless(receiver) and owner is not tuple):
+        # Generators, exceptions and the like, which the function made itself.
+        return exposure.received(recorder, method(*args, **kwargs))
+    if is_stateless(receiver) or owner is tuple:
+        return exposure.run_pure(recorder, method, args, kwargs)
+    raise _effect(f"{name_of(owner)}.{name}")
+
+
+def _evaluate(
+    recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """A NumPy or SciPy function that Canela does not compile, on values known while tracing."""
+    name = name_of(function)
+    receiver = getattr(function, "__self__", args[0] if args else None)
+    seeded = function in _SEEDED and [*args, *kwargs.values(), None][0] is not None
+    own_generator = isinstance(receiver, _GENERATORS) and id(receiver) in recorder.made
+    if (_IMPURE_NUMERICAL.match(name) or isinstance(receiver, _GENERATORS)) and not (
+        seeded or own_generator
+    ):
+        raise _effect(name)
+    if function is np.errstate and {"raise", "call", "print", "log"} & set(kwargs.values()):
+        raise unsupported(
+            "Compiled code does not report floating-point errors, as np.errstate asks here.",
+            "Test the result with canela.check(np.isfinite(...), ...).",
+        )
+    if own_generator:
+        recorder.allow_effect("Drawing random numbers")
+    expose = exposure.Exposure(recorder, f"`{name}`")
+    try:
+        args, kwargs = expose(args), {word: expose(value) for word, value in kwargs.items()}
+    except TracingError:
+        raise _not_compiled(name, "for arrays that depend on the function's inputs") from None
+    result = exposure.watched(recorder, function, args, kwargs, expose.met_user_object)
+    outputs = result if isinstance(result, tuple | list) else [result]
+    for copy, original in expose.arrays:
+        if copy.tobytes() != original.tobytes():
+            raise _not_compiled(name, "and it writes to its argument")
+        if any(isinstance(o, np.ndarray) and np.may_share_memory(o, copy) for o in outputs):
+            raise _not_compiled(name, "and it returns a view of its argument")
+    if seeded:
+        recorder.made[id(result)] = result
+    return _traced_constants(recorder, result)
+
+
+def _traced_constants(recorder: Recorder, result: Any) -> Any:
+    if type(result) is list:
+        return [_traced_constants(recorder, each) for each in result]
+    if isinstance(result, tuple):
+        return tuple.__new__(type(result), [_traced_constants(recorder, each) for each in result])
+    return exposure.received(recorder, result)
+
+
+def _not_compiled(name: str, why: str) -> UnsupportedError:
+    return unsupported(
+        f"Canela does not compile `{name}` {why}.",
+        "Write it with supported NumPy functions, or call it outside the jitted function.",
+    )
+
+
+def _effect(name: str) -> UnsupportedError:
+    return unsupported(
+        f"`{name}` may have an effect or give another answer each time, and Canela cannot repeat "
+        "it on each call.",
+        _RANDOM_CURE
+        if "random" in name.lower()
+        else "Call it outside the jitted function, and pass in its result.",
+    )

@@ -1,0 +1,259 @@
+"""Knows where each outside object came from, and turns reading one into a guard or an input."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, MethodType, MethodWrapperType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from canela.errors import TracingError
+from canela.frontends.numpy.capture import foreign
+from canela.frontends.numpy.capture.history import History
+from canela.frontends.numpy.capture.kinds import ATOMS, SINGLETONS, is_fixed, is_stateless
+from canela.frontends.numpy.capture.script import Script
+from canela.frontends.numpy.context import ACTIVE, unsupported
+from canela.frontends.numpy.trace import Trace
+
+_CURRENT: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
+_TEXT = (np.str_, np.bytes_, np.datetime64, np.timedelta64)
+_LONG = 64
+"""A longer table of plain numbers is one constant, until it turns out to change."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """How the dispatcher reaches a value, and what the user calls it."""
+
+    value: Any
+    expression: str
+    name: str
+
+
+@dataclass(slots=True)
+class Shadow:
+    """What the function has done to an outside container, which tracing itself never changes."""
+
+    source: Source
+    written: dict[Any, Any] = field(default_factory=dict)
+    appended: list[Any] = field(default_factory=list)
+    keys_used: set[Any] = field(default_factory=set)
+    copy: Any = None
+    """Once the whole was needed: a container of the items as read, with the changes applied."""
+    replaced: bool = False
+    """Whether the copy was changed in a way that `written` and `appended` do not describe."""
+
+
+class Recorder:
+    """The state of one trace. An object is *outside* if it existed before the call."""
+
+    def __init__(self, trace: Trace, history: History, symbolic_ints: bool) -> None:
+        self.trace, self.script = trace, Script()
+        self.inputs: list[str] = []
+        self.sources: dict[int, Source] = {}
+        """Outside objects, by identity."""
+        self.lifted: dict[int, Source] = {}
+        """Traced values and tuples that stand for an outside one, by identity."""
+        self.made: dict[int, Any] = {}
+        """Instances and classes that the function created."""
+        self.originals: dict[int, tuple[Any, Any]] = {}
+        """(copy, original) for each copy that was handed to code that is not recorded."""
+        self.shadows: dict[int, Shadow] = {}
+        self.fields: dict[tuple[int, str], Any] = {}
+        """Values stored to the slots, cells and class attributes of outside objects."""
+        self.fields_used: dict[str, set[int]] = {}
+        self.replays: list[tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]] = []
+        self.delegated = 0
+        """How many of Canela's own functions are running; they may call back any number of times."""
+        self.refusal: BaseException | None = None
+        self.lifted_an_int = False
+        self._history, self._symbolic_ints = history, symbolic_ints
+        self._read: dict[str, Any] = {}
+        self._arrays: dict[int, tuple[Source, Any]] = {}
+        self._names: dict[str, int] = {}
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Runs code as if no trace were in progress."""
+        tokens = _CURRENT.set(None), ACTIVE.set(None)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(tokens[0])
+            ACTIVE.reset(tokens[1])
+
+    def refuse(self, refusal: BaseException) -> None:
+        """Keeps the first refusal, so that an `except` in the user's code cannot hide it."""
+        self.refusal = self.refusal or refusal
+
+    def allow_effect(self, what: str) -> None:
+        if self.delegated:
+            raise unsupported(
+                f"{what} inside a function that was handed to Canela (such as a branch, a loop "
+                "body or a function to differentiate) would not run as often as it does in Python.",
+                "Return the value from that function, and do this afterwards.",
+            )
+
+    def source(self, value: Any) -> Source | None:
+        return self.sources.get(id(value))
+
+    def pin(self, value: Any, name: str = "") -> Source:
+        """Makes the specialisation hold for this very object only."""
+        constant, known = self.script.constant(value), self.source(value)
+        if known is not None and known.expression != constant:
+            self.script.require(f"{known.expression} is {constant}")
+        source = Source(value, constant, known.name if known else name)
+        self.sources[id(value)] = source
+        return source
+
+    def read(self, value: Any, expression: str, name: str) -> Any:
+        """What the function sees of the outside `value`, which `expression` fetches."""
+        variable = self.script.fetch(expression)
+        if variable not in self._read:
+            self._read[variable] = self._admit(Source(value, variable, name))
+        return self._read[variable]
+
+    def require_type(self, variable: str, cls: type) -> None:
+        self.script.require(f"type({variable}) is {self.script.constant(cls)}")
+
+    def require_equal(self, variable: str, value: Any) -> None:
+        self.require_type(variable, type(value))
+        self.script.require(f"{variable} == {self.script.constant(value)}")
+
+    def _admit(self, source: Source) -> Any:
+        value, variable, cls = source.value, source.expression, type(source.value)
+        if variable == self.script.known_constant(value) and cls in ATOMS:
+            return value  # Part of a constant, such as np.pi.
+        if cls in SINGLETONS:
+            self.script.require(f"{variable} is {self.script.constant(value)}")
+        elif cls is int and self._is_symbolic(source):
+            self.lifted_an_int = True
+            return self._lift(source, value, variable)
+        elif cls in (float, complex) or (issubclass(cls, np.generic) and cls not in _TEXT):
+            return self._lift(source, value, variable)
+        elif cls in ATOMS or issubclass(cls, (np.dtype, *_TEXT)):
+            self.require_equal(variable, value)
+        elif cls is np.ndarray:
+            return self._array(source, None)
+        elif issubclass(cls, tuple) or cls in (slice, MethodType):
+            return self._composite(source)
+        elif cls in (BuiltinFunctionType, MethodWrapperType) and _has_receiver(value):
+            self.require_type(variable, cls)
+            self.require_equal(self.script.fetch(f"{variable}.__name__"), value.__name__)
+            return getattr(self._part(source, "__self__"), value.__name__)
+        elif is_stateless(value):
+            constant = self.pin(value, source.name).expression
+            if variable != constant:
+                self.script.require(f"{variable} is {constant}")
+        elif convert := foreign.converter(value, source.name):
+            return self._array(source, convert)
+        elif known := self.source(value):
+            self.script.require(f"{variable} is {known.expression}")
+        else:
+            if variable != self.script.known_constant(value) or not is_fixed(cls):
+                self.require_type(variable, cls)
+            self.sources[id(value)] = source
+        return value
+
+    def _is_symbolic(self, source: Source) -> bool:
+        return self._history.keeps_changing(source.name, source.value) and self._symbolic_ints
+
+    def _part(self, source: Source, attribute: str) -> Any:
+        value, name = getattr(source.value, attribute), source.name
+        if attribute != "__self__":
+            name = f"{name}.{attribute}"
+        return self.read(value, f"{source.expression}.{attribute}", name)
+
+    def _composite(self, source: Source) -> Any:
+        """An immutable holder of other objects, made again from what the function sees of them."""
+        value, variable, cls = source.value, source.expression, type(source.value)
+        self.require_type(variable, cls)
+        if cls is slice:
+            return slice(*(self._part(source, part) for part in ("start", "stop", "step")))
+        if cls is MethodType:
+            return MethodType(self._part(source, "__func__"), self._part(source, "__self__"))
+        stored = list(tuple.__iter__(value))
+        seen = self.read_all(
+            stored, variable if cls is tuple else f"tuple.__iter__({variable})", source.name
+        )
+        if any(new is not old for new, old in zip(seen, stored, strict=True)):
+            value = tuple.__new__(cls, seen)
+        if getattr(source.value, "__dict__", None):
+            raise unsupported(
+                f"`{source.name}` is a tuple with attributes of its own.",
+                "Use a namedtuple or a dataclass.",
+            )
+        self.lifted.setdefault(id(value), Source(value, variable, source.name))
+        return value
+
+    def read_all(self, values: list[Any], expression: str, name: str) -> list[Any]:
+        """Reads every item of an outside sequence, and guards its length."""
+        if len(values) > _LONG and all(type(value) in ATOMS for value in values):
+            same, snapshot = self.script.constant(_same_atoms), self.script.constant(tuple(values))
+            changing = self._history.keeps_changing(name, hash(tuple(values)))
+            if not changing:
+                self.script.require(f"{same}({expression}, {snapshot})")
+                return values
+        variables = self.script.unpack(expression, len(values))
+        return [self.read(values[i], v, f"{name}[{i}]") for i, v in enumerate(variables)]
+
+    def _array(self, source: Source, convert: Callable[[Any], Any] | None) -> Any:
+        if id(source.value) in self._arrays:
+            first, traced = self._arrays[id(source.value)]
+            self.script.require(f"{source.expression} is {first.expression}")
+            return traced
+        array, variable = source.value, source.expression
+        if convert is not None:
+            self.require_type(variable, type(array))
+            array = foreign.view(array, convert, source.name)
+            variable = self.script.fetch(f"{self.script.constant(convert)}({variable})")
+        foreign.check_elements(array, source.name)
+        traced = self._lift(source, array, variable)
+        self._arrays[id(source.value)] = source, traced
+        return traced
+
+    def _lift(self, source: Source, value: Any, variable: str) -> Any:
+        self.require_type(source.expression, type(source.value))
+        count = self._names[source.name] = self._names.get(source.name, 0) + 1
+        name = source.name if count == 1 else f"{source.name}#{count}"
+        varying = self._history.varying_axes(name, getattr(value, "shape", ()))
+        traced = self.trace.lift(name, value, varying)
+        self.inputs.append(variable)
+        self.lifted[id(traced)] = Source(traced, source.expression, source.name)
+        return traced
+
+
+def _same_atoms(values: Any, snapshot: tuple[Any, ...]) -> bool:
+    # By repr where not identical, which tells 1 from 1.0 and 0.0 from -0.0.
+    pairs = zip(values, snapshot, strict=True)
+    return all(a is b or (type(a) is type(b) and repr(a) == repr(b)) for a, b in pairs)
+
+
+def _has_receiver(method: Any) -> bool:
+    receiver = method.__self__
+    return receiver is not None and not isinstance(receiver, ModuleType | type | np.ufunc)
+
+
+def recording() -> Recorder | None:
+    return _CURRENT.get()
+
+
+def current() -> Recorder:
+    recorder = _CURRENT.get()
+    if recorder is None:
+        raise TracingError(
+            "A function or generator that was made inside a jitted function ran after tracing "
+            "ended, or on another thread.",
+            "Call it inside the jitted function, on the same thread.",
+        )
+    return recorder
