@@ -36,11 +36,15 @@ _RULES: dict[type, Callable[[Sweep, Node, Node], None]] = {
 
 
 def linearise(
-    graph: Graph, arguments: Sequence[Node], chosen: Sequence[int]
+    graph: Graph, arguments: Sequence[Node], chosen: Sequence[int], again: bool = False
 ) -> tuple[list[Node], Pullback]:
-    """Apply `graph` in the current builder: its outputs, and the pullback to the chosen inputs."""
+    """Apply `graph` in the current builder: its outputs, and the pullback to the chosen inputs.
+
+    `again` says that it has run on these arguments before, so that its checks need not repeat.
+    """
+    skipped = {node: node for node in graph.nodes if again and isinstance(node.op, op.Check)}
     with _location_kept():
-        values = replay(graph, dict(zip(graph.inputs, arguments, strict=True)))
+        values = replay(graph, skipped | dict(zip(graph.inputs, arguments, strict=True)))
     return [values[node] for node in graph.outputs], partial(_pull_back, graph, values, chosen)
 
 
@@ -108,11 +112,8 @@ def _cond(
     chosen = [k for k, operand in enumerate(node.operands[1:]) if operand in sweep.active]
 
     def backward(branch: Graph) -> list[Node]:
-        # Its checks have passed, or warned, once already.
-        checks = {x: x for x in branch.nodes if isinstance(x.op, op.Check)}
-        values = replay(branch, checks | dict(zip(branch.inputs, arguments, strict=True)))
-        given = [cotangents.get(k) for k in range(len(branch.outputs))]
-        return _pull_back(branch, values, chosen, given)
+        _, pullback = linearise(branch, arguments, chosen, again=True)
+        return pullback([cotangents.get(k) for k in range(len(branch.outputs))])
 
     gradients = ops.cond(predicate, *(partial(backward, branch) for branch in branches))
     for k, gradient in zip(chosen, gradients, strict=True):

@@ -1,49 +1,29 @@
-"""Searching, counting and selecting along an axis. Positions and counts are int64.
-
-A `value` or `start` broadcasts against the other axes of `x`, and a value has the type of `x`.
-"""
+"""Searching and selecting along an axis. Positions are int64."""
 
 from canela.graph import ops
 from canela.graph.builder import emit
-from canela.graph.nodes import Node, Reduce
+from canela.graph.nodes import Combiner, Node, Reduce
 from canela.types import dtypes
 from canela.types.dtypes import BOOL, INT64
 from canela.types.sizes import Size
 
 
-def _against(x: Node, axis: int, *others: Node) -> tuple[list[Node], int]:
-    """All broadcast to one shape, and where `axis` is in it."""
-    lanes = ops.broadcast_shapes(x.shape[:axis] + x.shape[axis + 1 :], *(y.shape for y in others))
-    moved = axis + len(lanes) + 1 - x.ndim
-    shape = (*lanes[:moved], x.shape[axis], *lanes[moved:])
-    spread = [ops.expand_dims(ops.broadcast_to(y, lanes), [moved]) for y in others]
-    return [ops.broadcast_to(y, shape) for y in (x, *spread)], moved
+def _extreme(kind: Combiner, positions: Node) -> Node:
+    """Along the last axis. Unlike `ops.reduce`, this gives the identity if that is empty."""
+    return emit(Reduce(kind, (positions.ndim - 1,)), (positions,), positions.shape[:-1], INT64)
 
 
-def _extreme(op: Reduce, positions: Node) -> Node:
-    """Unlike `ops.reduce`, this gives the identity over an empty axis."""
-    shape = tuple(size for axis, size in enumerate(positions.shape) if axis not in op.axes)
-    return emit(op, (positions,), shape, INT64)
+def last_true(mask: Node) -> Node:
+    """Along the last axis; -1 where there is none."""
+    positions = ops.where(mask, ops.iota(mask.shape, mask.ndim - 1), -1)
+    return ops.apply("maximum", _extreme("maximum", positions), -1)
 
 
-def find_last(x: Node, value: Node, axis: int) -> Node:
-    (x, value), axis = _against(x, axis, value)
-    positions = ops.where(ops.apply("equal", x, value), ops.iota(x.shape, axis), -1)
-    return ops.apply("maximum", _extreme(Reduce("maximum", (axis,)), positions), -1)
-
-
-def find_first(x: Node, value: Node, start: Node, axis: int) -> Node:
-    (x, value, start), axis = _against(x, axis, value, start)
-    position, missing = ops.iota(x.shape, axis), dtypes.limits(INT64)[1]
-    matches = ops.apply("equal", x, value) & (position >= start)
-    first = _extreme(Reduce("minimum", (axis,)), ops.where(matches, position, missing))
+def first_true(mask: Node) -> Node:
+    """Along the last axis; -1 where there is none."""
+    missing = dtypes.limits(INT64)[1]
+    first = _extreme("minimum", ops.where(mask, ops.iota(mask.shape, mask.ndim - 1), missing))
     return ops.where(first < missing, first, -1)
-
-
-def count(comparison: str, x: Node, value: Node, axis: int) -> Node:
-    """How many elements satisfy `comparison(element, value)`."""
-    (x, value), axis = _against(x, axis, value)
-    return ops.reduce("add", ops.cast(ops.apply(comparison, x, value), INT64), [axis])
 
 
 def pop_smallest(x: Node, axis: int) -> tuple[Node, Node]:
