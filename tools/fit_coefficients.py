@@ -70,10 +70,10 @@ def quotient_tail(name, function, limit, terms):
 def erf_tail(end, terms):
     return Fit(
         "ERF_TAIL",
-        "erf(1 + t) = 1 - P(t)^4",
-        lambda t: mp.erfc(1 + t) ** 0.25,
-        lambda t: 4 * mp.erfc(1 + t) ** 0.75,
-        (0, end - 1),
+        "erf(9/8 + t) = 1 - P(t)^4",
+        lambda t: mp.erfc(ERF_SPLIT + t) ** 0.25,
+        lambda t: 4 * mp.erfc(ERF_SPLIT + t) ** 0.75,
+        (0, end - ERF_SPLIT),
         terms,
     )
 
@@ -98,6 +98,7 @@ def erfc(end, terms):
 HALF_LN2 = 0.3467
 QUARTER_PI = 0.795
 LOG_RATIO = 0.1716
+ERF_SPLIT = 1.125
 
 FITS = (
     Fit(
@@ -114,7 +115,7 @@ FITS = (
         lambda r: (mp.expm1(r) - r) / r**2,
         lambda r: r**2 / abs(mp.expm1(r)),
         (-HALF_LN2, HALF_LN2),
-        both(5, 11),
+        both(5, 10),
     ),
     Fit(
         "EXP2",
@@ -175,11 +176,11 @@ FITS = (
         "erf(x) = x + x P(x^2)",
         of_square(lambda x: mp.erf(x) / x - 1),
         of_square(lambda x: x / mp.erf(x)),
-        (0, 1),
-        both(7, 12),
+        (0, ERF_SPLIT**2),
+        both(7, 13),
     ),
     erf_tail(4, {"FLOAT32": 8}),
-    erf_tail(6, {"FLOAT64": 19}),
+    erf_tail(6, {"FLOAT64": 20}),
     erfc(10.5, {"FLOAT32": 10}),
     erfc(27.5, {"FLOAT64": 24}),
     Fit(

@@ -1,6 +1,7 @@
 """The inverse circular functions. Each is a multiple of π/4 plus an odd polynomial."""
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from canela.catalogue.formats import (
     signed_bits,
     with_sign,
 )
-from canela.catalogue.precision import polynomial, split
+from canela.catalogue.precision import polynomial
 from canela.catalogue.roots import sqrt
 from canela.ir import scalar
 from canela.ir.scalar import Expr, equal, muladd, select
@@ -24,7 +25,9 @@ from canela.ir.scalar import Expr, equal, muladd, select
 
 def _angle(eighths: Expr, z: Expr, square: Expr, coefficients: Sequence[float]) -> Expr:
     """Up to four eighths of a turn, plus `z + z * square * P(square)`."""
-    high, low = split(PI / 4, z.dtype, spare=2)
+    # A little under π/4, so that the first sum is never in a coarser binade than the result.
+    high = 25 / 32
+    low = float(PI / 4 - Fraction(high))
     tail = muladd(z * square, polynomial(square, coefficients), eighths * low)
     return muladd(eighths, high, z) + tail
 

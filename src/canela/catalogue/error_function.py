@@ -14,6 +14,7 @@ from canela.catalogue.precision import exact_product, ordered_sum, polynomial
 from canela.ir.scalar import Expr, fma, muladd, select
 from canela.types.dtypes import FLOAT32, FLOAT64
 
+_SPLIT = 1.125
 _ERF_IS_ONE = {FLOAT32: 4.0, FLOAT64: 6.0}
 _ERFC_IS_ZERO = {FLOAT32: 10.5, FLOAT64: 27.5}
 
@@ -30,9 +31,9 @@ def erf(x: Expr) -> Expr:
     size = at_most(abs(x), _ERF_IS_ONE[x.dtype])
     inner = muladd(size, polynomial(size * size, ERF[x.dtype]), size)
     # The fourth root of erfc is gentle enough for a polynomial, which saves an exponential.
-    root = polynomial(size - 1, ERF_TAIL[x.dtype])
+    root = polynomial(size - _SPLIT, ERF_TAIL[x.dtype])
     outer = muladd(-(root * root), root * root, 1)
-    return with_sign(select(size < 1, inner, outer), x)
+    return with_sign(select(size < _SPLIT, inner, outer), x)
 
 
 @approximation(
@@ -42,7 +43,7 @@ def erfc(x: Expr) -> Expr:
     """`1 - erf(x)`, without the cancellation."""
     size = at_most(abs(x), _ERFC_IS_ZERO[x.dtype])
     square, square_error = exact_product(-size, size)
-    reduced = Reduction.of(square, FORMATS[x.dtype].bias + 64)
+    reduced = Reduction.of(square, FORMATS[x.dtype].bias + 96)
     decay, decay_error = ordered_sum(*exp_parts(reduced, square_error))
     t = size / (size + 3)
     excess = t * polynomial(t - 0.5, ERFC[x.dtype])
@@ -52,5 +53,5 @@ def erfc(x: Expr) -> Expr:
     inverse = 1 / bottom
     rough = top * inverse
     residual = fma(-rough, bottom, top) + muladd(-rough, bottom_error, top_error)
-    value = muladd(residual, inverse, rough) * as_exponent(reduced.tagged) * 2.0**-64
+    value = muladd(residual, inverse, rough) * as_exponent(reduced.tagged) * 2.0**-96
     return select(x < 0, 2 - value, value)

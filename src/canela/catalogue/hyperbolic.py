@@ -51,12 +51,18 @@ def tanh(x: Expr) -> Expr:
     size = at_most(abs(x), (form.fraction + 5) * float(LN2) / 2)
     rounder = form.rounder + (form.bias + 1) // 4
     tagged = muladd(size, float(1 / (2 * LN2)), rounder)
-    r = size
-    for part in split(2 * LN2, x.dtype, 1 if x.dtype == FLOAT32 else 2):
-        r = muladd(tagged - rounder, -part, r)
-    c = polynomial(r * r, (1, *TANH[x.dtype]))
-    twice_power = bitcast(bits(tagged) << (form.fraction + 2), x.dtype)
-    top = muladd(muladd(twice_power, 0.25, -0.5), c + r, r)
+    n = tagged - rounder
+    step, step_error = split(2 * LN2, x.dtype)
+    r = muladd(n, -step, size)
+    slope = polynomial(r * r, TANH[x.dtype])
+    c = muladd(r * r, slope, 1)
+    gain = muladd(bitcast(bits(tagged) << (form.fraction + 2), x.dtype), 0.25, -0.5)
+    if x.dtype == FLOAT32:
+        top = muladd(gain, c + r, r)
+    else:
+        # The error peaks where n first becomes 1. For float32 a sweep shows that it is in bounds;
+        # here we avoid the rounding of c, and add what the step's error amounts to at that point.
+        top = muladd(gain, muladd(r * r, slope, 1 + r), muladd(n, -7.5 * step_error, r))
     # Building the denominator on the numerator makes the numerator's error nearly cancel.
     return with_sign(top / (top + (c - r)), x)
 

@@ -126,8 +126,9 @@ def _log_of_sum_float64(larger: Expr, smaller: Expr, binary: bool) -> Expr:
         product, error = exact_product(gap, high)
         gap, gap_error = product, muladd(gap_error, high, muladd(gap, low, error))
     ratio, ratio_error = exp_of_sum(gap, gap_error)
-    n, f = _decompose_successor(ratio)
-    extra = ratio_error / (1 + ratio)
+    total, total_error = ordered_sum(1, ratio)
+    n, f = decompose(bits(total))
+    extra = (total_error + ratio_error) / total
     if binary:
         return (larger + n) + _converted(f, 1 / LN2, extra)
     return larger + natural(n, f, extra)
