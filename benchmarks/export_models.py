@@ -110,10 +110,6 @@ MODELS: dict[str, tuple[Published | Exported, Callable[[], Inputs]]] = {
         Exported("openai/whisper-tiny", "AutoModel", "last_hidden_state", "encoder"),
         lambda: noise("input_features", 1, 80, 3000),
     ),
-    "t5_encoder": (
-        Exported("google-t5/t5-small", "AutoModel", "last_hidden_state", "encoder"),
-        lambda: text(32000, padding=8),
-    ),
     "wav2vec2": (
         Exported("facebook/wav2vec2-base-960h", "AutoModelForCTC", "logits"),
         lambda: noise("input_values", 1, 32000),

@@ -107,8 +107,9 @@ def describe(
 
 def function(proto: onnx.FunctionProto, storage: Storage, opsets: Mapping[str, int]) -> Function:
     body = _body(tuple(proto.input), tuple(proto.output), {}, proto.node, storage)
-    if body.free:
-        raise ModelError(f"function {proto.name!r} uses {body.free[0]!r}, which nothing defines")
+    # An optional output that the caller does not ask for may be left undefined.
+    if undefined := [name for step in body.steps for name in step.reads if name in body.free]:
+        raise ModelError(f"function {proto.name!r} uses {undefined[0]!r}, which nothing defines")
     defaults = {a.name: attribute(a, storage) for a in proto.attribute_proto}
     return Function(body, {**opsets, **_opsets(proto.opset_import)}, defaults)
 

@@ -1,6 +1,8 @@
 """A loaded model: checks each call's inputs, and compiles a program when none fits them."""
 
+import itertools
 import os
+import secrets
 import threading
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ from canela.frontends.onnx.description import Declared, describe
 from canela.frontends.onnx.errors import InputError
 from canela.frontends.onnx.folding import fold_constants
 from canela.frontends.onnx.known import ValuesNeeded
+from canela.frontends.onnx.operators.draws import EntropyNeeded
 from canela.frontends.onnx.siblings import merge_sibling_products
 from canela.frontends.onnx.tensors import Storage
 from canela.frontends.onnx.translate import require_supported, translate
@@ -24,7 +27,7 @@ from canela.graph import builder, ops
 from canela.graph.nodes import Graph, Node
 from canela.runtime import pipeline
 from canela.types import sizes
-from canela.types.dtypes import Array
+from canela.types.dtypes import UINT64, Array
 from canela.types.sizes import Shape, Size, Symbol
 
 _KEPT_VALUES = 64
@@ -62,6 +65,8 @@ class Model:
         # By the optional inputs that are given and the values of those that carry shapes or axes.
         self._programs: dict[Hashable, list[pipeline.Program]] = {}
         self._recent: list[pipeline.Program] = []
+        self._entropy: int | None = None
+        self._draws = itertools.count()
         self._lock = threading.Lock()
 
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:
@@ -75,7 +80,7 @@ class Model:
                         return dict(zip(self.outputs, results, strict=True))
         arrays = self._checked(inputs)
         for program in self._candidates(arrays):
-            if (results := program.entry(*arrays.values())) is not None:
+            if (results := program.entry(*arrays.values(), *self._hidden())) is not None:
                 return dict(zip(self.outputs, results, strict=True))
         raise VerificationError(f"{self._name}: the program compiled for these inputs refused them")
 
@@ -110,6 +115,11 @@ class Model:
                 raise InputError(f"input {name!r} is missing; {takes}")
         return {n: _fitted(x, inputs[n]) for n, x in self._declared.items() if n in inputs}
 
+    def _hidden(self) -> list[Array]:
+        if self._entropy is None:
+            return []
+        return [np.array([[self._entropy, next(self._draws)]], UINT64)]
+
     def _key(self, arrays: Mapping[str, Array]) -> Hashable:
         carried = [(name, arrays[name]) for name in self._by_value if name in arrays]
         return tuple(arrays), tuple((name, x.shape, x.tobytes()) for name, x in carried)
@@ -140,7 +150,7 @@ class Model:
             del self._programs[next(iter(self._programs))]
         programs = self._programs.setdefault(self._key(arrays), [])
         programs.append(program)
-        if not self._by_value and tuple(arrays) == self._required:
+        if not self._by_value and self._entropy is None and tuple(arrays) == self._required:
             self._recent = programs
         return program
 
@@ -153,8 +163,15 @@ class Model:
                     for position, (name, x) in enumerate(arrays.items())
                 }
                 values = {n: ops.constant(arrays[n].copy()) for n in self._by_value if n in arrays}
+                entropy = (
+                    None if self._entropy is None else ops.parameter("entropy", (1, 2), UINT64)
+                )
                 try:
-                    outputs = translate(self._description, parameters | values)
+                    outputs = translate(self._description, parameters | values, entropy)
+                except EntropyNeeded:
+                    self._entropy = secrets.randbits(64)
+                    self._programs, self._recent = {}, []
+                    continue
                 except ValuesNeeded as needed:
                     self._by_value += tuple(n for n, x in parameters.items() if x in needed.inputs)
                     continue

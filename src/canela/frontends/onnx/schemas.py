@@ -24,6 +24,14 @@ def schema_with_body(step: Step, opsets: Mapping[str, int]) -> Any:
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 
+def is_unchanged(step: Step, old: int, new: int) -> bool:
+    """Whether the operator means the same in both of ONNX's own opsets."""
+    try:
+        return bool(step.domain) or defs.get_schema(step.operator, new).since_version <= old
+    except defs.SchemaError:
+        return False
+
+
 def standard_function(
     step: Step,
     attributes: Mapping[str, Attribute],

@@ -5,6 +5,7 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 from onnx import defs
@@ -21,6 +22,7 @@ from canela.frontends.onnx.description import (
 )
 from canela.frontends.onnx.errors import ModelError
 from canela.frontends.onnx.operators import OPERATORS
+from canela.frontends.onnx.operators.draws import Entropy
 from canela.frontends.onnx.operators.table import Value
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
@@ -35,6 +37,7 @@ _MISFITS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 @dataclass(frozen=True, slots=True)
 class _Scope:
     model: Description
+    entropy: Entropy
     opsets: Mapping[str, int]
     values: ChainMap[str, Value]
     attributes: Mapping[str, Attribute]
@@ -45,8 +48,8 @@ class _Scope:
 def require_supported(model: Description) -> None:
     """Refuses the model with every unsupported operator in one list."""
     opset, newest = model.opsets.get("", OLDEST_OPSET), defs.onnx_opset_version()
-    if not OLDEST_OPSET <= opset <= newest:
-        raise UnsupportedError(f"opset {opset} is not within {OLDEST_OPSET} to {newest}")
+    if not 1 <= opset <= newest:
+        raise UnsupportedError(f"opset {opset} is unknown; the newest is {newest}")
     missing, seen = set(), set()
     pending = [(model.body, model.opsets)]
     while pending:
@@ -60,12 +63,15 @@ def require_supported(model: Description) -> None:
                 pending.append((function.body, function.opsets))
             elif step.qualified not in OPERATORS and not schemas.schema_with_body(step, opsets):
                 missing.add(_printable(step.qualified))
+            elif opset < OLDEST_OPSET and not schemas.is_unchanged(step, opset, OLDEST_OPSET):
+                missing.add(f"{_printable(step.qualified)} before opset {OLDEST_OPSET}")
     if missing:
         raise UnsupportedError(f"unsupported operators: {', '.join(sorted(missing))}")
 
 
-def translate(model: Description, inputs: Mapping[str, Node]) -> list[Node]:
-    outputs = _run(model.body, inputs, _Scope(model, model.opsets, ChainMap(), {}))
+def translate(model: Description, inputs: Mapping[str, Node], entropy: Node | None) -> list[Node]:
+    scope = _Scope(model, Entropy(entropy, count()), model.opsets, ChainMap(), {})
+    outputs = _run(model.body, inputs, scope)
     for name, value in zip(model.body.outputs, outputs, strict=True):
         if not isinstance(value, Node):
             raise UnsupportedError(f"output {name!r} is not a tensor")
@@ -108,8 +114,7 @@ def _count(names: Sequence[str]) -> int:
 
 
 def _checked(x: Node) -> Node:
-    count = builder.hint(x.size)
-    if count is not None and count * x.dtype.itemsize > _LARGEST_BYTES:
+    if (builder.hint(x.size) or 0) * x.dtype.itemsize > _LARGEST_BYTES:
         raise LimitError(f"a result of shape {ops.show_shape(x.shape)} is too large to allocate")
     return known.settle(x)
 
@@ -130,10 +135,9 @@ def _results(step: Step, scope: _Scope) -> Sequence[Value]:
             name: partial(_subgraph, a.value, scope) if isinstance(a.value, Body) else a.value
             for name, a in attributes.items()
         }
-        if "opset" in operator.keywords:
-            keywords["opset"] = scope.opsets.get(step.domain, 1)
-        if "outputs" in operator.keywords:
-            keywords["outputs"] = len(step.outputs)
+        opset = scope.opsets.get(step.domain, 1)
+        context = {"opset": opset, "outputs": len(step.outputs), "entropy": scope.entropy}
+        keywords |= {name: context[name] for name in operator.keywords & context.keys()}
         results = operator.build(*inputs, **keywords)
         return results if isinstance(results, tuple) else (results,)
     if not schemas.schema_with_body(step, scope.opsets):
@@ -156,5 +160,5 @@ def _call(
     names = function.body.inputs
     given = dict.fromkeys(names) | dict(zip(names, inputs, strict=False))
     bound = {**function.defaults, **attributes}
-    inner = _Scope(scope.model, function.opsets, ChainMap(), bound, scope.depth + 1)
+    inner = _Scope(scope.model, scope.entropy, function.opsets, ChainMap(), bound, scope.depth + 1)
     return _run(function.body, given, inner)

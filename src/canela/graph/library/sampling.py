@@ -54,10 +54,8 @@ def inside(position: Node, size: Size) -> Node:
 def resample_axis(x: Node, axis: int, taps: Sequence[Tap]) -> Node:
     """The taps are vectors as long as the new axis. Positions past an edge read the edge."""
     trailing = (1,) * (x.ndim - 1 - axis)
-    return total([
-        ops.take(x, position, axis) * ops.reshape(ops.cast(weight, x.dtype), weight.shape + trailing)
-        for position, weight in taps
-    ])  # fmt: skip
+    spread = [(at, ops.reshape(weight, weight.shape + trailing)) for at, weight in taps]
+    return total([ops.take(x, at, axis) * ops.cast(weight, x.dtype) for at, weight in spread])
 
 
 def sample_terms(

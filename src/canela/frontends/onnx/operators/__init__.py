@@ -2,6 +2,7 @@
 
 from canela.frontends.onnx.operators import (
     control,
+    draws,
     elementwise,
     indexing,
     linear,
@@ -22,6 +23,7 @@ from canela.frontends.onnx.operators.table import OPERATORS
 __all__ = [
     "OPERATORS",
     "control",
+    "draws",
     "elementwise",
     "indexing",
     "linear",

@@ -38,7 +38,6 @@ _INTRINSICS = {
     "IsNaN": "isnan",
     "Less": "less",
     "LessOrEqual": "less_equal",
-    "Log": "log",
     "Log1p": "log1p",
     "Mul": "multiply",
     "Neg": "negative",
@@ -74,7 +73,7 @@ for _name, _intrinsic in _VARIADIC.items():
     operator(_name)(_combining(_intrinsic))
 
 
-def _is_map(x: Node, name: str) -> bool:
+def is_map(x: Node, name: str) -> bool:
     return isinstance(x.op, nodes.Map) and x.op.intrinsic.name == name
 
 
@@ -91,7 +90,7 @@ def divide(a: Node, b: Node) -> Node:
     # Other divisions stay exact, since a Floor or Round may follow.
     value = ops.uniform_value(b)
     power_of_two = value is not None and math.frexp(value)[0] == 0.5 and 1e-4 < value < 1e4
-    normalises = _is_map(b, "sqrt") and b.shape[-1:] == (1,) and a.shape[-1:] != (1,)
+    normalises = is_map(b, "sqrt") and b.shape[-1:] == (1,) and a.shape[-1:] != (1,)
     if power_of_two or (normalises and a.dtype not in dtypes.HALVES):
         return a * (1.0 / b)
     return a / b
@@ -101,7 +100,7 @@ def divide(a: Node, b: Node) -> Node:
 def erf(x: Node) -> Node:
     if dtypes.is_integer(x.dtype):
         return ops.cast(ops.apply("erf", ops.cast(x, FLOAT64)), x.dtype)
-    if _is_map(x, "divide") and x.dtype not in dtypes.HALVES:  # As GELU is spelled out.
+    if is_map(x, "divide") and x.dtype not in dtypes.HALVES:  # As GELU is spelled out.
         divisor = ops.uniform_value(x.operands[1])
         if divisor is not None and 1 < divisor < 2:
             x = x.operands[0] * (1 / float(divisor))

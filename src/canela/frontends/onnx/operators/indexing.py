@@ -85,7 +85,8 @@ def _scatter(x: Node, updates: Node, indices: Sequence[Node], reduction: str) ->
         return ops.scatter(x, updates, indices, combine)
     total = ops.scatter(ops.cast(x, FLOAT64), ops.cast(updates, FLOAT64), indices, "add")
     count = ops.scatter(ops.full(x.shape, 1, FLOAT64), ops.constant(1.0), indices, "add")
-    return ops.cast(total / count, x.dtype)
+    mean = total / count
+    return ops.cast(mean if dtypes.is_float(x.dtype) else ops.apply("floor", mean), x.dtype)
 
 
 @operator("Scatter", "ScatterElements")

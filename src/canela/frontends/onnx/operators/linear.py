@@ -39,11 +39,11 @@ def gemm(
     transB: int = 0,
 ) -> Node:
     _require_one_type(a, b, c)
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"it takes matrices, not operands of rank {a.ndim} and {b.ndim}")
-    left = ops.transpose(a, (1, 0)) if transA else a
+    if a.ndim == 0 or b.ndim != 2:
+        raise ValueError(f"it cannot multiply operands of rank {a.ndim} and {b.ndim}")
+    left = ops.move_axis(a, a.ndim - 1, a.ndim - 2) if transA and a.ndim > 1 else a
     right = ops.transpose(b, (1, 0)) if transB else b
-    result = ops.matmul(widen(left), widen(right))
+    result = matmul(widen(left), widen(right))
     if dtypes.is_integer(a.dtype) and not (alpha.is_integer() and beta.is_integer()):
         result = ops.cast(result, FLOAT64)
     if alpha != 1:

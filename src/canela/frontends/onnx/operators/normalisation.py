@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from canela.errors import UnsupportedError
 from canela.frontends.onnx.known import axis_of
+from canela.frontends.onnx.operators.elementwise import is_map
+from canela.frontends.onnx.operators.reductions import reduced
 from canela.frontends.onnx.operators.shapes import flatten
 from canela.frontends.onnx.operators.table import choice, operator
 from canela.frontends.onnx.tensors import element_type
 from canela.graph import library, ops
 from canela.graph.library.normalisation import widen
-from canela.graph.nodes import Node
-from canela.types import sizes
+from canela.graph.nodes import Cast, Node, Reduce, View
+from canela.types import dtypes, sizes
 from canela.types.sizes import Size
 
 FOLDING_DOMAIN = "canela"
@@ -25,16 +27,57 @@ def _softmax_axes(x: Node, axis: int | None, opset: int) -> Sequence[int]:
 
 @operator("Softmax")
 def softmax(x: Node, *, axis: int | None = None, opset: int) -> Node:
-    axes, wide = _softmax_axes(x, axis, opset), widen(x)
+    """Half types round after each step, as in the standard's own definition."""
+    axes = _softmax_axes(x, axis, opset)
     if 0 in x.shape:
         return x
-    weights = ops.apply("exp", wide - ops.reduce("maximum", wide, axes, keepdims=True))
-    return ops.cast(weights * (1.0 / ops.reduce("add", weights, axes, keepdims=True)), x.dtype)
+    weights = ops.apply("exp", x - ops.reduce("maximum", x, axes, keepdims=True))
+    total = ops.reduce("add", weights, axes, keepdims=True)
+    return weights / total if x.dtype in dtypes.HALVES else weights * (1.0 / total)
 
 
 @operator("LogSoftmax")
 def log_softmax(x: Node, *, axis: int | None = None, opset: int) -> Node:
-    return library.log_softmax(x, _softmax_axes(x, axis, opset))
+    axes, wide = _softmax_axes(x, axis, opset), widen(x)
+    if 0 in x.shape:
+        return x
+    shifted = wide - ops.reduce("maximum", wide, axes, keepdims=True)
+    return ops.cast(shifted - _log_total(shifted, axes), x.dtype)
+
+
+def _log_total(shifted: Node, axes: Sequence[int]) -> Node:
+    """`log(sum(exp(shifted)))`, where the greatest element is 0.
+
+    The 1 that it adds is kept out of the sum, or a confident class's tiny loss would round to 0.
+    """
+    peak = ops.apply("equal", shifted, 0)
+    rest = ops.reduce("add", ops.where(peak, 0, ops.apply("exp", shifted)), axes, keepdims=True)
+    peaks = ops.reduce("add", ops.cast(peak, shifted.dtype), axes, keepdims=True)
+    return ops.apply("log1p", rest + (peaks - 1))
+
+
+def _beneath(x: Node) -> Node:
+    while isinstance(x.op, View | Cast):
+        x = x.operands[0]
+    return x
+
+
+@operator("Log")
+def log(x: Node) -> Node:
+    """The spelled-out form of LogSoftmax is as accurate as the operator."""
+    match _beneath(x):
+        case Node(op=Reduce("add", axes), operands=[terms]) if is_map(_beneath(terms), "exp"):
+            (shifted,) = _beneath(terms).operands
+            if is_map(shifted, "subtract") and shifted.shape == terms.shape:
+                # Equal expressions are one node, so building the form again tests for it.
+                scores = shifted.operands[0]
+                spelled = scores - reduced("ReduceMax", scores, axes)
+                if (
+                    spelled is shifted
+                    and reduced("ReduceSum", ops.apply("exp", spelled), axes) is x
+                ):
+                    return ops.cast(_log_total(widen(shifted), axes), x.dtype)
+    return ops.apply("log", x)
 
 
 @operator("Hardmax")

@@ -74,7 +74,7 @@ def dequantise(
 def quantise_by_range(x: Node) -> tuple[Node, Node, Node]:
     low = ops.apply("minimum", ops.reduce("minimum", x), 0)
     span = ops.apply("maximum", ops.reduce("maximum", x), 0) - low
-    scale = ops.where(span > 0, span, 1) / 255
+    scale = ops.where(ops.apply("equal", span, 0), 1, span / 255)
     zero = _rounded(-low / scale, None, UINT8)
     return _rounded(x / scale, zero, UINT8), scale, zero
 

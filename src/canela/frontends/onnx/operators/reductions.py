@@ -51,15 +51,20 @@ def _without(x: Node, axes: Sequence[int]) -> Node:
     return ops.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
-def _reducing(reduction: _Reduction) -> Callable[..., Node]:
+def reduced(name: str, x: Node, axes: Sequence[int]) -> Node:
+    """The operator of this name, with the axes kept."""
+    return ops.cast(_REDUCTIONS[name](widen(x), axes), x.dtype)
+
+
+def _reducing(name: str) -> Callable[..., Node]:
     def build(
         x: Node, axes: Given | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Node:
         chosen = sorted(known.axes_of(() if axes is None else axes, x.ndim))
         if not chosen and not noop_with_empty_axes:
             chosen = list(range(x.ndim))
-        result = reduction(widen(x), chosen)
-        return ops.cast(result if keepdims else _without(result, chosen), x.dtype)
+        result = reduced(name, x, chosen)
+        return result if keepdims else _without(result, chosen)
 
     return build
 
@@ -87,8 +92,8 @@ def _accumulating(combine: str, identity: int) -> Callable[..., Node]:
     return build
 
 
-for _name, _reduction in _REDUCTIONS.items():
-    operator(_name)(_reducing(_reduction))
+for _name in _REDUCTIONS:
+    operator(_name)(_reducing(_name))
 operator("ArgMax")(_locating(largest=True))
 operator("ArgMin")(_locating(largest=False))
 operator("CumSum")(_accumulating("add", 0))

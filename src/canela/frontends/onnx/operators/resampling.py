@@ -146,7 +146,8 @@ def resize(
             continue
         point = source(stretch)
         if kernel is None:
-            nearest = choice("nearest_mode", nearest_mode, _ROUNDINGS)(point)
+            rounding = nearest_mode or ("ceil" if scale is not None and scale < 1 else "floor")
+            nearest = choice("nearest_mode", rounding, _ROUNDINGS)(point)
             result = ops.take(result, ops.cast(nearest, INT64), axis)
         else:
             taps = _filter(stretch, point, kernel, antialias, exclude_outside)
@@ -165,7 +166,7 @@ def upsample(x: Node, scales: known.Given, *, mode: str = "nearest") -> Node:
     options: dict[str, Any] = {
         "mode": "linear" if mode == "bilinear" else mode,
         "coordinate_transformation_mode": "asymmetric",
-        "nearest_mode": "ceil" if min(known.numbers(scales), default=1) < 1 else "floor",
+        "nearest_mode": "",  # Up where an axis shrinks, and down where it grows.
     }
     return resize(x, None, scales, opset=11, **options)
 

@@ -167,10 +167,12 @@ def pad(
     widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
     half = len(chosen)
     for axis, before, after in zip(chosen, amounts[:half], amounts[half:], strict=True):
-        kept = x.shape[axis] + smaller(before, 0) + smaller(after, 0)
-        ops.require_at_least(kept, 0, "negative padding leaves a size of {}")
+        total = before + x.shape[axis] + after
+        ops.require_at_least(total, 0, "negative padding leaves a size of {}")
+        kept = larger(x.shape[axis] + smaller(before, 0) + smaller(after, 0), 0)
         x = ops.slice_axis(x, axis, -smaller(before, 0), kept)
-        widths[axis] = larger(before, 0), larger(after, 0)
+        ahead = smaller(larger(before, 0), total)
+        widths[axis] = ahead, total - kept - ahead
     if source is None:
         fill = ops.reshape(value, ()) if isinstance(value, Node) and value.size != 0 else None
         if fill is not None and fill.dtype != x.dtype:

@@ -2,7 +2,6 @@
 
 import math
 
-from canela.errors import UnsupportedError
 from canela.frontends.onnx import known
 from canela.frontends.onnx.operators.table import Value, operator
 from canela.frontends.onnx.tensors import element_type
@@ -10,27 +9,12 @@ from canela.graph import ops
 from canela.graph.library.normalisation import widen
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
-from canela.types.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
+from canela.types.dtypes import FLOAT32, FLOAT64, INT64, Array
 
 
 @operator("Identity")
 def identity(x: Value) -> Value:
     return x
-
-
-@operator("Dropout")
-def dropout(
-    x: Node,
-    ratio: known.Given | None = None,
-    training_mode: Node | None = None,
-    *,
-    seed: int = 0,
-    opset: int,
-) -> tuple[Node, Node]:
-    training = training_mode is not None and known.number(training_mode)
-    if training and (ratio is None or known.number(ratio) != 0):
-        raise UnsupportedError("training mode needs random numbers, which are not supported")
-    return x, ops.full(x.shape, 1, BOOL if opset >= 10 else x.dtype)
 
 
 @operator("Constant")
