@@ -60,7 +60,7 @@ class Layout:
 
 
 @cache
-def layout(struct: type[Struct]) -> Layout:
+def layout(struct: type) -> Layout:
     """Where C puts the fields. Those of a base class come first."""
     fields, end = {}, 0
     for base in reversed(struct.__mro__[:-2]):
@@ -71,7 +71,7 @@ def layout(struct: type[Struct]) -> Layout:
     return Layout(fields, end + -end % 8)
 
 
-def pack(struct: type[Struct], **values: int) -> bytes:
+def pack(struct: type, **values: int) -> bytes:
     """The memory of a struct with these fields, and zero in the others."""
     memory = bytearray(layout(struct).bytes)
     for name, value in values.items():

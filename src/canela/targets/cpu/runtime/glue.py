@@ -38,7 +38,6 @@ OWNS_DATA, WRITABLE = 0x4, 0x400
 TRACE_DOMAIN = 389047
 """NumPy's, in `tracemalloc`."""
 SIGNAL_NANOSECONDS = 100_000_000
-TUPLE_ITEMS = tuple.__basicsize__
 
 
 class Object(Struct):
@@ -85,9 +84,10 @@ class Entry(Program):
     input_count: int
     frame_bytes: int
     report: int
-    """A Python function of a failed check's number and the bytes of its details."""
+    """A Python function of the bytes that hold a failed check's number and then its details."""
     array_type: int
     memory_handler: int
+    memory_error: int
     none: int
 
 
@@ -120,15 +120,14 @@ def on_busy(caller: Caller) -> Int32:
 
 def on_failure(caller: Caller, details: int, count: int) -> Int32:
     take_gil(caller)
-    operands = stack(Value)
-    items = view(Pointer[int], operands)
-    items[0] = python.PyLong_FromLongLong(caller.position)
-    items[1] = python.PyBytes_FromStringAndSize(details, 8 * count)
     result = 0
-    if items[0] and items[1]:
-        result = python.PyObject_Vectorcall(caller.entry.report, items, 2, 0)
-    python.Py_DecRef(items[0])
-    python.Py_DecRef(items[1])
+    operand = python.PyBytes_FromStringAndSize(0, 8 * (count + 1))
+    if operand:
+        words = view(Pointer[int], python.PyBytes_AsString(operand))
+        words[0] = caller.position
+        libc.memcpy(words + 1, details, 8 * count)
+        result = python.PyObject_CallOneArg(caller.entry.report, operand)
+    python.Py_DecRef(operand)
     python.Py_DecRef(result)
     return result == 0
 
@@ -155,13 +154,17 @@ def describe_array(array: NdArray, slot: Slot, buffer: Buffer) -> bool:
     ):
         return False
     buffer.data = array.data
+    elements = 1
+    leftover = 0
     for axis in range(slot.ndim):
-        buffer.shape[axis] = array.shape[axis]
+        size = array.shape[axis]
         stride = array.strides[axis]
+        buffer.shape[axis] = size
         buffer.strides[axis] = stride >> slot.shift
-        if array.shape[axis] > 1 and buffer.strides[axis] << slot.shift != stride:
-            return False
-    return True
+        elements *= size
+        if size > 1:
+            leftover |= stride & ((1 << slot.shift) - 1)
+    return (leftover == 0) | (elements == 0)
 
 
 def describe(entry: Entry, arguments: Pointer[int], values: Pointer[Value]) -> bool:
@@ -217,7 +220,7 @@ def wrap_outputs(entry: Entry, values: Pointer[Value]) -> int:
         if results:
             array = wrap(entry, slots[position], buffer)
         if array:
-            view(Pointer[int], results + TUPLE_ITEMS)[position - entry.input_count] = array
+            python.PyTuple_SetItem(results, position - entry.input_count, array)
         else:
             release(buffer.data)
             python.Py_DecRef(results)
@@ -227,7 +230,7 @@ def wrap_outputs(entry: Entry, values: Pointer[Value]) -> int:
 
 def canela_call(owner: int, arguments: Pointer[int], count: int) -> int:
     """A METH_FASTCALL function. `owner` is a tuple whose first item is an ndarray of an `Entry`."""
-    entry = view(Entry, view(NdArray, view(Pointer[int], owner + TUPLE_ITEMS)[0]).data)
+    entry = view(Entry, view(NdArray, python.PyTuple_GetItem(owner, 0)).data)
     values = view(Pointer[Value], libc.malloc(entry.frame_bytes))
     if not values:
         return python.PyErr_NoMemory()
@@ -248,7 +251,7 @@ def canela_call(owner: int, arguments: Pointer[int], count: int) -> int:
         result = entry.none
         python.Py_IncRef(result)
     elif status == Status.OUT_OF_MEMORY:
-        python.PyErr_NoMemory()
+        python.PyErr_SetString(entry.memory_error, b"Unable to allocate the program's arrays")
     libc.free(values)
     return result
 

@@ -1,34 +1,20 @@
-"""Builds the native runtime once for a machine, and loads it once in a process."""
+"""The native runtime as this process has loaded it, and its number of threads."""
 
 import ctypes
 import importlib
 import operator
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from canela.errors import CanelaError
-from canela.targets.cpu.codegen import emit_object
 from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.runtime import glue
-from canela.targets.cpu.runtime.core import driver, threads
+from canela.targets.cpu.runtime.core import threads
+from canela.targets.cpu.runtime.image import EXPORTS, MEMORY_HANDLER, Cached, runtime_image
 from canela.targets.cpu.runtime.loader import keep_forever, load
 from canela.targets.cpu.runtime.processors import default_threads
-from canela.types import abi
 
-Cached: TypeAlias = Callable[[Sequence[str | bytes], Callable[[], bytes]], bytes]
-
-CORE = (driver.canela_run, threads.canela_parallel_launch, threads.canela_set_threads)
-"""The functions of the C interface."""
-_HANDLER = (
-    glue.canela_handler_malloc,
-    glue.canela_handler_calloc,
-    glue.canela_handler_realloc,
-    glue.canela_handler_free,
-)
-_EXPORTS = (*CORE, glue.canela_call, *_HANDLER)
 _METH_FASTCALL = 0x80
 
 
@@ -52,14 +38,6 @@ _PROCESS = _Process()
 def python_function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
     """A function of CPython's, with types that other users of `ctypes.pythonapi` do not share."""
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
-def compile_native(exports: Sequence[Callable[..., object]], machine: Machine) -> bytes:
-    # A warm cache spares even this import.
-    from canela.targets.cpu.runtime.native.translator import translate
-
-    # The runtime does little work, and this level compiles several times faster than the next.
-    return emit_object(translate(exports, machine.architecture), machine, level=0)
 
 
 def get_threads() -> int:
@@ -87,18 +65,12 @@ def library(machine: Machine, cached: Cached) -> Library:
 
 
 def _load(machine: Machine, cached: Cached) -> Library:
-    folder = Path(__file__).parent
-    sources = [abi.__file__, glue.__file__, __file__, *sorted(map(str, folder.glob("*/*.py")))]
-    key = ["runtime", machine.name, machine.triple, sys.version]
-    image = cached(
-        [*key, *(Path(source).read_bytes() for source in sources)],
-        lambda: compile_native(_EXPORTS, machine),
-    )
-    code = load([image], [function.__name__ for function in _EXPORTS], _imports())
+    names = [function.__name__ for function in EXPORTS]
+    code = load([runtime_image(machine, cached)], names, _imports())
     name = ctypes.create_string_buffer(b"entry")
     method = _words(b"", ctypes.addressof(name), code["canela_call"], _METH_FASTCALL, 0)
     # NumPy's PyDataMem_Handler: a name, a version, a context and four functions.
-    functions = (code[function.__name__] for function in _HANDLER)
+    functions = (code[function.__name__] for function in MEMORY_HANDLER)
     handler = _words(b"canela".ljust(127, b"\0") + b"\1", 0, *functions)
     label = ctypes.create_string_buffer(b"mem_handler")
     new_capsule = python_function("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)

@@ -12,7 +12,8 @@ from canela.errors import CanelaError
 from canela.lowering.plan import Failure, Plan
 from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.runtime import glue
-from canela.targets.cpu.runtime.library import Cached, library, python_function
+from canela.targets.cpu.runtime.image import Cached
+from canela.targets.cpu.runtime.library import library, python_function
 from canela.targets.cpu.runtime.loader import load
 from canela.targets.cpu.runtime.table import assemble
 from canela.types import abi, dtypes
@@ -68,6 +69,7 @@ def link(
         report=id(report),
         array_type=id(np.ndarray),
         memory_handler=id(runtime.memory_handler),
+        memory_error=id(MemoryError),
         none=id(None),
     )
     memory = np.frombuffer(b"".join([entry, *(_slot(*value) for value in values)]), np.int64)
@@ -101,13 +103,12 @@ def _aligned(array: Array) -> Array:
     return copy
 
 
-def _report(
-    failures: Sequence[Failure], warned: dict[Any, Any], number: int, details: bytes
-) -> None:
+def _report(failures: Sequence[Failure], warned: dict[Any, Any], words: bytes) -> None:
     """Raises a failed check's error, or gives its warning."""
+    number, *details = memoryview(words).cast("q")
     failure = failures[number]
     kind, location = failure.error, failure.location
-    message = failure.describe(*memoryview(details).cast("q"))
+    message = failure.describe(*details)
     if issubclass(kind, Warning):
         if location is None:
             warnings.warn(message, kind, stacklevel=2)

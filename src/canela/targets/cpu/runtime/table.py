@@ -84,11 +84,17 @@ class _Assembler:
         self.kernels: dict[int, int] = {}
         self.functions: dict[tuple[str, int], int] = {}
         self.failures: dict[Failure, int] = {}
+        self.allocated: set[Block] = set()
         self.argument_count = 0
 
     def table(self) -> Table:
+        outputs = {output.address.block for output in self.plan.outputs}
+        if len(outputs) < len(self.plan.outputs):
+            raise VerificationError("two outputs of the plan share a block")
         self.bind_values()
         self.steps(self.plan.steps)
+        if not outputs <= self.allocated:
+            raise VerificationError("the plan never allocates one of its outputs")
         for output in self.plan.outputs:
             # A branch that was not taken may hold its only allocation.
             if not self.is_early(output.address.block.bytes):
@@ -235,6 +241,8 @@ class _Assembler:
                     arguments = self.gathered([self.pair(argument) for argument in step.arguments])
                     self.emit(Op.LAUNCH, self.kernels[step.kernel], *sizes, *arguments)
                 case Read(symbol=symbol):
+                    if symbol in self.entry_symbols:
+                        raise VerificationError(f"the plan reads {symbol}, which an argument sets")
                     source = self.pair(step.address)
                     if symbol not in self.read_symbols:
                         self.read_symbols[symbol] = self.reserve(0)
@@ -262,6 +270,7 @@ class _Assembler:
                 case Swap():
                     self.emit(Op.SWAP, self.owned[step.first], self.owned[step.second])
                 case Allocate(block=block):
+                    self.allocated.add(block)
                     if block not in self.owned:
                         self.blocks[block] = self.owned[block] = self.reserve(0, 0)
                     self.emit(Op.ALLOCATE, self.owned[block], self.size(block.bytes))
@@ -297,10 +306,12 @@ class _Assembler:
             shape = start + abi.layout(abi.DLTensor).bytes // 8
             pointers.append(inside(start))
             kind = rank | abi.TAGS[tensor.dtype] << 32
-            words += map(self.pair, (tensor.address, abi.CPU, kind))
+            words += self.pair(tensor.address), self.pair(abi.CPU), self.pair(kind)
             words += inside(shape), inside(shape + rank), self.pair(0)
             words += map(self.pair, tensor.shape + contiguous_strides(tensor.shape))
-        function = self.functions.setdefault((step.name, step.address), self.reserve(0))
+        if (key := (step.name, step.address)) not in self.functions:
+            self.functions[key] = self.reserve(0)
+        function = self.functions[key]
         status, count = self.reserve(0, 0), self.size(len(step.tensors))
         self.emit(Op.CALL, function, status, count, 0, *self.gathered(pointers + words))
         self.require(status + 1, step.failure, [status])

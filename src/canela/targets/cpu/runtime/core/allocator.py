@@ -90,7 +90,11 @@ def allocate(size: int) -> int:
         # A load stalls behind a store to the same offset in another page. So blocks start at
         # differing offsets, and far from the start of a page, where NumPy's large arrays do.
         pool.misses += 1
-        data = fresh(size + (size >> 3), PAGE_BYTES, 1024 + (pool.misses * 9 & 31) * ALIGNMENT)
+        offset = 1024 + (pool.misses * 9 & 31) * ALIGNMENT
+        data = fresh(size + (size >> 3), PAGE_BYTES, offset)
+        if not data:
+            trim(pool, 0)
+            data = fresh(size, PAGE_BYTES, offset)
         if data and size >= HUGE_BYTES:
             skipped = -data & (LARGEST_PAGE_BYTES - 1)
             libc.madvise(data + skipped, size - skipped, MADV_HUGEPAGE)

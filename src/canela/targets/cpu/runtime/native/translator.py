@@ -1,8 +1,10 @@
 """Native functions, and all that they reach, from Python's syntax tree to LLVM IR text."""
 
 import ast
+import builtins
 import inspect
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -19,6 +21,7 @@ _COMPARISONS = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast.Gt: "sgt", ast.GtE: "sge",
 }  # fmt: skip
 _PAUSE = {"x86_64": ("llvm.x86.sse2.pause", []), "aarch64": ("llvm.aarch64.hint", ["i32 1"])}
+_NARROW = ("i8", "i32")
 _BYTES = Pointer[Int8]
 
 
@@ -31,6 +34,7 @@ def _is_struct(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, Struct)
 
 
+@cache
 def _spelling(kind: Any) -> str:
     if kind is int or kind is bool or kind is None:
         return "i64" if kind is int else "i1" if kind else "void"
@@ -246,7 +250,7 @@ class _Function:
         return f"{_spelling(kind)} {self.convert(value, kind)}"
 
     def widen(self, value: _Value) -> _Value:
-        return _Value(self.convert(value, int)) if hasattr(value.type, "__metadata__") else value
+        return _Value(self.convert(value, int)) if _spelling(value.type) in _NARROW else value
 
     def integer(self, node: ast.expr) -> str:
         return self.convert(self.value(node), int)
@@ -257,7 +261,7 @@ class _Function:
             case ast.Constant(value=value):
                 return value
             case ast.Name(id=name) if name not in self.variables:
-                return self.function.__globals__.get(name, self.function.__builtins__.get(name))
+                return self.function.__globals__.get(name, getattr(builtins, name, None))
             case ast.Attribute(value=owner, attr=name):
                 return getattr(self.known(owner), name, None)
             case ast.Subscript(value=owner, slice=element) if self.known(owner) is Pointer:
