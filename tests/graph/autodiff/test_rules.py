@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from canela import UnsupportedError
+from canela.catalogue import CATALOGUE
 from canela.graph import library, ops
 from canela.graph.library.factorisation import cholesky, transposed, triangular_solve
 from canela.graph.nodes import Contract, Reduce
@@ -152,3 +153,37 @@ def test_a_loop_is_refused_only_if_the_gradient_passes_through_it():
     with pytest.raises(UnsupportedError, match="while_loop, which has no derivative"):
         run(pullback(doubled), one, one)
     assert run(pullback(lambda x: x * doubled(ops.constant(3.0))), one, one) == [12]
+
+
+ARGUMENTS = {
+    name: prototype.arguments
+    for name, intrinsic in CATALOGUE.items()
+    for prototype in intrinsic.prototypes
+    if prototype.result == np.float64 and prototype.result in prototype.arguments
+}
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_every_float_intrinsic_differentiates_twice(name):
+    """Against central differences, at points away from every step and kink."""
+    points = np.array([[0.3, 0.83], [0.71, 0.19], [0.4, 0.6]]) + (name == "arccosh")
+    floats = [points[k] for k, dtype in enumerate(ARGUMENTS[name]) if dtype == np.float64]
+
+    def value(*nodes):
+        given = iter(nodes)
+        operands = [
+            next(given) if dtype == np.float64 else ops.constant([1, 0], dtype)
+            for dtype in ARGUMENTS[name]
+        ]
+        return ops.apply(name, *operands)
+
+    def slope(*nodes):
+        return sum(pullback(value)(ops.constant([1.0, 1.0]), *nodes))
+
+    for function in (value, slope):
+        for k, found in enumerate(run(pullback(function), np.ones(2), *floats)):
+            above, below = (
+                run(function, *floats[:k], floats[k] + step, *floats[k + 1 :])[0]
+                for step in (1e-6, -1e-6)
+            )
+            np.testing.assert_allclose(found, (above - below) / 2e-6, 1e-6, 1e-8)
