@@ -16,7 +16,7 @@ from itertools import count
 from typing import Self
 
 from canela.errors import Location, TracingError
-from canela.graph.nodes import Bind, Check, Graph, Input, Node, Op, Write, has_effect
+from canela.graph.nodes import Bind, Check, Graph, Input, Node, Op, Write, pruned
 from canela.types import sizes
 from canela.types.dtypes import DType
 from canela.types.sizes import Shape, Size, Symbol
@@ -79,14 +79,8 @@ class Builder:
         """The graph of all that the outputs and the effects need."""
         outputs = [self.localise(node) for node in outputs] if self.parent else outputs
         inputs = self.inputs if inputs is None else inputs
-        live = {*outputs, *inputs}
-        for node in reversed(self.nodes):
-            if node in live or has_effect(node):
-                live.add(node)
-                live.update(node.operands)
-        nodes = tuple(node for node in self.nodes if node in live)
         guards = () if self.parent else tuple(self.guards)
-        return Graph(nodes, tuple(inputs), tuple(outputs), guards)
+        return pruned(Graph(tuple(self.nodes), tuple(inputs), tuple(outputs), guards))
 
 
 def current() -> Builder:

@@ -7,12 +7,13 @@ not pure (`Check`, `Bind` and `Write`) runs in the order of `Graph.nodes` and is
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from canela.catalogue import Intrinsic
 from canela.errors import Location
 from canela.graph.operators import Operators
+from canela.graph.staged import Assemble, Keep, Product, Unrolled
 from canela.types.dtypes import Array, DType
 from canela.types.sizes import Shape, Size, Symbol, product
 
@@ -246,6 +247,7 @@ Op: TypeAlias = (
     Input | Constant | Iota | Map | Cast | View | Update | Concat | Gather | Scatter | Nonzero
     | Reduce | Scan | Sort | Search | Contract | Convolve | Cholesky | Substitute | Extern
     | Cond | While | Result | Check | Bind | Write
+    | Keep | Assemble | Unrolled | Product
 )  # fmt: skip
 
 
@@ -296,3 +298,13 @@ def has_effect(node: Node) -> bool:
         case Cond(first, second) | While(first, second):
             return any(has_effect(inner) for inner in first.nodes + second.nodes)
     return False
+
+
+def pruned(graph: Graph) -> Graph:
+    """Without the nodes that no output and no effect needs."""
+    live = {*graph.outputs, *graph.inputs}
+    for node in reversed(graph.nodes):
+        if node in live or has_effect(node):
+            live.add(node)
+            live.update(node.operands)
+    return replace(graph, nodes=tuple(node for node in graph.nodes if node in live))

@@ -1,6 +1,6 @@
 """Replays a graph into the current builder: the frame of every graph pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from canela.graph import ops
@@ -9,6 +9,16 @@ from canela.graph.nodes import Cond, Graph, Node, View, While
 
 Rule = Callable[[Node, list[Node]], Node | None]
 """(old node, its operands as rebuilt) to the node's replacement, or None to keep it."""
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """Those of branches and loop bodies too."""
+    for node in graph.nodes:
+        yield node
+        match node.op:
+            case Cond(first, second) | While(first, second):
+                yield from all_nodes(first)
+                yield from all_nodes(second)
 
 
 def copy(node: Node, operands: Sequence[Node]) -> Node:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from canela.ir.scalar import Buffer, Expr, Variable
-from canela.types.sizes import Size, Symbol
+from canela.ir.scalar import Buffer, Expr, Variable, definitions
+from canela.types.sizes import Size, Symbol, symbols_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,8 @@ class Vector:
     stop: Size
     lanes: int
     body: Body
+    remainder: int | None = None
+    """If known: the count, modulo `lanes`, is either this or zero."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +70,8 @@ class Store:
     buffer: Buffer
     offset: Size
     values: tuple[Expr, ...]
+    streaming: bool = False
+    """Whole vectors are aligned and will not be read soon, so they may bypass the caches."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,14 +82,7 @@ class Prefetch:
     offset: Size
 
 
-@dataclass(frozen=True, slots=True)
-class Note:
-    """A comment for whoever reads the generated code."""
-
-    text: str
-
-
-Statement: TypeAlias = For | Vector | While | If | Assign | Store | Prefetch | Note
+Statement: TypeAlias = For | Vector | While | If | Assign | Store | Prefetch
 Body: TypeAlias = tuple[Statement, ...]
 
 
@@ -128,6 +125,29 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
     match statement:
         case While(condition=value) | If(condition=value) | Assign(value=value):
             return (value,)
-        case Store(values=values):
-            return values
+        case Store(values=values, offset=offset):
+            return (*values, *definitions(offset))
     return ()
+
+
+def indices(statement: Statement) -> tuple[Size, ...]:
+    """The sizes that a statement itself evaluates."""
+    match statement:
+        case For(start=start, stop=stop, step=step):
+            return start, stop, step
+        case Vector(start=start, stop=stop):
+            return start, stop
+        case Store(offset=offset) | Prefetch(offset=offset):
+            return (offset,)
+    return ()
+
+
+def free_symbols(body: Body) -> set[Symbol]:
+    """Those that are used, but are neither a loop's counter nor computed."""
+    used: set[object] = set()
+    counters: set[Symbol] = set()
+    for statement in walk(body):
+        used.update(symbols_of(*indices(statement)), *(x.uses for x in expressions(statement)))
+        if isinstance(statement, For | Vector):
+            counters.add(statement.counter)
+    return {s for s in used if isinstance(s, Symbol) and s.definition is None} - counters

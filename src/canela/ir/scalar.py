@@ -98,11 +98,12 @@ class Function:
 
 @dataclass(frozen=True, slots=True)
 class Foreign:
-    """A scalar C function, which the linker finds by `name`."""
+    """A scalar C function. Code calls it by `name`, which the linker resolves to `address`."""
 
     name: str
     parameters: tuple[DType, ...]
     result: DType
+    address: int
 
 
 class Expr:
@@ -333,7 +334,8 @@ def iterate(
     return _make("iterate", state[0].dtype, tuple(state), loop)
 
 
-def _definitions(size: Size) -> tuple[Expr, ...]:
+def definitions(size: Size) -> tuple[Expr, ...]:
+    """The expressions behind the computed symbols of a size."""
     ordered = sorted(symbols_of(size), key=str)
     return tuple(s.definition for s in ordered if isinstance(s.definition, Expr))
 
@@ -342,12 +344,12 @@ def index(size: Size) -> Expr:
     """The value of a size or index, as int64."""
     if isinstance(size, int):
         return constant(size, INT64)
-    return _make("index", INT64, _definitions(size), size, size.symbols)
+    return _make("index", INT64, definitions(size), size, size.symbols)
 
 
 def load(buffer: Buffer, offset: Size) -> Expr:
     uses = (buffer, *symbols_of(offset))
-    return _make("load", buffer.dtype, _definitions(offset), (buffer, offset), uses)
+    return _make("load", buffer.dtype, definitions(offset), (buffer, offset), uses)
 
 
 def read(variable: Variable) -> Expr:

@@ -185,6 +185,14 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     return total
 
 
+@lru_cache(_MEMO)
+def estimate(size: Size) -> int:
+    """A value to assume where a choice affects only speed: every symbol is fairly large."""
+    value = substitute(size, dict.fromkeys(symbols_of(size), 512))
+    assert isinstance(value, int)
+    return value
+
+
 def coefficient(size: Size, variable: Symbol) -> Size | None:
     """How much `size` grows with each step of `variable`, or None if that is not constant."""
     if isinstance(size, int) or variable not in size.symbols:

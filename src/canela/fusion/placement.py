@@ -1,0 +1,262 @@
+"""Gives each stored node its storage, writing in place wherever that is safe.
+
+The result is the program as a sequence of stages and of steps that the driver takes itself.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from canela.fusion.materialise import choose_stored, is_scalar_constant
+from canela.fusion.regions import complement, disjoint
+from canela.fusion.stages import Stage, Storage, make_stage
+from canela.graph import nodes as op
+from canela.graph import staged
+from canela.graph.nodes import Graph, Node, has_effect
+from canela.types import sizes
+from canela.types.sizes import Shape, axes, estimate
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    """A `Check`, `Bind`, `Extern`, `Cond` or `While`. A loop's results start as its state."""
+
+    node: Node
+    operands: tuple[Storage, ...]
+    results: tuple[Storage, ...] = ()
+    parts: tuple[Placed, ...] = ()
+    lent: tuple[Storage, ...] = ()
+    """The last operands, as the parts know them."""
+
+
+Item: TypeAlias = Stage | Control
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    items: tuple[Item, ...]
+    outputs: tuple[Storage, ...]
+    """Distinct temporaries; but a loop body may leave part of its state where it is."""
+
+
+def place(graph: Graph, inputs: Sequence[Storage]) -> Placed:
+    return _Placer(graph, inputs).run()
+
+
+def _view(node: Node, shape: Shape, index: Shape) -> Node:
+    return Node(op.View(index), (node,), shape, node.dtype, node.location, node.scope)
+
+
+class _Placer:
+    def __init__(self, graph: Graph, inputs: Sequence[Storage]) -> None:
+        self.graph, self.inputs = graph, inputs
+        storing = choose_stored(graph)
+        self.stored, self.last_use = storing.stored, storing.last_use
+        self.homes: dict[Node, Storage] = dict(zip(graph.inputs, inputs, strict=True))
+        self.occupants = {storage: node for node, storage in self.homes.items()}
+        self.results: dict[Node, tuple[Storage, ...]] = {}
+        self.items: list[Item] = []
+        self.position = self.visit = 0
+        self.node: Node | None = None
+        self.writes: defaultdict[Storage, list[float]] = defaultdict(list)
+        self.checks: list[float] = []
+        for position, node in enumerate(graph.nodes):
+            if isinstance(node.op, op.Write):
+                self.writes[self.homes[node.operands[0]]].append(position)
+            elif not isinstance(node.op, op.Bind) and has_effect(node):
+                self.checks.append(position)
+
+    def run(self) -> Placed:
+        for position, node in enumerate(self.graph.nodes):
+            self.position = position
+            if self.node is None or node.location != self.node.location:
+                self.visit += 1
+            self.node = node
+            if isinstance(node.op, op.Constant) and not is_scalar_constant(node):
+                self.homes[node] = self.constant(node)
+            elif node in self.stored:
+                self.store(node)
+        outputs: list[Storage] = []
+        for k, node in enumerate(self.graph.outputs):
+            home = self.homes.get(node)
+            own_state = k < len(self.inputs) and home is self.inputs[k] and home.role == "state"
+            if home is None or home in outputs or not (home.role == "temporary" or own_state):
+                home = self.copy(node, "it is a result")
+            outputs.append(home)
+        return Placed(tuple(self.items), tuple(outputs))
+
+    def constant(self, node: Node) -> Storage:
+        assert isinstance(node.op, op.Constant)
+        storage = Storage.like(node, "constant")
+        storage.value = np.ascontiguousarray(node.op.value)
+        return storage
+
+    def stage(self, storage: Storage, value: Node, index: Shape, reason: str) -> Stage:
+        assert self.node is not None
+        stage = make_stage(storage, value, index, self.homes, self.node.location, reason)
+        stage.visit = self.visit
+        return stage
+
+    def fill(self, storage: Storage, parts: Sequence[tuple[Node, Shape]], reason: str) -> None:
+        """Write disjoint parts."""
+        whole = object()
+        for value, index in parts:
+            if 0 not in value.shape:
+                stage = self.stage(storage, value, index, reason)
+                stage.whole = whole
+                self.items.append(stage)
+
+    def copy(self, node: Node, reason: str) -> Storage:
+        storage = Storage.like(node)
+        self.fill(storage, [(node, axes(node.shape))], reason)
+        return storage
+
+    def settle(self, node: Node, storage: Storage) -> None:
+        self.homes[node], self.occupants[storage] = storage, node
+
+    def store(self, node: Node) -> None:
+        reason = self.stored[node]
+        match node.op:
+            case op.Update(index):
+                self.update(node, index)
+            case op.Scatter():
+                self.scatter(node)
+            case op.Write():
+                self.write(*node.operands)
+            case staged.Assemble(indices):
+                storage = Storage.like(node)
+                self.fill(storage, list(zip(node.operands, indices, strict=True)), reason)
+                self.settle(node, storage)
+            case op.Result(position):
+                self.settle(node, self.results[node.operands[0]][position])
+            case op.Check() | op.Bind() | op.Extern() | op.Cond() | op.While():
+                self.control(node)
+            case _:
+                self.settle(node, self.copy(node, reason))
+
+    def is_dead(self, node: Node) -> bool:
+        return self.last_use.get(node, 0) <= self.position
+
+    def reusable(self, base: Node) -> Storage | None:
+        """The storage of `base`, if it may be overwritten now."""
+        home = self.homes.get(base)
+        if home is None or not self.is_dead(base) or home.role in ("constant", "borrowed"):
+            return None
+        if home.role == "argument":
+            # The caller must not see this if an error comes first, or if it is only a copy.
+            write, check = (
+                next(iter(times[(k := bisect_right(times, self.position)) : k + 1]), math.inf)
+                for times in (self.writes[home], self.checks)
+            )
+            return home if write < check else None
+        return home
+
+    @staticmethod
+    def overlaps_itself(stage: Stage) -> bool:
+        exact = not isinstance(stage.value.op, op.Scatter) or stage.copies
+        return any(
+            storage is stage.storage
+            and not (exact and index == stage.written)
+            and not disjoint(index, stage.written, storage.shape)
+            for storage, index in stage.reads
+        )
+
+    def set_aside(self, node: Node) -> None:
+        """Move a value to a temporary of its own."""
+        self.settle(node, self.copy(node, "it overlaps the place that it is written to"))
+
+    def write_over(self, storage: Storage, value: Node, index: Shape) -> None:
+        reason = "it is assigned to an array"
+        if self.overlaps_itself(stage := self.stage(storage, value, index, reason)):
+            self.set_aside(value)
+            stage = self.stage(storage, value, index, reason)
+        self.items.append(stage)
+
+    def update(self, node: Node, index: Shape) -> None:
+        base, value = node.operands
+        reason = "it is assigned to an array"
+        storage = self.reusable(base)
+        if storage and not self.overlaps_itself(stage := self.stage(storage, value, index, reason)):
+            self.items.append(stage)
+            self.settle(node, storage)
+            return
+        # Where a large region is computed from the old array, as a stencil's is, copying the
+        # border to a second array is cheaper than computing aside and copying the region back.
+        large = 2 * estimate(value.size) > estimate(base.size)
+        border = complement(index, value.shape, base.shape) if large else None
+        if border is not None:
+            storage = Storage.like(node)
+            parts = [(_view(base, shape, where), where) for shape, where in border]
+            self.fill(storage, [(value, index), *parts], reason)
+        else:
+            storage = storage or self.copy(base, "the array is still needed as it was")
+            self.write_over(storage, value, index)
+        self.settle(node, storage)
+
+    def scatter(self, node: Node) -> None:
+        base, reason = node.operands[0], self.stored[node]
+        storage = self.reusable(base)
+        if storage and self.overlaps_itself(self.stage(storage, node, axes(node.shape), reason)):
+            for operand in node.operands[1:]:
+                reads = self.stage(storage, operand, (), reason).reads
+                if operand is not base and any(read is storage for read, _ in reads):
+                    self.set_aside(operand)
+            if base in node.operands[1:]:
+                storage = None
+        storage = storage or self.copy(base, "the array is still needed as it was")
+        self.items.append(self.stage(storage, node, axes(node.shape), reason))
+        self.settle(node, storage)
+
+    def write(self, argument: Node, value: Node) -> None:
+        storage = self.inputs[self.graph.inputs.index(argument)]
+        if self.homes.get(value) is storage:
+            return
+        if not self.is_dead(occupant := self.occupants[storage]):
+            self.settle(occupant, self.copy(occupant, "it is still needed as it was"))
+        if 0 not in value.shape:
+            self.write_over(storage, value, axes(value.shape))
+        self.settle(value, storage)
+
+    def in_order(self, node: Node) -> Storage:
+        """Storage that holds the node in C order."""
+        home = self.homes.get(node) or self.constant(node)
+        if home.strides != sizes.contiguous_strides(home.shape):
+            return self.copy(node, "an external function needs it in C order")
+        return home
+
+    def control(self, node: Node) -> None:
+        operands = [self.homes.get(x) or self.constant(x) for x in node.operands]
+        results: list[Storage] = []
+        parts: list[Placed] = []
+
+        def borrowed(storages: list[Storage]) -> list[Storage]:
+            return [Storage(s.shape, s.dtype, s.strides, "borrowed") for s in storages]
+
+        inputs: list[Storage] = []
+        match node.op:
+            case op.Extern(results=types):
+                operands = [self.in_order(x) for x in node.operands]
+                results = [Storage(s, dtype, sizes.contiguous_strides(s)) for s, dtype in types]
+            case op.Cond(then, otherwise):
+                inputs = borrowed(operands[1:])
+                parts = [place(then, inputs), place(otherwise, inputs)]
+                results = [Storage.like(x) for x in then.outputs]
+            case op.While(condition, body):
+                count = len(body.outputs)
+                results = [self.copy(x, "it starts a loop") for x in node.operands[:count]]
+                for storage in results:
+                    storage.role = "state"
+                operands[:count] = results
+                inputs = borrowed(operands)
+                parts = [place(condition, inputs), place(body, results + inputs[count:])]
+        self.results[node] = tuple(results)
+        self.items.append(
+            Control(node, tuple(operands), tuple(results), tuple(parts), tuple(inputs))
+        )

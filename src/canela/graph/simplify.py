@@ -1,0 +1,92 @@
+"""Rewrites that help every target and change no result."""
+
+from collections import Counter
+
+import numpy as np
+
+from canela.graph import nodes as op
+from canela.graph import ops
+from canela.graph.builder import emit
+from canela.graph.interpreter import evaluate
+from canela.graph.nodes import Graph, Node, has_effect
+from canela.graph.rewrite import all_nodes, rewrite
+from canela.graph.staged import Assemble
+from canela.types import sizes
+from canela.types.sizes import Shape, axes
+
+
+def simplify(graph: Graph) -> Graph:
+    def rule(node: Node, operands: list[Node]) -> Node | None:
+        if 0 in node.shape and not isinstance(node.op, op.Input | op.Result):
+            return ops.full(node.shape, 0, node.dtype)
+        if isinstance(node.op, op.Cast) and (value := ops.uniform_value(operands[0])) is not None:
+            single = Node(node.op, (), (), node.dtype, None, None)
+            with np.errstate(all="ignore"):
+                return ops.full(node.shape, evaluate(single, [np.asarray(value)], {}), node.dtype)
+        return None if has_effect(node) else _sink_transpose(node, operands)
+
+    return rewrite(graph, rule)
+
+
+def _memory_order(node: Node) -> list[int] | None:
+    """If the node only permutes a computed array, the transpose that undoes it."""
+    if not isinstance(node.op, op.View) or node.size != node.operands[0].size:
+        return None
+    if isinstance(node.operands[0].op, op.Input | op.Constant):
+        return None
+    own = {axis: k for k, axis in enumerate(axes(node.shape)) if axis != 0}
+    moving = [position for position in node.op.index if position != 0]
+    if set(moving) != set(own) or moving == list(own):
+        return None
+    order = iter(own[position] for position in moving)
+    return [k if size == 1 else next(order) for k, size in enumerate(node.shape)]
+
+
+def _is_broadcast(node: Node) -> bool:
+    return isinstance(node.op, op.View) and not sizes.symbols_of(*node.op.index).issuperset(
+        sizes.symbols_of(*axes(node.shape))
+    )
+
+
+def _sink_transpose(node: Node, operands: list[Node]) -> Node | None:
+    """Work in the layout that the operands have, so a chain of convolutions converts only once."""
+    if not isinstance(node.op, op.Map | op.Cast | op.Concat | op.Reduce):
+        return None
+    orders = [_memory_order(x) for x in operands if not _is_broadcast(x)]
+    if not orders or (order := orders[0]) is None or any(other != order for other in orders):
+        return None
+    primitive, kept = node.op, order
+    match node.op:
+        case op.Concat(axis):
+            primitive = op.Concat(order.index(axis))
+        case op.Reduce(kind, reduced):
+            primitive = op.Reduce(kind, tuple(sorted(map(order.index, reduced))))
+            remaining = [axis for axis in order if axis not in reduced]
+            kept = [sorted(remaining).index(axis) for axis in remaining]
+    shape = tuple(node.shape[axis] for axis in kept)
+    result = emit(primitive, [ops.transpose(x, order) for x in operands], shape, node.dtype)
+    return ops.transpose(result, [kept.index(axis) for axis in range(node.ndim)])
+
+
+def assemble(graph: Graph) -> Graph:
+    """Turn concatenations into writes of their parts, so that nested ones copy only once."""
+    readers = Counter(x for node in all_nodes(graph) for x in node.operands)
+
+    def rule(node: Node, operands: list[Node]) -> Node | None:
+        if not isinstance(node.op, op.Concat):
+            return None
+        parts: list[tuple[Node, Shape]] = []
+        start: sizes.Size = 0
+        for old, part in zip(node.operands, operands, strict=True):
+            inner = [(part, axes(part.shape))]
+            if isinstance(part.op, Assemble) and readers[old] == 1:
+                inner = list(zip(part.operands, part.op.indices, strict=True))
+            for value, index in inner:
+                moved = (p + start if k == node.op.axis else p for k, p in enumerate(index))
+                parts.append((value, tuple(moved)))
+            start += part.shape[node.op.axis]
+        values, indices = zip(*parts, strict=True)
+        return emit(Assemble(indices), values, node.shape, node.dtype)
+
+    needed = any(isinstance(node.op, op.Concat) for node in all_nodes(graph))
+    return rewrite(graph, rule) if needed else graph

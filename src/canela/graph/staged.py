@@ -1,0 +1,47 @@
+"""Primitives that only a target's passes make, to settle how something is computed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from canela.types.sizes import Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Keep:
+    """Its operand, held in memory in this node's own C order."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Assemble:
+    """Each operand at its index, as in `Update`. Together they cover the result once."""
+
+    indices: tuple[Shape, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Unrolled:
+    """A reduction over a short axis of fixed size, which is spelled out wherever it is used.
+
+    Element i goes to accumulator `i % lanes`, and these are folded in halves, so the result has
+    the bits of the loop that it replaces. "dot" has two operands and one accumulator.
+    """
+
+    kind: Literal["add", "multiply", "maximum", "minimum", "argmax", "argmin", "dot"]
+    axis: int
+    lanes: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Product:
+    """(a[*batch, *rows, *depth], b[*batch, *depth, n]) to [*batch, *rows, n], summed over depth.
+
+    With `packed`, b is [*batch, panels, *depth, panel]: its columns, cut into panels. Only a panel
+    axis may have size 1.
+    """
+
+    batch: int
+    depth: int
+    panel: int
+    packed: bool

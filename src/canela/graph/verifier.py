@@ -1,0 +1,109 @@
+"""Checks that a graph is well formed: order, shapes, types, and symbols that something binds."""
+
+from canela.errors import VerificationError
+from canela.graph import nodes as op
+from canela.graph import staged
+from canela.graph.nodes import Graph, Node
+from canela.types import sizes
+from canela.types.dtypes import ALL, BOOL, INT64
+from canela.types.sizes import Shape, Symbol, axes, symbols_of
+
+
+def verify(graph: Graph, bound: frozenset[Symbol] = frozenset()) -> None:
+    known = set(bound)
+    for node in graph.inputs:
+        assert isinstance(node.op, op.Input)
+        given = (*node.shape, *(node.op.strides or ()), node.op.symbol)
+        known.update(size for size in given if isinstance(size, Symbol))
+    seen: set[Node] = set()
+    for node in graph.nodes:
+        if not seen.issuperset(node.operands):
+            problem: str | None = "it comes before an operand"
+        elif node.dtype not in ALL:
+            problem = "its type is not one of the thirteen"
+        elif not known.issuperset(symbols_of(*node.shape)):
+            problem = "nothing binds a symbol of its shape"
+        else:
+            problem = (
+                None if _fits(node, known) else f"it does not fit its operands {node.operands}"
+            )
+        if problem:
+            raise VerificationError(f"{node} is malformed: {problem}.", location=node.location)
+        seen.add(node)
+        match node.op:
+            case op.Bind(symbol):
+                known.add(symbol)
+            case op.Cond(first, second) | op.While(first, second):
+                verify(first, frozenset(known))
+                verify(second, frozenset(known))
+    if not seen.issuperset(graph.inputs + graph.outputs):
+        raise VerificationError("an input or output is not among the graph's nodes.")
+
+
+def _is_index(index: Shape, over: Shape, into: Shape, known: set[Symbol]) -> bool:
+    return len(index) == len(into) and known.issuperset(
+        symbols_of(*index) - symbols_of(*axes(over))
+    )
+
+
+def _fits(node: Node, known: set[Symbol]) -> bool:
+    operands, shape = node.operands, node.shape
+    alike = all(x.dtype == node.dtype for x in operands)
+    match node.op:
+        case op.Constant(array):
+            return (array.shape, array.dtype) == (shape, node.dtype)
+        case op.Iota(formula):
+            return node.dtype == INT64 and _is_index((formula,), shape, (1,), known)
+        case op.Map(intrinsic):
+            result = intrinsic.result_type([x.dtype for x in operands])
+            return result == node.dtype and all(x.shape == shape for x in operands)
+        case op.Cast() | op.Scan() | op.Sort() | op.Cholesky() | staged.Keep():
+            return operands[0].shape == shape
+        case op.View(index):
+            return alike and _is_index(index, shape, operands[0].shape, known)
+        case op.Update(index):
+            return (
+                alike
+                and operands[0].shape == shape
+                and _is_index(index, operands[1].shape, shape, known)
+            )
+        case staged.Assemble(places):
+            return alike and all(
+                _is_index(i, x.shape, shape, known) for i, x in zip(places, operands, strict=True)
+            )
+        case op.Concat(axis):
+            total: sizes.Size = sum(x.shape[axis] for x in operands)
+            return alike and all(
+                (*x.shape[:axis], total, *x.shape[axis + 1 :]) == shape for x in operands
+            )
+        case op.Gather():
+            source, *indices = operands
+            return len(indices) == source.ndim and all(
+                (x.shape, x.dtype) == (shape, INT64) for x in indices
+            )
+        case op.Scatter():
+            base, values, *indices = operands
+            placed = all((x.shape, x.dtype) == (values.shape, INT64) for x in indices)
+            return placed and len(indices) == base.ndim and values.dtype == base.dtype
+        case op.Reduce(axes=reduced, chunk=None):
+            return shape == tuple(n for k, n in enumerate(operands[0].shape) if k not in reduced)
+        case op.Contract():
+            a, b = operands
+            return (
+                alike
+                and a.shape[:-1] == shape[:-1]
+                and b.shape == (*shape[:-2], a.shape[-1], shape[-1])
+            )
+        case op.Check():
+            return [(x.shape, x.dtype) for x in operands] == [((), BOOL)] + [((), INT64)] * (
+                len(operands) - 1
+            )
+        case op.Bind():
+            return (operands[0].shape, operands[0].dtype) == ((), INT64)
+        case op.Write():
+            argument, value = operands
+            return isinstance(argument.op, op.Input) and (argument.shape, argument.dtype) == (
+                value.shape,
+                value.dtype,
+            )
+    return True

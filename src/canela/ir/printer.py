@@ -1,0 +1,71 @@
+"""Loop nests as text, for people."""
+
+from canela.ir import loops, scalar
+from canela.ir.loops import Body, Kernel
+from canela.ir.scalar import Expr
+
+
+def show(kernel: Kernel) -> str:
+    parameters = [f"{b.name}: {b.dtype}" for b in kernel.buffers] + [s.text for s in kernel.sizes]
+    lines = [f"kernel {kernel.name}({', '.join(parameters)}), {kernel.units} units:"]
+    lines += [f"  scratch {b.name}: {b.dtype} at byte {offset}" for b, offset in kernel.scratch]
+    _body(kernel.body, "  ", lines)
+    return "\n".join(lines)
+
+
+def _inline(expr: Expr, args: list[str]) -> str:
+    match expr.op:
+        case "constant":
+            return str(scalar.constant_value(expr))
+        case "index":
+            return f"({expr.attribute})"
+        case "load":
+            return f"{expr.attribute[0].name}[{expr.attribute[1]}]"
+        case "read":
+            return expr.attribute.name
+        case "convert" | "bitcast":
+            return f"{expr.op}({args[0]}, {expr.dtype})"
+        case "rarely" | "call" | "lookup":
+            return f"{expr.op}({', '.join([expr.attribute.name, *args])})"
+        case "half":
+            return f"{'upper' if expr.attribute else 'lower'}({args[0]})"
+    return f"{expr.op}({', '.join(args)})"
+
+
+def _values(exprs: tuple[Expr, ...], indent: str, lines: list[str]) -> list[str]:
+    """Each operation below the roots gets a line and a name."""
+    names: dict[Expr, str] = {}
+    for part in scalar.postorder(exprs):
+        names[part] = _inline(part, [names[arg] for arg in part.args])
+        if part.args and part not in exprs:
+            lines.append(f"{indent}t{len(lines)} = {names[part]}")
+            names[part] = f"t{len(lines) - 1}"
+    return [names[expr] for expr in exprs]
+
+
+def _body(body: Body, indent: str, lines: list[str]) -> None:
+    for statement in body:
+        values = _values(loops.expressions(statement), indent, lines)
+        match statement:
+            case loops.For(counter, start, stop, _, step):
+                text = f"for {counter} in range({start}, {stop}{f', {step}' if step != 1 else ''}):"
+            case loops.Vector(counter, start, stop, lanes):
+                text = f"for {counter} in range({start}, {stop}), {lanes} lanes:"
+            case loops.While():
+                text = f"while {values[0]}:"
+            case loops.If():
+                text = f"if {values[0]}:"
+            case loops.Assign(variable):
+                text = f"{variable.name} = {values[0]}"
+            case loops.Store(buffer, offset, stored):
+                text = f"{buffer.name}[{offset}] = {', '.join(values[: len(stored)])}"
+            case loops.Prefetch(buffer, offset):
+                text = f"prefetch {buffer.name}[{offset}]"
+        lines.append(indent + text)
+        if isinstance(statement, loops.For | loops.Vector | loops.While):
+            _body(statement.body, indent + "  ", lines)
+        elif isinstance(statement, loops.If):
+            _body(statement.then, indent + "  ", lines)
+            if statement.otherwise:
+                lines.append(f"{indent}else:")
+                _body(statement.otherwise, indent + "  ", lines)

@@ -1,0 +1,68 @@
+"""Checks that a kernel is well formed. Expressions check their own types as they are built."""
+
+from collections.abc import Hashable
+
+from canela.errors import VerificationError
+from canela.ir import loops
+from canela.ir.loops import Assign, Body, For, If, Kernel, Prefetch, Store, Vector, While
+from canela.ir.scalar import Variable
+from canela.types.dtypes import BOOL
+from canela.types.sizes import Symbol, symbols_of
+
+
+def verify(kernel: Kernel) -> None:
+    scope: set[Hashable] = {*kernel.buffers, *kernel.sizes, kernel.begin, kernel.end}
+    scope.update(buffer for buffer, _ in kernel.scratch)
+    _verify(kernel.name, kernel.body, scope, set(), None)
+
+
+def _verify(
+    name: str, body: Body, scope: set[Hashable], assigned: set[Hashable], vector: Vector | None
+) -> None:
+    def require(holds: bool, problem: str) -> None:
+        if not holds:
+            raise VerificationError(f"{name}: {problem}")
+
+    for statement in body:
+        used: set[Hashable] = {*symbols_of(*loops.indices(statement))}
+        used.update(*(expr.uses for expr in loops.expressions(statement)))
+        used.update([statement.buffer] if isinstance(statement, Store | Prefetch) else [])
+        for thing in used - scope - assigned:
+            require(
+                isinstance(thing, Symbol) and thing.definition is not None,
+                f"{thing} is not defined",
+            )
+        match statement:
+            case For(counter) | Vector(counter):
+                require(counter not in scope, f"{counter} counts two nested loops")
+                require(
+                    not vector or vector.counter not in used, "a loop's bound depends on the lane"
+                )
+                require(not (vector and isinstance(statement, Vector)), "vector loops are nested")
+                inner = statement if isinstance(statement, Vector) else vector
+                _verify(name, statement.body, scope | {counter}, assigned, inner)
+            case While(condition) | If(condition):
+                require(condition.dtype == BOOL, f"a condition is {condition.dtype}")
+                wide = any(isinstance(thing, Variable) and thing.lanes > 1 for thing in used)
+                require(
+                    not vector or not (wide or vector.counter in used),
+                    "a branch depends on the lane",
+                )
+                inside = (
+                    statement.body
+                    if isinstance(statement, While)
+                    else statement.then + statement.otherwise
+                )
+                _verify(name, inside, scope, assigned, vector)
+            case Assign(variable, value):
+                require(value.dtype == variable.dtype, f"{variable.name} is given {value.dtype}")
+                require(
+                    not vector or variable.lanes in (1, vector.lanes),
+                    f"{variable.name} has other lanes",
+                )
+                assigned.add(variable)
+            case Store(buffer, _, values):
+                require(
+                    all(v.dtype == buffer.dtype for v in values),
+                    f"{buffer.name} is given another type",
+                )

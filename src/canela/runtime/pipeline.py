@@ -1,0 +1,62 @@
+"""The whole way from a graph to a program."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+
+from canela.errors import UnsupportedError
+from canela.fusion.explanation import Explanation
+from canela.graph import verifier as graph_verifier
+from canela.graph.nodes import Graph
+from canela.graph.simplify import assemble, simplify
+from canela.ir import verifier as loop_verifier
+from canela.ir.loops import Kernel
+from canela.lowering.plan import Plan
+from canela.lowering.planning import lower
+from canela.runtime.cache import cached
+from canela.runtime.memory import plan_memory
+from canela.targets.interface import Entry, Rendered, Target
+
+TARGETS = {"cpu": "Cpu"}
+"""The class in each target's `target` module."""
+
+
+@dataclass(frozen=True, repr=False)
+class Program:
+    """A compiled graph. Its machine code is made, or fetched from the cache, on first use."""
+
+    kernels: tuple[Kernel, ...]
+    """One for each distinct generated kernel."""
+    plan: Plan
+    explanation: Explanation
+    code: Rendered
+
+    def __repr__(self) -> str:
+        return f"<canela program of {len(self.kernels)} kernels>"
+
+    @property
+    def source(self) -> str:
+        return self.code.source
+
+    @cached_property
+    def entry(self) -> Entry:
+        return self.code.link(self.plan, cached)
+
+
+def find_target(name: str) -> Target:
+    if name not in TARGETS:
+        raise UnsupportedError(
+            f"there is no target {name!r}.", f"Choose from: {', '.join(TARGETS)}."
+        )
+    return getattr(import_module(f"canela.targets.{name}.target"), TARGETS[name])()
+
+
+def compile_graph(graph: Graph, target: str | Target = "cpu") -> Program:
+    backend = find_target(target) if isinstance(target, str) else target
+    graph_verifier.verify(graph)
+    graph = assemble(backend.prepare(simplify(graph)))
+    lowered = lower(graph, backend.schedule)
+    for kernel in lowered.kernels:
+        loop_verifier.verify(kernel)
+    code = backend.render(lowered.kernels)
+    return Program(lowered.kernels, plan_memory(lowered.plan), Explanation(lowered.groups), code)

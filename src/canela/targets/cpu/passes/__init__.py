@@ -1,0 +1,1 @@
+"""Graph passes that settle how the CPU computes reductions and products."""

@@ -1,0 +1,36 @@
+"""The graph as the CPU's schedules want it."""
+
+from collections import defaultdict
+
+from canela.errors import Location
+from canela.graph import nodes as op
+from canela.graph.nodes import Graph, Node
+from canela.graph.rewrite import all_nodes, rewrite
+from canela.targets.cpu.machine import Machine
+from canela.targets.cpu.passes.convolution import convolve
+from canela.targets.cpu.passes.products import contract
+from canela.targets.cpu.passes.reductions import Reducer
+from canela.types.sizes import Shape
+
+_MOST_STEADY_SHAPES = 6
+
+
+def prepare(graph: Graph, machine: Machine) -> Graph:
+    shapes: defaultdict[Location | None, set[Shape]] = defaultdict(set)
+    for node in all_nodes(graph):
+        if isinstance(node.op, op.Reduce | op.Contract | op.Convolve):
+            shapes[node.location].add(node.operands[0].shape)
+
+    def rule(node: Node, operands: list[Node]) -> Node | None:
+        looped = node.location is not None and node.location.line > 0
+        reducer = Reducer(machine, not looped or len(shapes[node.location]) <= _MOST_STEADY_SHAPES)
+        match node.op:
+            case op.Reduce(kind, axes):
+                return reducer.reduce(kind, operands[0], axes)
+            case op.Contract():
+                return contract(reducer, *operands)
+            case op.Convolve():
+                return convolve(reducer, node.op, operands[0], operands[1], node.shape)
+        return None
+
+    return rewrite(graph, rule) if shapes else graph

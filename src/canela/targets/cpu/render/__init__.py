@@ -1,0 +1,1 @@
+"""Renders loop nests as LLVM IR with explicit vectors."""

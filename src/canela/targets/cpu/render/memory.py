@@ -1,0 +1,186 @@
+"""Vector loads and stores for each stride. None touches memory outside its active lanes' span."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from canela.targets.cpu.render.writer import Value, Writer, integer, numbers
+
+_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8}
+_MOST_SHUFFLED_STRIDE = 4
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Those of the vector loop that is being rendered."""
+
+    count: int
+    active: int | Value
+    """The first so many do something. It is at least 1."""
+
+    @property
+    def full(self) -> bool:
+        return self.active == self.count
+
+    def mask(self, out: Writer) -> Value:
+        if isinstance(self.active, int):
+            return numbers([int(k < self.active) for k in range(self.count)], "i1")
+        return out.binary(
+            "icmp slt", numbers(range(self.count), "i32"), out.cast("trunc", self.active, "i32")
+        )
+
+
+def _has_masks(out: Writer, element: str) -> bool:
+    return out.machine.masked_bytes is not None and _BYTES[element] >= out.machine.masked_bytes
+
+
+def _zeros(element: str, count: int) -> Value:
+    return Value("zeroinitializer", element, count)
+
+
+def load_strided(
+    out: Writer, pointer: Value, element: str, stride: int | Value, lanes: Lanes
+) -> Value:
+    count, active = lanes.count, lanes.active
+    if stride == 1:
+        return _load_run(out, pointer, element, lanes)
+    if stride == -1 and lanes.full:
+        return out.shuffle(
+            out.load(out.advance(pointer, element, 1 - count), element, count), range(count)[::-1]
+        )
+    if isinstance(stride, int) and 1 < stride <= min(_MOST_SHUFFLED_STRIDE, count) and lanes.full:
+        return _load_every(out, pointer, element, stride, count)
+    step = integer(stride) if isinstance(stride, int) else stride
+    if not isinstance(active, int):
+        return gather(
+            out, pointer, element, out.binary("mul", numbers(range(count), "i64"), step), lanes
+        )
+    result = _zeros(element, count)
+    for lane in range(active):
+        result = out.insert(result, out.load(pointer, element), lane)
+        pointer = out.advance(pointer, element, step)
+    return result
+
+
+def _load_run(out: Writer, pointer: Value, element: str, lanes: Lanes) -> Value:
+    count, active = lanes.count, lanes.active
+    if lanes.full:
+        return out.load(pointer, element, count)
+    if active == 1:
+        return out.insert(_zeros(element, count), out.load(pointer, element), 0)
+    if isinstance(active, int):
+        part = out.load(pointer, element, active)
+        return out.shuffle(part, [min(k, active) for k in range(count)], _zeros(element, active))
+    if _has_masks(out, element):
+        zeros = _zeros(element, count)
+        arguments = [pointer, integer(1, "i32"), lanes.mask(out), zeros]
+        return out.call(f"@llvm.masked.load.{zeros.suffix}.p0", arguments, element, count)
+    slot = out.spill(_zeros(element, count))
+    with out.counting("lane", integer(0), active, integer(1)) as lane:
+        out.store(
+            out.load(out.advance(pointer, element, lane), element), out.advance(slot, element, lane)
+        )
+    return out.load(slot, element, count)
+
+
+def _load_every(out: Writer, pointer: Value, element: str, stride: int, count: int) -> Value:
+    """Whole vectors and shuffles. The last is moved back to end on the last element wanted."""
+    span = stride * (count - 1) + 1
+    result = Value("poison", element, count)
+    for start in (min(k * count, span - count) for k in range(stride)):
+        part = out.load(out.advance(pointer, element, start), element, count)
+        places = (lane * stride - start for lane in range(count))
+        picks = [count + place if 0 <= place < count else lane for lane, place in enumerate(places)]
+        result = out.shuffle(result, picks, part)
+    return result
+
+
+def gather(out: Writer, pointer: Value, element: str, offsets: Value, lanes: Lanes) -> Value:
+    count, active = lanes.count, lanes.active
+    if out.machine.vector_bytes == 64 and _BYTES[element] >= 4:
+        zeros = _zeros(element, count)
+        arguments = [
+            out.advance(pointer, element, offsets),
+            integer(1, "i32"),
+            lanes.mask(out),
+            zeros,
+        ]
+        return out.call(f"@llvm.masked.gather.{zeros.suffix}.v{count}p0", arguments, element, count)
+    if isinstance(active, int):
+        result = _zeros(element, count)
+        for k in range(active):
+            result = out.insert(
+                result, out.load(out.advance(pointer, element, out.extract(offsets, k)), element), k
+            )
+        return result
+    places, slot = out.spill(offsets), out.spill(_zeros(element, count))
+    with out.counting("lane", integer(0), active, integer(1)) as lane:
+        offset = _lane_of(out, places, offsets.element, lane)
+        out.store(
+            out.load(out.advance(pointer, element, offset), element),
+            out.advance(slot, element, lane),
+        )
+    return out.load(slot, element, count)
+
+
+def _lane_of(out: Writer, slot: Value, element: str, lane: Value) -> Value:
+    return out.load(out.advance(slot, element, lane), element)
+
+
+def store_strided(
+    out: Writer,
+    pointer: Value,
+    values: Sequence[Value],
+    stride: int | Value,
+    lanes: Lanes,
+    streaming: bool,
+) -> None:
+    """Lane k writes its values from `k * stride` on."""
+    count, active, first = lanes.count, lanes.active, values[0]
+    if stride == len(values) and isinstance(active, int):
+        joined = _interleave(out, values, active)
+        if streaming and lanes.full:
+            alignment = min(joined.lanes * _BYTES[joined.element], out.machine.vector_bytes)
+            out.line(f"store {joined}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
+        else:
+            out.store(joined, pointer)
+    elif stride == 1 and _has_masks(out, first.element):
+        arguments = [first, pointer, integer(1, "i32"), lanes.mask(out)]
+        out.call(f"@llvm.masked.store.{first.suffix}.p0", arguments, "void")
+    elif stride == -1 and lanes.full:
+        out.store(
+            out.shuffle(first, range(count)[::-1]), out.advance(pointer, first.element, 1 - count)
+        )
+    else:
+        step = integer(stride) if isinstance(stride, int) else stride
+        if not isinstance(active, int):
+            scatter(
+                out, pointer, values, out.binary("mul", numbers(range(count), "i64"), step), lanes
+            )
+            return
+        for lane in range(active):
+            for k, value in enumerate(values):
+                out.store(out.extract(value, lane), out.advance(pointer, first.element, k))
+            pointer = out.advance(pointer, first.element, step)
+
+
+def _interleave(out: Writer, values: Sequence[Value], active: int) -> Value:
+    count, parts = values[0].lanes, list(values)
+    while len(parts) > 1:
+        pairs = zip(parts[::2], [*parts[1::2], None], strict=False)
+        parts = [out.shuffle(a, range(2 * a.lanes), b) for a, b in pairs]
+    order = [k * count + lane for lane in range(active) for k in range(len(values))]
+    return parts[0] if order == list(range(parts[0].lanes)) else out.shuffle(parts[0], order)
+
+
+def scatter(
+    out: Writer, pointer: Value, values: Sequence[Value], offsets: Value, lanes: Lanes
+) -> None:
+    element = values[0].element
+    places, slots = out.spill(offsets), [out.spill(value) for value in values]
+    active = integer(lanes.active) if isinstance(lanes.active, int) else lanes.active
+    with out.counting("lane", integer(0), active, integer(1)) as lane:
+        start = out.advance(pointer, element, _lane_of(out, places, offsets.element, lane))
+        for k, slot in enumerate(slots):
+            out.store(_lane_of(out, slot, element, lane), out.advance(start, element, k))

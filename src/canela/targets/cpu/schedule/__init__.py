@@ -1,0 +1,1 @@
+"""Schedules: from a group of stages to the loop nests of a CPU kernel."""

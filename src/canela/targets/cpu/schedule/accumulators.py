@@ -1,0 +1,99 @@
+"""Running results in registers, one for each lane, and how the lanes are folded at the end."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from canela.ir import scalar
+from canela.ir.loops import Assign
+from canela.ir.scalar import Expr, Variable, half, read, select
+from canela.lowering import combining
+from canela.targets.cpu.schedule.frame import Frame
+from canela.types import dtypes
+from canela.types.dtypes import INT32, INT64, DType
+from canela.types.sizes import Size
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    kind: str
+    total: Variable
+    extra: Variable | None
+    """The position of the extreme; or, beside a float extreme, nonzero once a NaN was seen."""
+    aside: tuple[Variable, Variable] | None
+    """The sum of finished blocks and its rounding error."""
+
+    @staticmethod
+    def make(
+        frame: Frame, kind: str, dtype: DType, lanes: int, extent: Size, blocks: bool
+    ) -> Accumulator:
+        extra = aside = None
+        if kind in ("argmax", "argmin"):
+            narrow = isinstance(extent, int) and extent < 2**31 and dtype.itemsize <= 4
+            extra = frame.variable("position", INT32 if narrow else INT64, lanes)
+        elif kind in ("maximum", "minimum") and dtypes.is_float(dtype):
+            extra = frame.variable("unordered", dtypes.signed(dtype), lanes)
+        elif kind == "add" and blocks and dtypes.is_float(dtype):
+            aside = frame.variable("sum", dtype, lanes), frame.variable("error", dtype, lanes)
+        return Accumulator(kind, frame.variable("total", dtype, lanes), extra, aside)
+
+    def start(self, first: Size) -> list[Assign]:
+        """`first` is the position to report if no element beats the identity."""
+        steps = [Assign(self.total, combining.identity(self.kind, self.total.dtype))]
+        if self.extra:
+            start = scalar.index(first if self.kind.startswith("arg") else 0)
+            steps.append(Assign(self.extra, scalar.convert(start, self.extra.dtype)))
+        return steps + [Assign(v, scalar.constant(0, v.dtype)) for v in self.aside or ()]
+
+    def take(self, value: Expr, position: Size) -> list[Assign]:
+        total = read(self.total)
+        if self.extra is None:
+            return [Assign(self.total, combining.combine(self.kind, total, value))]
+        extra = read(self.extra)
+        if self.kind in ("maximum", "minimum"):
+            # The machine's extreme is one instruction, and NaN is tracked beside its chain.
+            seen = select(scalar.unequal(value, value), scalar.constant(-1, extra.dtype), 0)
+            extreme = scalar.apply(self.kind[:3], total, value)
+            return [Assign(self.extra, extra | seen), Assign(self.total, extreme)]
+        candidate = value, scalar.convert(scalar.index(position), extra.dtype)
+        best, where = combining.choose(
+            combining.beats(self.kind, value, total), candidate, (total, extra)
+        )
+        return [Assign(self.extra, where), Assign(self.total, best)]
+
+    def end_block(self) -> list[Assign]:
+        """Knuth's two-sum moves the block's total aside with no loss."""
+        if self.aside is None:
+            return []
+        block, old, error = map(read, (self.total, *self.aside))
+        new = old + block
+        share = new - old
+        lost = (old - (new - share)) + (block - share)
+        return [
+            Assign(self.aside[1], error + lost),
+            Assign(self.aside[0], new),
+            Assign(self.total, scalar.constant(0, block.dtype)),
+        ]
+
+    def result(self, fold: bool) -> Expr:
+        """For each lane or, with `fold`, over all of them."""
+        steps = range(self.total.lanes.bit_length() - 1 if fold else 0)
+        total = read(self.total)
+        if self.aside:
+            total, error = map(read, self.aside)
+            total = select(abs(total) < math.inf, total + error, total)
+        if self.extra is None:
+            for _ in steps:
+                total = combining.combine(self.kind, half(total, False), half(total, True))
+            return total
+        extra = read(self.extra)
+        for _ in steps:
+            low, high = ((half(total, upper), half(extra, upper)) for upper in (False, True))
+            if self.kind in ("maximum", "minimum"):
+                total, extra = scalar.apply(self.kind[:3], low[0], high[0]), low[1] | high[1]
+            else:
+                total, extra = combining.first_extreme(self.kind, low, high)
+        if self.kind in ("maximum", "minimum"):
+            return select(scalar.equal(extra, 0), total, math.nan)
+        return scalar.convert(extra, INT64)

@@ -1,0 +1,67 @@
+"""The cost model that picks the axis for the lanes, and their number."""
+
+from collections.abc import Iterable, Sequence
+
+from canela.ir import scalar
+from canela.ir.scalar import Expr
+from canela.targets.cpu.machine import Machine
+from canela.targets.cpu.schedule.frame import Loop
+from canela.types import dtypes, sizes
+from canela.types.sizes import Size, Symbol, estimate
+
+UNROLLED = 8
+"""The longest innermost axis that may be spelled out, with the lanes along the one before."""
+_MOST_UNROLLED_COST = 600
+_ENTRY = 4
+"""What starting a vector loop costs."""
+_GATHER = 12
+_FREE = ("constant", "bitcast", "load", "index")
+
+
+def _access_cost(offset: Size, counter: Symbol) -> float:
+    match sizes.coefficient(offset, counter):
+        case 0:
+            return 0.5 if all(s.definition is None for s in sizes.symbols_of(offset)) else 1
+        case 1:
+            return 1
+        case -1 | 2 | 3 | 4 as stride:
+            return 1 + abs(stride)
+    return _GATHER
+
+
+def choose_axis(
+    machine: Machine, loops: Sequence[Loop], values: Sequence[Expr], stores: Sequence[Size]
+) -> tuple[int, bool]:
+    """The loop to vectorise, and whether the last is then unrolled inside it."""
+    parts = list(scalar.postorder(values))
+    loads = [part.attribute[1] for part in parts if part.op == "load"]
+    operations = sum(part.op not in _FREE for part in parts)
+    width = lane_count(machine, parts) // 2 or 1
+
+    def cost(axis: int, unrolled: bool) -> float:
+        loop = loops[axis]
+        count = estimate(loop.counts[0])
+        each = operations + sum(_access_cost(offset, loop.counter) for offset in loads)
+        each += sum(_access_cost(o, loop.counter) * (1 if unrolled else 2) for o in stores)
+        return (-(-count // width) * each + _ENTRY) / max(count, 1)
+
+    last = len(loops) - 1
+    extent = loops[last].counts[0]
+    choices = [(last, False)]
+    if last and isinstance(extent, int) and extent < 2 * width:
+        fixed = loops[last].start == 0 and extent <= UNROLLED
+        if fixed and operations * extent <= _MOST_UNROLLED_COST:
+            choices.append((last - 1, True))
+        choices += [(axis, False) for axis in range(last)]
+    return min(choices, key=lambda choice: cost(*choice))
+
+
+def lane_count(machine: Machine, parts: Iterable[Expr]) -> int:
+    """Two vectors of the type in which most of the work is done, so that latencies overlap."""
+    widths = [
+        part.dtype.itemsize
+        for part in parts
+        if part.uses and part.op != "index" and part.dtype != dtypes.BOOL
+    ]
+    typical = sorted(widths)[len(widths) * 3 // 4] if widths else 4
+    return min(max(2 * machine.vector_bytes, 64 if len(widths) < 16 else 0) // typical, 64)

@@ -1,0 +1,215 @@
+"""The loop nest of a matrix product: a register tile inside cache blocks.
+
+The method is Goto and van de Geijn's. A panel of the right operand stays in the first-level cache
+while the rows of the left one pass by. Those are read where they lie, so a convolution needs no
+copy of its windows. The sums grow in scratch memory, from which later stages read them.
+"""
+
+from dataclasses import dataclass
+
+from canela.fusion.stages import Stage
+from canela.graph.staged import Product
+from canela.ir import scalar
+from canela.ir.loops import Assign, Body, For, If, Prefetch, Statement, Store, Vector
+from canela.ir.scalar import Buffer, Expr, read
+from canela.lowering.combining import accumulate
+from canela.lowering.reshaping import point_in
+from canela.targets.cpu import summation
+from canela.targets.cpu.schedule import lanes, tiling
+from canela.targets.cpu.schedule.frame import Frame, Layout, Loop, locate, within
+from canela.types import sizes
+from canela.types.sizes import Shape, Size, Symbol, ceil_divide
+
+_UNROLL = 4
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """The part of the result that one unit computes."""
+
+    frame: Frame
+    stage: Stage
+    product: Product
+    rows: Loop
+    columns: Loop
+    height: int
+    """Of the register tile."""
+    sums: Buffer
+    pitch: Size
+
+    @property
+    def batch(self) -> Shape:
+        return tuple(self.frame.positions[: self.product.batch])
+
+    def left(self, row: Size, depth: Shape) -> Expr:
+        shape = self.stage.value.shape[self.product.batch : -1]
+        count = sizes.product(shape)
+        if count != 1 and not sizes.nonnegative(count - 1 - row):
+            row = self.frame.values.position(scalar.index(sizes.minimum(row, count - 1)), count)
+        index = (*self.batch, *point_in(shape, (count,), (row,)), *depth)
+        return self.frame.values.of(self.stage, self.stage.value.operands[0], index)
+
+    def right(self, index: Shape) -> Expr:
+        return self.frame.values.of(self.stage, self.stage.value.operands[1], (*self.batch, *index))
+
+
+def _pack(tile: _Tile, outer: Shape, run: Loop) -> tuple[Body, tuple[Buffer, Size]]:
+    """Copy this run of the right operand's rows into panels, with zeros past the last column."""
+    frame, panel, columns = tile.frame, tile.product.panel, tile.columns
+    size = sizes.estimate(run.counts[0]) * panel + 16
+    panels = ceil_divide(columns.counts[0], panel)
+    packed = frame.allocate("packed", tile.sums.dtype, panels * size)
+    number, lane = frame.counter("panel", panels), frame.counter("lane", panel)
+    start = columns.start + number * panel
+    value = tile.right((*outer, run.counter, start + lane))
+    offset = number * size + (run.counter - run.start) * panel + lane
+    width = panel & -panel
+    whole = (columns.stop - columns.start) // panel
+    copy = Store(packed, offset, (value,))
+    each, rest = (
+        Loop.over(number, whole),
+        Loop(number, whole, ceil_divide(columns.stop - columns.start, panel), ()),
+    )
+    loads = [part.attribute[1] for part in scalar.postorder([value]) if part.op == "load"]
+    order = [run, each] if all(sizes.coefficient(o, lane) in (0, 1) for o in loads) else [each, run]
+    body = within(order, Loop.over(lane, panel).vector(width, (copy,)))
+    if any(count % panel != 0 for count in columns.counts):
+        clear = Loop.over(lane, panel).vector(
+            width, (Store(packed, offset, (scalar.constant(0, packed.dtype),)),)
+        )
+        partial = Loop(lane, 0, columns.stop - start, tuple(c % panel for c in columns.counts))
+        body += within([rest, run], clear + partial.vector(width, (copy,)))
+    return body, (packed, size)
+
+
+def _register_tile(
+    tile: _Tile,
+    number: Size,
+    row: Symbol,
+    outer: Shape,
+    run: Loop,
+    first: Expr | None,
+    packed: tuple[Buffer, Size] | None,
+) -> Body:
+    frame, panel, dtype = tile.frame, tile.product.panel, tile.sums.dtype
+    width = frame.machine.vector_bytes // max(dtype.itemsize, 4)
+    lane = frame.counter("lane", width)
+    cells = [(r, v) for r in range(tile.height) for v in range(0, panel, width)]
+    totals = {cell: frame.variable("sum", dtype, width) for cell in cells}
+
+    def step(k: Size) -> list[Statement]:
+        left = [tile.left(row + r, (*outer, k)) for r in range(tile.height)]
+        if packed:
+            right = {
+                v: scalar.load(packed[0], number * packed[1] + (k - run.start) * panel + v + lane)
+                for _, v in cells
+            }
+        else:
+            absolute = tile.columns.start // panel + number
+            right = {v: tile.right((absolute, *outer, k, v + lane)) for _, v in cells}
+        return [
+            Assign(total, accumulate(left[r], right[v], read(total)))
+            for (r, v), total in totals.items()
+        ]
+
+    body: list[Statement] = [Assign(total, scalar.constant(0, dtype)) for total in totals.values()]
+    unroll = next(n for n in (_UNROLL, 3, 2, 1) if n == 1 or all(c % n == 0 for c in run.counts))
+    steps = [s for k in range(unroll) for s in step(run.counter + k)]
+    body.append(For(run.counter, run.start, run.stop, tuple(steps), unroll))
+    places = {
+        (r, v): (row - tile.rows.start + r) * tile.pitch + number * panel + v + lane
+        for r, v in cells
+    }
+    if first is not None:
+        add = (
+            Assign(total, scalar.load(tile.sums, places[cell]) + read(total))
+            for cell, total in totals.items()
+        )
+        body.append(If(~first, tuple(add)))
+    body += [Store(tile.sums, places[cell], (read(total),)) for cell, total in totals.items()]
+    return (Vector(lane, 0, width, width, tuple(body), 0),)
+
+
+def _prefetch(tile: _Tile, number: Size, row: Symbol, outer: Shape, run: Loop) -> Body:
+    """Each register tile asks for its share of the next panel."""
+    panel, count = tile.product.panel, ceil_divide(tile.rows.counts[0], tile.height)
+    value = tile.right((tile.columns.start // panel + number + 1, *outer, run.start, 0))
+    if value.op != "load" or not isinstance(count, int) or count == 1:
+        return ()
+    buffer, start = value.attribute
+    line = 64 // buffer.dtype.itemsize
+    lines = -(-sizes.estimate(run.counts[0]) * panel // (line * count))
+    k = tile.frame.counter("line", lines)
+    share = (row - tile.rows.start) // tile.height * lines
+    return (For(k, 0, lines, (Prefetch(buffer, start + (share + k) * line),)),)
+
+
+def nest(frame: Frame, stage: Stage) -> Body:
+    node = stage.value
+    product = node.op
+    assert isinstance(product, Product)
+    a = node.operands[0]
+    has_rows, tiled = node.ndim > product.batch + 1, frame.group.shared == node.ndim
+    only = Loop.over(frame.counter("only", 1), 1)
+    rows = frame.loops.get(product.batch) if has_rows else only
+    if rows is None:
+        start = frame.positions[product.batch]
+        rows = Loop(only.counter, start, start + 1, (1,))
+    columns = frame.loops[len(frame.grid) - 1] if tiled else Loop.over(only.counter, node.shape[-1])
+    height = tiling.register_rows(frame.machine, stage)
+    panels = ceil_divide(columns.counts[0], product.panel)
+    # A pitch that is a multiple of 4 KB would put all rows of the register tile in one cache set.
+    pitch = panels * product.panel + (
+        16 if not isinstance(panels, int) or panels * product.panel % 256 == 0 else 0
+    )
+    sums = frame.allocate("sums", node.dtype, ceil_divide(rows.counts[0], height) * height * pitch)
+    tile = _Tile(frame, stage, product, rows, columns, height, sums, pitch)
+
+    *outer_sizes, depth = a.shape[a.ndim - product.depth :]
+    outer = [Loop.over(frame.counter("tap", size), size) for size in outer_sizes]
+    taps: Shape = tuple(loop.counter for loop in outer)
+    k = frame.counter("depth", depth)
+    begin = sizes.symbol(frame.name("block"))
+    run = Loop.over(k, depth)
+    if split := not sizes.nonnegative(summation.DEPTH - depth):
+        even = depth % summation.DEPTH == 0
+        stop = begin + summation.DEPTH if even else sizes.minimum(begin + summation.DEPTH, depth)
+        run = Loop(k, begin, stop, (summation.DEPTH, depth % summation.DEPTH))
+    elif not isinstance(depth, int):
+        run = Loop(k, 0, depth, (summation.DEPTH, depth))
+    progress = sum(taps, run.start)
+    first = None if progress == 0 else scalar.equal(scalar.index(progress), 0)
+
+    body: Body = ()
+    packed = None
+    if not product.packed:
+        body, packed = _pack(tile, taps, run)
+    number = frame.counter("panel", panels)
+    row = sizes.symbol(frame.name("top"))
+    inner = _register_tile(tile, number, row, taps, run, first, packed)
+    if product.packed:
+        inner = _prefetch(tile, number, row, taps, run) + inner
+    down = For(row, rows.start, rows.stop, inner, height)
+    body += (For(number, 0, ceil_divide(columns.stop - columns.start, product.panel), (down,)),)
+    if split:
+        body = (For(begin, 0, sizes.maximum(depth, 1), body, summation.DEPTH),)
+    return within(outer, body) + _deliver(tile, tiled, has_rows)
+
+
+def _deliver(tile: _Tile, tiled: bool, has_rows: bool) -> Body:
+    """Later stages read the sums where they are; only other kernels need a copy."""
+    frame, stage = tile.frame, tile.stage
+    steps = (*(0,) * tile.product.batch, *(tile.pitch,) * has_rows, *(1,) * tiled)
+    inner = (*(0,) * (stage.value.ndim - 1), 0 if tiled else 1)
+    if stage.storage in frame.local:
+        frame.layouts[stage.storage] = Layout(tile.sums, steps, inner)
+        return ()
+    loops, position = frame.space([stage])
+    point, written = locate(stage, position)
+    offset = sizes.dot(point, inner)
+    for k, loop in frame.loops.items():
+        offset += (loop.counter - loop.start) * steps[k]
+    value = scalar.load(tile.sums, offset)
+    vector = loops.pop()
+    width = vector.fitted(lanes.lane_count(frame.machine, [value]))
+    return within(loops, vector.vector(width, (frame.store(stage.storage, written, value),)))

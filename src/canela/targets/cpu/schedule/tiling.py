@@ -1,0 +1,170 @@
+"""Cuts the shared axes of a group into tiles. One tile is one unit of work for a thread."""
+
+from dataclasses import dataclass
+
+from canela.fusion import legality
+from canela.fusion.grouping import Group
+from canela.fusion.stages import Stage, Storage
+from canela.graph import nodes as op
+from canela.graph.staged import Product
+from canela.lowering.reshaping import choose_loops, counters, point_in
+from canela.targets.cpu.machine import Machine
+from canela.types import sizes
+from canela.types.sizes import Shape, Size, Symbol, axes, estimate
+
+_TILE_BYTES = 8 << 10
+"""Of each array, so that the few that a kernel passes over again stay in the first-level cache."""
+_PLAIN_TILE_BYTES = 32 << 10
+"""Likewise where nothing is read twice."""
+_RUN_BYTES = 4 << 10
+"""The least of a row to take when whole rows are swept one after another."""
+_ALIGNMENT = 64
+_TURNED_ROWS = 32
+_PRODUCT_ROWS = 144
+_PRODUCT_COLUMNS = 128
+_PRODUCT_ROW_BYTES = 128 << 10
+_ENOUGH_TILES = 12
+
+
+@dataclass(frozen=True)
+class Axis:
+    extent: Size
+    tile: Size
+
+
+def offsets_of(stage: Stage, skipped: set[Storage]) -> list[Size]:
+    accesses = [(stage.storage, stage.written), *stage.reads]
+    offsets = [sizes.dot(index, s.strides) for s, index in accesses if s not in skipped]
+    match stage.value.op:
+        case op.Reduce(axes=(axis,), chunk=int()) if not stage.copies:
+            offsets.append(stage.point[axis])  # A chunk's bounds depend on its number alone.
+    return offsets + stage.formulas
+
+
+def register_rows(machine: Machine, stage: Stage) -> int:
+    """The rows of a product's register tile: those that waste least, of enough to hide latency."""
+    product = stage.value.op
+    assert isinstance(product, Product)
+    vectors = product.panel * max(stage.value.dtype.itemsize, 4) // machine.vector_bytes
+    most = min(12, (machine.registers - vectors - 1 - (not machine.complete)) // vectors)
+    rows = sizes.product(stage.value.shape[product.batch : -1])
+    if not isinstance(rows, int):
+        return most
+    return min(range(most, 0, -1), key=lambda r: -(-rows // r) * (max(r * vectors, 8) + 0.4))
+
+
+def _round_up(size: Size, multiple: int) -> Size:
+    return sizes.ceil_divide(size, multiple) * multiple
+
+
+def _even(extent: Size, most: int, multiple: int) -> Size:
+    """A tile of about `most` or less that leaves the last tile nearly full."""
+    if not isinstance(extent, int):
+        return max(most // multiple, 1) * multiple
+    return sizes.minimum(_round_up(-(-extent // -(-extent // most)), multiple), extent)
+
+
+def tile(group: Group, local: set[Storage], machine: Machine) -> tuple[Axis, ...]:
+    """The axes of the kernel's grid, which are a reshape of the shared ones."""
+    shape = group.stages[0].domain[: group.shared]
+    offsets = [offset for stage in group.stages for offset in offsets_of(stage, local)]
+    if products := legality.products(group.stages):
+        return _tile_product(group, products, machine)
+    loops = choose_loops(axes(shape), shape, offsets)
+    itemsize = max(stage.storage.dtype.itemsize for stage in group.stages)
+    inner = max((_row_elements(stage, group.shared) for stage in group.stages), key=estimate)
+    target = (_TILE_BYTES if len(group.stages) > 1 else _PLAIN_TILE_BYTES) // max(itemsize, 4)
+    least = [1] * len(loops)
+    if loops and any(_sweeps_rows(stage, group.shared) for stage in group.stages):
+        least[-1] = _RUN_BYTES // max(itemsize, 4)
+    elif (
+        len(loops) > 1
+        and estimate(inner) == 1
+        and (axis := _turned_axis(shape, loops, offsets)) is not None
+    ):
+        return tuple(
+            Axis(size, _even(size, 2 * _TURNED_ROWS, _TURNED_ROWS) if k == axis
+                 else _even(size, 4 * _ALIGNMENT, _ALIGNMENT) if k == len(loops) - 1 else 1)
+            for k, size in enumerate(loops)
+        )  # fmt: skip
+    tiles: list[Size] = [1] * len(loops)
+    for k in reversed(range(len(loops))):
+        size, most = loops[k], max(least[k], target // max(estimate(inner), 1))
+        # A row that is wanted whole and whose size is unknown is not cut at all.
+        whole = size <= 2 * most if isinstance(size, int) else k > 0 and most >= target
+        if whole and (k or estimate(size) <= most):
+            tiles[k], inner = size, inner * size
+            continue
+        if isinstance(inner, int) or least[k] > 1:
+            multiple = _ALIGNMENT if most >= 2 * _ALIGNMENT else 1 << max(most.bit_length() - 2, 0)
+            tiles[k] = _even(size, max(most, 1), multiple)
+        else:
+            tiles[k] = sizes.maximum(target // sizes.maximum(inner, 1), 1)
+        break
+    return tuple(map(Axis, loops, tiles))
+
+
+def _row_elements(stage: Stage, shared: int) -> Size:
+    """How many elements a stage passes over in one row."""
+    inner = sizes.product(stage.domain[shared:])
+    if stage.copies:
+        return inner
+    match stage.value.op:
+        case op.Reduce(axes=(axis,), chunk=chunk):
+            return inner * (chunk or stage.value.operands[0].shape[axis])
+        case op.Scatter():
+            swept = zip(stage.point, stage.value.operands[1].shape, strict=True)
+        case _:
+            swept = zip(stage.point, stage.value.shape, strict=True)
+    return inner * sizes.product(size for a, size in swept if a not in axes(stage.domain))
+
+
+def _sweeps_rows(stage: Stage, shared: int) -> bool:
+    """Whether the stage loops over some axis outside its lanes, which run along the last shared."""
+    if stage.copies or len(stage.domain) != shared:
+        return False
+    if isinstance(stage.value.op, op.Reduce):
+        return stage.value.op.axes[0] < stage.value.operands[0].ndim - 1
+    is_ordered = isinstance(stage.value.op, op.Scan | op.Scatter)
+    return is_ordered and stage.point[-1:] == axes(stage.domain)[-1:]
+
+
+def _turned_axis(shape: Shape, loops: Shape, offsets: list[Size]) -> int | None:
+    """The axis along which an array is contiguous, if one is far from that along the last."""
+    positions = counters("turn", loops)
+    for offset in sizes.index_at(tuple(offsets), shape, point_in(shape, loops, positions)):
+        *outer, last = (sizes.coefficient(offset, p) for p in positions if isinstance(p, Symbol))
+        if 1 in outer and last is not None and abs(estimate(last)) > 8:
+            axis = outer.index(1)
+            if estimate(loops[axis]) >= 8 and estimate(loops[-1]) >= 8:
+                return axis
+    return None
+
+
+def _tile_product(group: Group, products: list[Stage], machine: Machine) -> tuple[Axis, ...]:
+    """An axis for each batch axis, one for all rows, and one for the columns if shared."""
+    first = products[0]
+    product = first.value.op
+    assert isinstance(product, Product)
+    batch, columns = first.domain[: product.batch], first.domain[-1]
+    rows = sizes.product(first.domain[product.batch : -1])
+    step = register_rows(machine, first)
+    count = estimate(sizes.product(batch))
+    grid = [Axis(size, 1) for size in batch]
+    if group.shared < len(first.domain):
+        widest = max(estimate(s.domain[-1]) * s.value.dtype.itemsize for s in products)
+        most = min(max(_PRODUCT_ROW_BYTES // widest, 4 * step), _PRODUCT_ROWS)
+        most = min(most, max(estimate(rows) * count // _ENOUGH_TILES, step))
+        if not all(isinstance(s.domain[-1], int) for s in products):
+            most = min(most, 6 * step)
+        return (*grid, *([Axis(rows, _even(rows, most, step))] if rows != 1 else []))
+    height = _even(rows, _PRODUCT_ROWS if product.packed else 2 * _PRODUCT_ROWS, step)
+    count *= estimate(sizes.ceil_divide(rows, height))
+    most = min(_PRODUCT_COLUMNS, max(estimate(columns) * count // _ENOUGH_TILES, product.panel))
+    if not product.packed and estimate(rows) <= 4 * step:
+        most = max(most, min(estimate(columns) // 4, 4 * _PRODUCT_COLUMNS))
+    width = _even(columns, most, product.panel)
+    count *= estimate(sizes.ceil_divide(columns, width))
+    if count < _ENOUGH_TILES and product.packed:
+        height = _even(rows, max(estimate(height) * count // _ENOUGH_TILES, step), step)
+    return (*grid, *([Axis(rows, height)] if rows != 1 else []), Axis(columns, width))

@@ -1,0 +1,48 @@
+"""The CPU target, as the pipeline sees it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from canela.fusion.grouping import Group
+from canela.fusion.stages import Storage
+from canela.graph.nodes import Graph
+from canela.ir.loops import Kernel
+from canela.lowering.plan import Plan
+from canela.targets.cpu.codegen import emit_object
+from canela.targets.cpu.machine import Machine, host
+from canela.targets.cpu.passes.prepare import prepare
+from canela.targets.cpu.render.kernels import render
+from canela.targets.cpu.render.writer import Module
+from canela.targets.cpu.runtime.linker import link
+from canela.targets.cpu.schedule.kernel import schedule
+from canela.targets.interface import Cached, Entry
+
+
+@dataclass(frozen=True)
+class Code:
+    source: str
+    names: Sequence[str]
+    foreign: Mapping[str, int]
+    machine: Machine
+
+    def link(self, plan: Plan, cached: Cached) -> Entry:
+        machine = self.machine
+        key = [self.source, machine.triple, *sorted(machine.features)]
+        code = cached(key, lambda: emit_object(self.source, machine))
+        return link(plan, [code], self.names, self.foreign, machine, cached)
+
+
+@dataclass(frozen=True)
+class Cpu:
+    machine: Machine = field(default_factory=host)
+
+    def prepare(self, graph: Graph) -> Graph:
+        return prepare(graph, self.machine)
+
+    def schedule(self, group: Group, name: str) -> tuple[Kernel, Sequence[Storage]]:
+        return schedule(group, name, self.machine)
+
+    def render(self, kernels: Sequence[Kernel]) -> Code:
+        module = Module(self.machine)
+        source = render(kernels, module)
+        return Code(source, [kernel.name for kernel in kernels], module.foreign, self.machine)

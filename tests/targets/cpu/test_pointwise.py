@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from canela.graph import ops
+from canela.types import dtypes, sizes
+from tests.graphs import agree, sample
+
+
+@pytest.mark.parametrize("size", [0, 1, 5, 64, 67, 200_003])
+def test_body_tail_and_threads(size):
+    arrays = [
+        sample(size, dtype=dtype) for dtype in (bool, np.int8, np.float16, np.float32, np.int64)
+    ]
+    agree(lambda flags, *xs: [ops.where(flags, x * x, x) for x in xs], *arrays)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_strided_reads_and_writes(dtype):
+    def strided(x):
+        count = x.shape[0] // 7
+        parts = [ops.slice_axis(x, 0, 1, count, step) for step in (2, 3, 4, 7)]
+        written = [ops.update(x, parts[0], (sizes.axes((count,))[0] * step,)) for step in (2, 5)]
+        backwards = ops.update(x, x + x, (x.shape[0] - 1 - sizes.axes(x.shape)[0],))
+        return [*parts, *written, ops.flip(x, 0), backwards]
+
+    agree(strided, sample(1003, dtype=dtype))
+
+
+@pytest.mark.parametrize(
+    "shape", [(1003, 2), (1003, 3), (50, 7), (3, 1003), (130, 270), (5, 67, 4)]
+)
+def test_transposes_and_broadcasts(shape):
+    def turned(x, row):
+        last = x.ndim - 1
+        return (
+            x * row,
+            ops.move_axis(x, last, 0) + 1.0,
+            ops.reshape(ops.move_axis(x, 0, last), [x.size]),
+        )
+
+    agree(turned, sample(*shape), sample(shape[-1]))
+
+
+def test_concatenation_and_padding():
+    def joined(a, b):
+        return ops.concatenate([a * b, a + b], 1), ops.pad(a, [(1, 2), (3, 0)], 7.0)
+
+    agree(joined, sample(37, 21), sample(37, 21, seed=1))
+
+
+def test_index_formulas():
+    def ramps(x):
+        position = ops.formula(x.shape, sizes.axes(x.shape)[0] % 7 - sizes.axes(x.shape)[1] // 3)
+        return position, ops.cast(ops.iota(x.shape, 1), dtypes.FLOAT32) * x
+
+    agree(ramps, sample(19, 45))

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+from canela.graph import nodes, ops
+from canela.graph.builder import emit
+from tests.graphs import agree, sample
+
+SHAPES = [
+    ((1, 300), (300, 70)),
+    ((70, 300), (300, 1)),
+    ((2, 3), (3, 5)),
+    ((8, 600), (600, 210)),
+    ((49, 33), (33, 5)),
+    ((301, 270), (270, 150)),
+    ((3, 37, 20), (20, 50)),
+    ((3, 37, 20), (3, 20, 50)),
+    ((50, 4, 4), (50, 4, 4)),
+    ((5, 0), (0, 7)),
+]
+
+
+@pytest.mark.parametrize(("left", "right"), SHAPES)
+def test_products_with_an_epilogue(left, right):
+    def layer(a, b, bias):
+        return ops.apply("maximum", ops.matmul(a, b) + bias, 0.0)
+
+    agree(layer, sample(*left), sample(*right, seed=1), sample(right[-1]), tolerance=2e-6)
+
+
+@pytest.mark.parametrize(("left", "right"), SHAPES[:6:2] + SHAPES[5:6])
+def test_transposed_and_constant_operands(left, right):
+    weights = sample(*right[::-1], dtype=np.float64, seed=2)
+
+    def products(a, b):
+        a, b, owned = (ops.transpose(x, (1, 0)) for x in (a, b, ops.constant(weights)))
+        return ops.matmul(a, b), ops.matmul(a, owned)
+
+    arrays = (sample(*shape[::-1], dtype=np.float64) for shape in (left, right))
+    agree(products, *arrays, tolerance=1e-14)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int32, np.int64])
+def test_integer_products_are_exact(dtype):
+    agree(ops.matmul, sample(19, 23, dtype=dtype), sample(23, 37, dtype=dtype), symbolic=[False])
+
+
+@pytest.mark.parametrize("shape", [(300, 24), (3, 130, 40)])
+def test_attention(shape):
+    def attention(q, k, v):
+        last = q.ndim - 1
+        scores = ops.matmul(q, ops.move_axis(k, last, last - 1)) * 0.2
+        e = ops.apply("exp", scores - ops.reduce("maximum", scores, [last], keepdims=True))
+        return ops.matmul(e / ops.reduce("add", e, [last], keepdims=True), v)
+
+    agree(attention, *(sample(*shape, seed=seed) for seed in range(3)), tolerance=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("window", "channels", "filters", "groups", "stride", "dilation", "spread", "padding"),
+    [
+        (3, 5, 20, 1, 1, 1, 1, 1),
+        (1, 40, 9, 1, 2, 1, 1, 0),
+        (3, 6, 18, 3, 2, 2, 1, 2),
+        (3, 20, 20, 20, 1, 1, 1, 1),
+        (5, 1, 1, 1, 1, 1, 1, 0),
+        (2, 7, 10, 1, 1, 1, 2, -1),
+    ],
+)
+def test_convolutions(window, channels, filters, groups, stride, dilation, spread, padding):
+    def convolve(x, w):
+        pads = [(padding, padding)] * 2
+        return ops.convolve(x, w, [stride] * 2, pads, [dilation] * 2, groups, [spread] * 2) + 1.0
+
+    x, w = sample(2, 17, 13, channels), sample(window, window, channels // groups, filters)
+    agree(convolve, x, w, tolerance=2e-6)
+
+
+@pytest.mark.parametrize("size", [1, 5, 40, 150])
+def test_cholesky_and_substitution(size):
+    x = sample(3, size, size + 5, dtype=np.float64)
+
+    def solve(a, b):
+        factor = emit(nodes.Cholesky(), [a], a.shape, a.dtype)
+        return factor, emit(nodes.Substitute(), [factor, b], b.shape, b.dtype)
+
+    agree(
+        solve,
+        x @ x.mT + np.eye(size),
+        sample(3, size, 21, dtype=np.float64),
+        tolerance=1e-12,
+        symbolic=[False],
+    )
