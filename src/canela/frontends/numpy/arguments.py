@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 Identity: TypeAlias = tuple[int, tuple[int, ...], tuple[int, ...], DType]
 """An array's address, shape, strides and type."""
 
+_SPARSE = 1.5
+"""Interleaved arguments that span this many times their size, as two columns do, are copied."""
+
 _FIXED_STRIDE = 4
 """An innermost stride up to this, such as that of a colour channel, is never made symbolic."""
 
@@ -231,18 +234,26 @@ def _share_a_grid(arrays: Sequence[Array]) -> bool:
 
 def plan_for(trace: Trace) -> Plan:
     """How the arguments must be traced, now that it is known which are written."""
-    groups, copied = [], set()
+    groups = []
+    copied: set[Identity] = set()
     for cluster in _clusters(trace.arguments):
         arrays = [x.formula.value for x in cluster]
         written = [x.formula.value for x in cluster if x.storage in trace.written]
         if not written or (len(arrays) == 1 and not _overlaps_itself(arrays[0])):
             continue
         members = tuple(dict.fromkeys(map(identity, arrays)))
-        if (len(members) == 1 and not _overlaps_itself(arrays[0])) or _share_a_grid(arrays):
+        shares = any(map(_overlaps_itself, written)) or any(
+            np.shares_memory(x.formula.value, y.formula.value)
+            for x in cluster
+            for y in cluster
+            if x is not y and x.storage in trace.written
+        )
+        start, stop = _span(members)
+        sparse = stop - start > _SPARSE * sum(x.nbytes for x in arrays)
+        twins = len(members) == 1 and not _overlaps_itself(arrays[0])
+        if twins or (_share_a_grid(arrays) and (shares or not sparse)):
             groups.append(members)
-        elif any(map(_overlaps_itself, written)) or any(
-            np.shares_memory(a, b) for a in written for b in arrays if a is not b
-        ):
+        elif shares:
             raise unsupported(
                 "the function writes to an argument that overlaps another of a different "
                 "item size, alignment or byte order.",

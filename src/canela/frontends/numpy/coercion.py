@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from canela.errors import TracingError
 from canela.frontends.numpy import context
 from canela.frontends.numpy.array import TracedArray, TracedScalar, scalar
 from canela.frontends.numpy.conversion import cast_parts
@@ -36,17 +37,19 @@ _COUNT = "Loop with canela.while_loop, and index only arrays that the function g
 _ARRAY = "Pass it only to NumPy functions that Canela compiles, or return it and go on outside."
 
 
+class _AmbiguousTruthError(TracingError, ValueError):
+    """NumPy raises ValueError here, and the cure is that for any other `if` on an array."""
+
+
 @implements(method="__bool__")
 def _truth(value: Any) -> bool:
-    if isinstance(value, TracedInt) and isinstance(decided := value != 0, bool):
+    if type(value) is TracedInt and isinstance(decided := value != 0, bool):
         return decided
     if is_derivable(value):
         return derive(bool, value)
     if isinstance(value, TracedArray) and isinstance(value.size, int) and value.size != 1:
-        raise ValueError(
-            "The truth value of an array with other than one element is ambiguous. "
-            "Use a.any() or a.all()"
-        )
+        problem = "`if` needs one truth value, and that of a whole array is ambiguous."
+        raise _AmbiguousTruthError(problem, _BRANCH, context.here())
     return bool(concrete(value, "`if`", _BRANCH))
 
 
@@ -66,7 +69,7 @@ _specialising("__str__", str, "str()")
 def _index(value: Any) -> int:
     if isinstance(value, TracedArray) and (value.ndim or not dtypes.is_integer(value.dtype)):
         raise TypeError("only integer scalar arrays can be converted to a scalar index")
-    if isinstance(value, TracedNumber) and value.kind is not int:
+    if isinstance(value, TracedNumber) and not issubclass(value.kind, int):
         raise TypeError(f"{value.kind.__name__!r} object cannot be interpreted as an integer")
     return int(concrete(value, "a Python integer", _COUNT))
 
@@ -99,8 +102,6 @@ def item(x: TracedArray, *position: Any) -> Any:
     if len(parts) == 1 and parts[0] in trace.scalars and x.dtype != BOOL:
         kind = int if dtypes.is_integer(x.dtype) else float
         return from_formula(trace.script.apply(kind, trace.scalars[parts[0]]))
-    if x.dtype == BOOL:
-        return element
     if x.dtype == dtypes.UINT64:
         fits = ops.cast(parts[0], INT64) >= 0
         ops.check(fits, OverflowError, "a compiled Python int must be below 2**63".format)

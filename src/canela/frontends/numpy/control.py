@@ -15,6 +15,7 @@ import numpy as np
 
 from canela.frontends.numpy import context
 from canela.frontends.numpy.array import TracedArray, TracedScalar, from_memory, scalar
+from canela.frontends.numpy.capture.calls import recorded
 from canela.frontends.numpy.containers import Structure, flatten
 from canela.frontends.numpy.conversion import (
     as_traced,
@@ -52,7 +53,7 @@ class _Widened(BaseException):
 
 def _slot(leaf: Any) -> _Slot:
     if is_weak(leaf):
-        return _Slot(np.dtype(weak_type(leaf)), (), type(leaf) is not bool, True)
+        return _Slot(np.dtype(weak_type(leaf)), (), True, True)
     x = as_traced(leaf)
     return _Slot(x.dtype, x.order, False, isinstance(x, TracedScalar))
 
@@ -127,6 +128,7 @@ def cond(
     """
     if context.active() is not None:
         context.locate()
+        true_fn, false_fn = recorded(true_fn), recorded(false_fn)
         chosen = _truth(predicate, "the predicate of canela.cond")
         predicate = known(scalar(chosen))
         if predicate is None:
@@ -173,6 +175,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
             state = _by_value(body_fn(state))
         return state
     context.locate()
+    cond_fn, body_fn = recorded(cond_fn), recorded(body_fn)
     leaves, structure = flatten(init)
     slots = [_slot(leaf) for leaf in leaves]
 

@@ -10,7 +10,9 @@ import numpy as np
 
 from canela.frontends.numpy import context, layout
 from canela.frontends.numpy.array import TracedArray, fresh, from_memory, scalar
+from canela.frontends.numpy.broadcasting import broadcast_shapes, stretched
 from canela.frontends.numpy.context import unsupported
+from canela.frontends.numpy.formulas import fingerprint
 from canela.frontends.numpy.layout import Order
 from canela.frontends.numpy.numbers import (
     PYTHON_NUMBERS,
@@ -22,7 +24,7 @@ from canela.frontends.numpy.numbers import (
 )
 from canela.frontends.numpy.storage import COMPLEX64, COMPLEX128, Parts, part_type
 from canela.frontends.numpy.traced import Traced
-from canela.graph import ops
+from canela.graph import builder, ops
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, FLOAT64, INT64, Array, DType
@@ -165,6 +167,14 @@ def cast_parts(parts: Parts, dtype: DType) -> Parts:
     return (ops.cast(parts[0], dtype),)
 
 
+def _number(value: float, dtype: DType) -> Node:
+    shared, key = builder.current().shared, (type(value), fingerprint(value), dtype)
+    if key not in shared:
+        with np.errstate(all="ignore"):
+            shared[key] = ops.constant(np.array(value, dtype))
+    return shared[key]
+
+
 def _require_fits(value: TracedInt, dtype: DType) -> None:
     low, high = map(int, dtypes.limits(dtype))
     message = f"Python integer {{}} out of bounds for {dtype}"
@@ -186,8 +196,7 @@ def parts_as(value: Any, dtype: DType) -> Parts:
     if isinstance(value, TracedArray):
         return cast_parts(value.parts, dtype)
     if type(value) in (bool, int, float) and dtype.kind != "c":
-        with np.errstate(all="ignore"):
-            return (ops.constant(np.array(value, dtype)),)
+        return (_number(value, dtype),)
     if not isinstance(value, TracedNumber):
         return as_traced(value, dtype).parts
     parts = value.parts
@@ -261,7 +270,7 @@ def common_order(*operands: Any) -> Order:
     order = layout.iteration_order(tuple([x.steps for x in arrays]))
     if order == plain:
         return plain
-    shape = ops.broadcast_shapes(*(x.sizes for x in arrays))
+    shape = broadcast_shapes(*(x.sizes for x in arrays))
     return layout.among(order, [size != 1 for size in shape])
 
 
@@ -275,7 +284,7 @@ def broadcast_parts(value: Any, dtype: DType, shape: Shape, order: Order) -> Par
         padded_view = value.viewed(padded, sizes.axes(padded)[len(shape) - value.ndim :])
         parts = cast_parts(padded_view.ordered(order), dtype)
     wanted = shape if plain else tuple([shape[axis] for axis in order])
-    return tuple([ops.broadcast_to(part, wanted) for part in parts])
+    return tuple([stretched(part, wanted) for part in parts])
 
 
 def elementwise(
@@ -283,7 +292,7 @@ def elementwise(
 ) -> TracedArray:
     """Build `function` of each operand's parts, cast and broadcast, in the result's layout."""
     operands = [x if is_weak(x) else as_traced(x) for x in operands]
-    shape = ops.broadcast_shapes((), *(x.sizes for x in operands if isinstance(x, TracedArray)))
+    shape = broadcast_shapes(*(x.sizes for x in operands if isinstance(x, TracedArray)))
     order = common_order(*operands)
     pairs = zip(operands, types, strict=True)
     result = function(*(broadcast_parts(x, dtype, shape, order) for x, dtype in pairs))

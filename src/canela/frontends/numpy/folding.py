@@ -71,7 +71,11 @@ def _function(function: Any, *arguments: Any, **options: Any) -> Any:
 
 @implements(method="attribute.unknown")
 def _attribute(x: TracedArray, name: str) -> Any:
-    method = getattr(np.ndarray, name)
-    if not callable(method):
+    if not callable(getattr(np.ndarray, name)):
         raise not_compiled(f"ndarray.{name}")
+
+    def method(value: Any, *arguments: Any, **options: Any) -> Any:
+        return getattr(value, name)(*arguments, **options)
+
+    method.__name__ = name
     return lambda *arguments, **options: fold(f"ndarray.{name}", method, (x, *arguments), options)

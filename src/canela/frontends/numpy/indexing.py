@@ -9,6 +9,7 @@ import numpy as np
 
 from canela.frontends.numpy import layout
 from canela.frontends.numpy.array import TracedArray, fresh, from_memory, scalar
+from canela.frontends.numpy.broadcasting import broadcast_shapes, stretched
 from canela.frontends.numpy.conversion import (
     as_traced,
     broadcast_parts,
@@ -20,7 +21,7 @@ from canela.frontends.numpy.conversion import (
 from canela.frontends.numpy.evaluation import known
 from canela.frontends.numpy.layout import Order
 from canela.frontends.numpy.registry import implements
-from canela.frontends.numpy.selection import Selection, is_pending
+from canela.frontends.numpy.selection import Selection, is_pending, positions_of
 from canela.frontends.numpy.subscripts import Picker, Subscript, parse
 from canela.graph import ops
 from canela.graph.nodes import Iota, Node
@@ -66,7 +67,7 @@ def _checked(picker: Picker, size: Size) -> Node:
 def _coordinates(mask: TracedArray) -> list[Node]:
     if (value := _constant(mask)) is not None:
         return [ops.constant(found, INT64) for found in np.nonzero(value)]
-    rest, coordinates = ops.nonzero(mask.node), []
+    rest, coordinates = positions_of(mask.node), []
     for size in mask.sizes[:0:-1]:
         coordinates.append(ops.apply("remainder", rest, ops.size_value(size)))
         rest = ops.apply("floor_divide", rest, ops.size_value(size))
@@ -80,7 +81,7 @@ def _points(subscript: Subscript, reading: bool) -> _Points:
         found = _coordinates(picker.array) if picker.is_mask else [picker.array.node]
         picked.update(zip(picker.axes, found, strict=True))
     try:
-        block = ops.broadcast_shapes(*(node.shape for node in picked.values()))
+        block = broadcast_shapes(*(node.shape for node in picked.values()))
     except ValueError:
         shapes = " ".join(ops.show_shape(node.shape) for node in picked.values())
         raise IndexError(
@@ -102,7 +103,7 @@ def _points(subscript: Subscript, reading: bool) -> _Points:
     indices = []
     for axis in range(view.ndim):
         if axis in picked:
-            node = ops.transpose(ops.broadcast_to(picked[axis], block), block_order)
+            node = ops.transpose(stretched(picked[axis], block, IndexError), block_order)
             indices.append(
                 ops.view(ops.cast(node, INT64), walked, sizes.axes(walked)[: len(block)])
             )

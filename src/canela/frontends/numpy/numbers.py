@@ -22,7 +22,7 @@ from canela.frontends.numpy.traced import COMPARISONS, Traced, forwarded
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
 from canela.types import sizes
-from canela.types.dtypes import BOOL
+from canela.types.dtypes import BOOL, FLOAT64, INT64
 from canela.types.sizes import Size, Symbol
 
 INT_LIMIT = 2**31
@@ -39,6 +39,10 @@ class TracedNumber(Traced):
         self.owner = context.tracing().builder
 
     def __repr__(self) -> str:
+        """Its value's, which is what the text of a shape shows."""
+        trace = context.active()
+        if trace is not None and self.owner is trace.builder and self.formula is not None:
+            return repr(METHODS["concrete"](self))
         return f"<traced {self.kind.__name__}>"
 
     @property
@@ -141,7 +145,7 @@ class ReadInt(TracedInt):
         return None
 
 
-class _Inexact(TracedNumber):
+class _Computed(TracedNumber):
     __slots__ = ("_formula", "_parts")
 
     def __init__(self, source: Formula | Parts) -> None:
@@ -165,12 +169,19 @@ class _Inexact(TracedNumber):
         return (context.tracing().float_input(formula),)
 
 
-class TracedFloat(_Inexact):
+class TracedFloat(_Computed):
     __slots__ = ()
     kind = float
 
 
-class TracedComplex(_Inexact):
+class ReadBool(_Computed):
+    """A bool that depends on an array's contents. Any other is decided under a guard."""
+
+    __slots__ = ()
+    kind = bool
+
+
+class TracedComplex(_Computed):
     __slots__ = ()
     kind = complex
 
@@ -246,15 +257,17 @@ def derive(function: Callable[..., Any], *operands: Any) -> Any:
 
 
 def weakened(parts: Parts) -> Any:
-    """The Python number, as `.item()` gives it, for 0-d nodes that are not bool."""
+    """The Python number, as `.item()` gives it, for 0-d nodes."""
+    if parts[0].dtype == BOOL:
+        return ReadBool(parts)
     if len(parts) == 2:
-        return TracedComplex(tuple(ops.cast(part, np.dtype(float)) for part in parts))
+        return TracedComplex(tuple(ops.cast(part, FLOAT64) for part in parts))
     if parts[0].dtype.kind in "iu":
         trace = context.tracing()
         if trace.evaluator.schedule(parts[0], specialising=True) is None:
-            return ReadInt(ops.cast(parts[0], np.dtype(int)))
+            return ReadInt(ops.cast(parts[0], INT64))
         return from_size(trace.size_from(parts[0]))
-    return TracedFloat((ops.cast(parts[0], np.dtype(float)),))
+    return TracedFloat((ops.cast(parts[0], FLOAT64),))
 
 
 def _operate(name: str, operands: tuple[Any, ...]) -> Any:
@@ -264,13 +277,37 @@ def _operate(name: str, operands: tuple[Any, ...]) -> Any:
             return result
     if is_derivable(*operands):
         return derive(divmod if name == "divmod" else getattr(operator, f"__{name}__"), *operands)
+    return _on_data(name, operands)
+
+
+def _on_data(name: str, operands: tuple[Any, ...]) -> Any:
+    """NumPy's operation on int64 and float64, with checks where Python's would differ."""
+    if name not in ("and", "or", "xor"):
+        operands = tuple(map(_as_int_if_bool, operands))
     if name in ("truediv", "floordiv", "mod", "divmod"):
         nonzero = METHODS["operator"]("ne", operands[1], 0)
         ops.check(nonzero.node, ZeroDivisionError, "division by zero".format)
     result = METHODS["operator"](name, *operands)
     if isinstance(result, tuple):
         return tuple(weakened(x.parts) for x in result)
-    return result if result.dtype == BOOL else weakened(result.parts)
+    if name in _GROWING and result.dtype == INT64:
+        estimate = _GROWING[name](*(np.multiply(x, 1.0) for x in operands))
+        message = "a Python int that was read from an array must stay within 64 bits"
+        ops.check((abs(estimate) < 2.0**63).node, OverflowError, message.format)
+    return weakened(result.parts)
+
+
+def _as_int_if_bool(value: Any) -> Any:
+    if isinstance(value, ReadBool):
+        return ReadInt(ops.cast(value.node, INT64))
+    return int(value) if type(value) is bool else value
+
+
+_GROWING: dict[str, Callable[[Any, Any], Any]] = {
+    "mul": operator.mul,
+    "pow": operator.pow,
+    "lshift": lambda a, b: a * 2.0**b,
+}
 
 
 _ORDERINGS: dict[str, Callable[[Size, Size], bool]] = {

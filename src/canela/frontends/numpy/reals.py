@@ -39,6 +39,7 @@ COMPOSED: dict[str, Callable[..., Node | Sequence[Node]]] = {
     "degrees": _angle(True),
     "divmod": lambda x, y: (ops.apply("floor_divide", x, y), ops.apply("remainder", x, y)),
     "frexp": lambda x: (ops.apply("frexp_mantissa", x), ops.apply("frexp_exponent", x)),
+    "ldexp": lambda x, exponent: ops.apply("ldexp", x, ops.cast(exponent, INT64)),
     "modf": _modf,
 }
 

@@ -12,11 +12,19 @@ from typing import Any
 
 from canela.frontends.numpy.array import TracedArray
 from canela.frontends.numpy.storage import Storage, require_visible
-from canela.graph import ops
-from canela.graph.nodes import Node
+from canela.graph import builder, ops
+from canela.graph.nodes import Node, Nonzero
 from canela.types import sizes
 
 _DEFERRED = ("storage", "sizes", "index")
+
+
+def positions_of(mask: Node) -> Node:
+    """Found once for each mask, so that all that it selects have the same symbolic size."""
+    shared = builder.current().shared
+    if (key := (Nonzero, mask)) not in shared:
+        shared[key] = ops.nonzero(mask)
+    return shared[key]
 
 
 class Selection(TracedArray):
@@ -42,7 +50,7 @@ class Selection(TracedArray):
         values = self.dense.storage.parts
         # The first use may be inside a branch, yet the result belongs where it was selected.
         with copy.copy(owner):
-            positions = ops.nonzero(self.mask)
+            positions = positions_of(self.mask)
             flat = (ops.view(part, self.dense.sizes, self.dense.index) for part in values)
             parts = tuple(ops.gather(ops.reshape(x, (x.size,)), [positions]) for x in flat)
         self.storage, self.sizes = Storage(parts, owner=owner), positions.shape

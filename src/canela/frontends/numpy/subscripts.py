@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, INT64
 from canela.types.sizes import Size
 
+_PLAIN = frozenset({int, type(None), type(...)})
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) "
     "and integer or boolean arrays are valid indices"
@@ -163,8 +165,35 @@ def _require_mask_fits(mask: TracedArray, x: TracedArray, first: int) -> None:
         ops.require_same(x.sizes[axis], size, message, IndexError)
 
 
+def _spelling(items: tuple[Any, ...]) -> Hashable:
+    """Something hashable for items that are plain ints and slices of them; None for others."""
+    spelling = []
+    for item in items:
+        if type(item) is slice:
+            item = (item.start, item.stop, item.step)
+            if not _PLAIN.issuperset(map(type, item)):
+                return None
+        elif type(item) not in _PLAIN:
+            return None
+        spelling.append(item)
+    return tuple(spelling)
+
+
 def parse(x: TracedArray, key: Any) -> Subscript:
-    items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+    """A loop repeats the same few plain subscripts, so each is worked out once."""
+    items = key if isinstance(key, tuple) else (key,)
+    if (spelling := _spelling(items)) is None or type(x) is not TracedArray:
+        return _parse(x, list(map(_item, items)))
+    shared: dict[Hashable, Any] = builder.current().shared
+    if (found := shared.get(entry := (Subscript, x.sizes, x.index, spelling))) is not None:
+        view = TracedArray(x.storage, found[0], found[1], x.writeable, x.dtype, x.component)
+        return Subscript(view, (), 0, found[2], False)
+    subscript = _parse(x, list(items))
+    shared[entry] = subscript.view.sizes, subscript.view.index, subscript.is_element
+    return subscript
+
+
+def _parse(x: TracedArray, items: list[Any]) -> Subscript:
     if sum(item is ... for item in items) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
     spare = x.ndim - sum(map(_consumed, items))

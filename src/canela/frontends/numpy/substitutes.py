@@ -80,9 +80,9 @@ def _number(kind: type, *arguments: Any, **options: Any) -> Any:
 
 def _bool(value: Any = False) -> Any:
     """Of an array's element, it stays traced: it can still be returned, or given to `cond`."""
-    if isinstance(value, TracedArray) and not value.ndim and not is_evaluable(value):
+    if isinstance(value, Traced) and not getattr(value, "ndim", 0) and not is_evaluable(value):
         locate()
-        return scalar(parts_as(value, BOOL))
+        return weakened(parts_as(value, BOOL))
     return bool(value)
 
 
@@ -91,7 +91,7 @@ def _extreme(builtin: _Call, beats: _Call, *arguments: Any, **options: Any) -> A
     if options or not arguments:
         return builtin(*arguments, **options)
     values = list(arguments[0] if len(arguments) == 1 else arguments)
-    if all(map(is_evaluable, values)) or any(getattr(x, "ndim", 0) for x in values):
+    if all(map(is_evaluable, values)) or any(getattr(x, "ndim", 0) > 0 for x in values):
         return builtin(values)
     locate()
     best, dtype = values[0], result_type(*values)
@@ -108,7 +108,7 @@ def _extreme(builtin: _Call, beats: _Call, *arguments: Any, **options: Any) -> A
 def _math_of_data(name: str, values: list[Any]) -> Any:
     nodes = [parts_as(value, np.dtype(float))[0] for value in values]
     if name in _PREDICATES:
-        return scalar(ops.apply(name, *nodes))
+        return weakened((ops.apply(name, *nodes),))
     result = ops.apply(_INTRINSICS[name], *nodes)
     undefined, infinite = ops.apply("isnan", result), ops.apply("isinf", result)
     for node in nodes:

@@ -47,8 +47,10 @@ class Retrace(BaseException):
 class Trace:
     def __init__(self, previous: Trace | None = None) -> None:
         self.plan: Plan = previous.next_plan if previous else Plan()
-        self.next_plan = self.plan
-        self.builder, self.script, self.evaluator = Builder(), Script(), Evaluator()
+        self.next_plan: Plan = self.plan
+        self.builder: Builder = Builder()
+        self.script: Script = Script()
+        self.evaluator = Evaluator()
         self.builder.before_check = self._write_back
         self.operations = 0
         self.parameters: list[Formula] = []

@@ -24,6 +24,7 @@ from canela.frontends.numpy.conversion import (
 from canela.frontends.numpy.evaluation import concrete
 from canela.frontends.numpy.indexing import combine_at
 from canela.frontends.numpy.registry import implements
+from canela.frontends.numpy.selection import Selection
 from canela.frontends.numpy.storage import Parts
 from canela.frontends.numpy.ufuncs import call, deliver, name_of
 from canela.graph import builder, ops
@@ -31,7 +32,7 @@ from canela.graph.nodes import Combiner, Node
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, UINT8, DType
 
-_ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
+_ABSENT: Any = np._NoValue
 _COMBINERS: dict[str, Combiner] = {
     "add": "add",
     "multiply": "multiply",
@@ -41,6 +42,8 @@ _COMBINERS: dict[str, Combiner] = {
     "logical_and": "minimum",
 }
 _SKIPPING: dict[str, Combiner] = {"fmax": "maximum", "fmin": "minimum"}
+_MASKABLE = ("add", "logical_or", "logical_and")
+"""Their reductions of `x[mask]` run at full size, with no need to compact it."""
 _WRAPPING = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor")
 
 
@@ -185,6 +188,9 @@ def reduce(
     total_type = _accumulator_type(ufunc, x, dtype, out)
     if name_of(ufunc) != name:
         raise folding.not_compiled(f"{name}.reduce")
+    whole = axis in (None, 0, -1, (0,)) and where is True and keepdims in (False, _ABSENT)
+    if isinstance(x, Selection) and x.pending and whole and name in _MASKABLE:
+        x, axis, where = x.dense, None, fresh(x.mask, x.dense.order)
     if axis is None or (not x.ndim and axis in (0, -1)):
         axis = range(x.ndim)
     axes = normalize_axis_tuple(concrete(axis), x.ndim)

@@ -13,6 +13,7 @@ import numpy as np
 from canela.catalogue import CATALOGUE
 from canela.frontends.numpy import complexes, context, folding, layout, reals
 from canela.frontends.numpy.array import TracedArray, TracedScalar, from_memory, scalar
+from canela.frontends.numpy.broadcasting import broadcast_shapes
 from canela.frontends.numpy.context import unsupported
 from canela.frontends.numpy.conversion import (
     as_traced,
@@ -30,7 +31,7 @@ from canela.frontends.numpy.registry import FUNCTIONS, implements
 from canela.frontends.numpy.selection import Selection, shared_mask, uncompacted
 from canela.frontends.numpy.storage import Parts
 from canela.frontends.numpy.traced import COMPARISONS, OPERATORS
-from canela.graph import ops
+from canela.graph import builder, ops
 from canela.graph.nodes import Node
 from canela.types import dtypes
 from canela.types.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
@@ -69,7 +70,7 @@ def _promotion_types(operands: Sequence[Any]) -> list[Any]:
     if not any(isinstance(x, TracedArray) for x in operands):
         return [np.dtype(weak_type(x)) for x in operands]
     return [
-        x.dtype if isinstance(x, TracedArray) else BOOL if type(x) is bool else weak_type(x)
+        x.dtype if isinstance(x, TracedArray) else BOOL if weak_type(x) is bool else weak_type(x)
         for x in operands
     ]
 
@@ -171,7 +172,9 @@ def deliver(result: TracedArray, out: Any, casting: Any = "same_kind") -> Traced
 
 def _result_shape(operands: Sequence[Any], targets: Sequence[TracedArray]) -> Shape:
     shapes = [x.sizes for x in (*targets, *operands) if isinstance(x, TracedArray) and x.sizes]
-    shape = ops.broadcast_shapes(*shapes) if shapes else ()
+    if targets and any(builder.hint(size) is None for size in targets[0].sizes):
+        return targets[0].sizes
+    shape = broadcast_shapes(*shapes)
     for target in targets:
         if target.sizes == shape:
             continue
