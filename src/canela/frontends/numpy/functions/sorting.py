@@ -1,0 +1,125 @@
+"""Sorting, and searching what is sorted. Every sort is stable, and a partition is a whole sort."""
+
+from typing import Any
+
+import numpy as np
+
+from canela.frontends.numpy.array import fresh, from_memory, wrap
+from canela.frontends.numpy.conversion import result_type
+from canela.frontends.numpy.functions.operands import along, array_of, axis_of, require
+from canela.frontends.numpy.registry import implements
+from canela.graph import ops
+from canela.graph.nodes import Node
+
+
+def _require_options(kind: Any, order: Any, stable: Any) -> None:
+    """NumPy checks them on an empty array."""
+    np.empty(0).sort(kind=kind, order=order, stable=stable)
+
+
+def _by_keys(keys: list[Node], axis: int) -> Node:
+    """The positions that sort by the last key first."""
+    found = ops.sort(keys[0], axis, positions=True)
+    for key in keys[1:]:
+        within = ops.sort(ops.take_along_axis(key, found, axis), axis, positions=True)
+        found = ops.take_along_axis(found, within, axis)
+    return found
+
+
+def _keys(x: Any) -> list[Node]:
+    """A complex number with NaN goes last: first those where only the imaginary part is one."""
+    if x.dtype.kind != "c":
+        return [x.node]
+    real, imaginary = x.parts
+    return [imaginary, real, ops.apply("isnan", real) | ops.apply("isnan", imaginary)]
+
+
+@implements(np.argsort, method="argsort")
+def argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Any:
+    _require_options(kind, order, stable)
+    x, axis = along(a, axis)
+    return fresh(_by_keys(_keys(x), axis))
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
+    _require_options(kind, order, stable)
+    x = array_of(a)
+    x, axis = along(x, None if axis is None else axis_of(axis, x.ndim))
+    if x.dtype.kind == "c":
+        found = _by_keys(_keys(x), axis)
+        return fresh([ops.take_along_axis(part, found, axis) for part in x.parts], x.order)
+    return from_memory(ops.sort(x.ordered(x.order)[0], x.order.index(axis)), x.order)
+
+
+@implements(method="sort")
+def _sort_in_place(x: Any, axis: Any = -1, *arguments: Any, **options: Any) -> None:
+    x.require_writeable("sort array")
+    x[...] = sort(x, axis_of(axis, x.ndim), *arguments, **options)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: Any = -1) -> Any:
+    arrays = [array_of(key) for key in keys]
+    if not arrays:
+        raise TypeError("need sequence of keys with len > 0 in lexsort")
+    first = arrays[0]
+    for x in arrays:
+        if x.ndim != first.ndim:
+            raise ValueError("all keys need to be the same shape")
+        for have, want in zip(x.sizes, first.sizes, strict=True):
+            ops.require_same(have, want, "all keys need to be the same shape")
+    nodes = [ops.broadcast_to(node, first.sizes) for x in arrays for node in _keys(x)]
+    return fresh(_by_keys(nodes, axis_of(axis, first.ndim)))
+
+
+def _partitioned(a: Any, kth: Any, axis: Any) -> tuple[Any, int]:
+    (x, axis), kth = along(a, axis), array_of(kth)
+    if kth.dtype.kind not in "iu":
+        raise TypeError("Partition index must be integer")
+    count = x.shape[axis]
+    require((kth < count) & (kth >= -count) | (array_of(x.size) == 0), "kth is out of bounds")
+    return x, axis
+
+
+@implements(np.partition)
+def _partition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: Any = None) -> Any:
+    return sort(*_partitioned(a, kth, axis), order=order)
+
+
+@implements(method="partition")
+def _partition_in_place(
+    x: Any, kth: Any, axis: Any = -1, kind: Any = None, order: Any = None
+) -> None:
+    _sort_in_place(*_partitioned(x, kth, axis_of(axis, x.ndim)), order=order)
+
+
+@implements(np.argpartition, method="argpartition")
+def _argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: Any = None) -> Any:
+    return argsort(*_partitioned(a, kth, axis), order=order)
+
+
+@implements(np.searchsorted, method="searchsorted")
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    x, values = array_of(a), array_of(v)
+    if x.ndim != 1:
+        raise ValueError("the sorted array must have one dimension")
+    if side not in ("left", "right"):
+        raise ValueError(f"search side must be 'left' or 'right' (got {side!r})")
+    x, dtype = x if sorter is None else x[array_of(sorter)], result_type(x, values)
+    return wrap(ops.search(x.astype(dtype).node, values.astype(dtype).node, side))
+
+
+@implements(np.digitize)
+def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    x, bins = array_of(x), array_of(bins)
+    if "c" in (x.dtype.kind, bins.dtype.kind):
+        raise TypeError("x may not be complex")
+    if bins.ndim != 1:
+        raise ValueError("bins must have one dimension")
+    rises, falls = (bins[:-1] < bins[1:]).any(), (bins[:-1] > bins[1:]).any()
+    require(~(rises & falls), "bins must be monotonically increasing or decreasing")
+    found = searchsorted(np.where(falls, bins[::-1], bins), x, "left" if right else "right")
+    return np.where(falls, bins.size - found, found)[()]
