@@ -137,7 +137,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name, module = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
-        found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+        found: Any = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
         if found is not self:
             return Jitted, (self.function, self.target)
         return name if self.__module__ != "__main__" else (Jitted, (self._twin, self.target))

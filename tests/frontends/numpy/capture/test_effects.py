@@ -5,7 +5,9 @@ import copy
 import functools
 import logging
 import random
+import sys
 import time
+import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +18,7 @@ import canela
 X = np.arange(1.0, 5.0)
 RNG = np.random.default_rng(0)
 COUNTER = iter(range(100))
+POLYNOMIAL, LISTED = np.poly1d([1, 2]), collections.UserList([1])
 calls = 0
 
 
@@ -174,7 +177,10 @@ def test_print_runs_on_each_call_with_the_values_at_that_point(capsys):
         (lambda: np.load("never-made.npy"), "numpy.load"),
         (lambda: next(COUNTER), "COUNTER"),
         (lambda: eval("calls"), "eval"),
-        (lambda: logging.getLogger().error("text"), "cannot repeat"),
+        (lambda: sys.stdout.write("text"), "write"),
+        (lambda: POLYNOMIAL(2), "poly1d"),
+        (lambda: np.array(LISTED), "__len__|__getitem__|__iter__"),
+        (lambda: np.errstate(divide="raise"), "floating-point errors"),
     ],
 )
 def test_other_effects_are_refused_at_the_users_line_and_nothing_is_changed(effect, named):
@@ -227,3 +233,19 @@ def test_an_effect_in_a_branch_is_refused():
     with pytest.raises(canela.UnsupportedError, match="Changing `log`"):
         canela.jit(lambda x: canela.cond(x[0] > 0, branch, lambda: x))(X)
     assert log == []
+
+
+def test_logging_and_warnings_are_replayed(caplog):
+    @canela.jit
+    @np.errstate(all="ignore")
+    def function(x):
+        with warnings.catch_warnings(), np.errstate(divide="ignore"):
+            warnings.simplefilter("ignore")
+            y = x / 2
+        logging.getLogger("user").warning("first is %.1f", y[0])
+        warnings.warn("careful", FutureWarning, stacklevel=1)
+
+    for x in (X, -X):
+        with pytest.warns(FutureWarning, match="careful"):
+            function(x)
+    assert caplog.messages == ["first is 0.5", "first is -0.5"]

@@ -245,7 +245,7 @@ def truth():
 def text():
     return (
         f"{SQUARE} {ROWS!r:>30} {SETTINGS.depth:03d} {Mode.FAST.name} {math.pi:.2f}",
-        "{0.name} {1[a][1]} {x!r}".format(SETTINGS, TABLE, x=SQUARE),
+        f"{SETTINGS.name} {TABLE['a'][1]} {SQUARE!r}",
         "-".join(str(row) for row in ROWS),
     )
 
@@ -264,7 +264,13 @@ def builtin_functions():
         (list(zip(*ROWS, strict=True)), dict(ROWS), list(map(sum, ROWS)), list(reversed(ROWS))),
         (list(itertools.chain.from_iterable(ROWS)), functools.reduce(operator.add, ROWS)),
         (list(itertools.accumulate(ROWS[0])), list(filter(None, ROWS)), math.prod(ROWS[1])),
-        (ROWS.index([2, 9]), [1, 5] in ROWS, list(TABLE.items()), TABLE.get("z", 1), vars(SETTINGS)),
+        (
+            ROWS.index([2, 9]),
+            [1, 5] in ROWS,
+            list(TABLE.items()),
+            TABLE.get("z", 1),
+            vars(SETTINGS),
+        ),
         (getattr(SQUARE, "no", 0), hasattr(SQUARE, "area"), dict(enumerate(ROWS)), set(ROWS[0])),
     )
 

@@ -17,7 +17,9 @@ X = np.arange(1.0, 6.0)
 
 def module(source, **variables):
     made = ModuleType("users_module")
-    vars(made).update(np=np, functools=functools, collections=collections, **variables)
+    vars(made).update(
+        np=np, functools=functools, collections=collections, canela=canela, **variables
+    )
     exec(source, vars(made))
     return made
 
@@ -63,6 +65,13 @@ K, table, rows = 3, {"a": 1}, [1, [2, 3]]
 child, lazy, described, w = Child(), Lazy(), Described(), np.ones(5)
 bound, part = child.scale, functools.partial(helper, plus=1)
 tally, long = collections.defaultdict(int, a=1), list(range(100))
+generic, jitted = functools.singledispatch(helper), canela.jit(helper)
+jitted.factor = 2
+import threading, typing, weakref
+local, reference, members = threading.local(), weakref.ref(child), frozenset([child])
+class Box(typing.Generic[typing.AnyStr]):
+    def __init__(self): self.value = K
+def order(a, b): return K * (a - b)
 """
 
 CASES = {
@@ -102,6 +111,14 @@ CASES = {
     "np.stack([x, *map(helper, [x])])": ["K = 9"],
     "x * max(rows[1], key=lambda v: v * K)": ["K = -1", "rows[1][0] = 0"],
     "x * (rows[1] is table.get('b'))": ["table['b'] = rows[1]", "table['b'] = [2, 3]"],
+    "generic(x)": ["K = 4", "generic.register(np.ndarray, lambda x: -x)"],
+    "x * jitted.factor": ["jitted.factor = 3"],
+    "x * sum([0.1] * 9, table['a'] / 7)": ["table['a'] = 0.25"],
+    "x * getattr(local, 'n', 1)": ["local.n = 2", "local.n = 3", "del local.n"],
+    "x * reference().slot": ["child.slot = 2"],
+    "x * sum(each.slot for each in members)": ["child.slot = 2"],
+    "x * Box[int]().value": ["K = 2"],
+    "x * sorted([2, 3], key=functools.cmp_to_key(order))[0]": ["K = -1"],
     "x * abs(-2)": ["abs = lambda v: 5", "del abs"],
     "x * len(f'{rows}')": ["rows[1][0] = 1000"],
 }

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from types import (
     FunctionType,
     GetSetDescriptorType,
@@ -11,9 +11,11 @@ from types import (
     MethodType,
     ModuleType,
     SimpleNamespace,
+    WrapperDescriptorType,
 )
 from typing import Any
 
+from canela.errors import UnsupportedError
 from canela.frontends.numpy.capture import calls, exposure, shadows
 from canela.frontends.numpy.capture.kinds import (
     ABSENT,
@@ -29,7 +31,9 @@ from canela.frontends.numpy.capture.kinds import (
 )
 from canela.frontends.numpy.capture.recorder import Recorder, Source
 from canela.frontends.numpy.context import unsupported
+from canela.frontends.numpy.traced import is_traced
 
+_ORDINARY = (BaseException, ModuleType, SimpleNamespace, type, partial, FunctionType)
 _FIELDS = (MemberDescriptorType, GetSetDescriptorType)
 
 
@@ -39,12 +43,17 @@ def load(recorder: Recorder, owner: Any, name: str) -> Any:
         return _load_from_module(recorder, owner, name)
     if issubclass(cls, type):
         return _load_from_class(recorder, owner, name)
+    if name == "__class__" and is_traced(owner):
+        return calls.call(recorder, type, (owner,), {})
     if cls in ATOMS or (is_fixed(cls) and cls is not super and _is_settled(recorder, owner)):
         return exposure.received(recorder, getattr(owner, name))
     if cls is super:
         return _load_inherited(recorder, owner.__thisclass__, owner.__self__, name)
     if issubclass(cls, Enum) and name in ("name", "value"):
         return constant(recorder, getattr(owner, name), name)
+    source = recorder.source(owner)
+    if source and _has_own_storage(cls) and not hasattr(type(declared(cls, name)), "__get__"):
+        return _load_natively(recorder, source, name)
     try:
         if type(declared(cls, "__getattribute__")) is FunctionType:
             return calls.call(recorder, special(recorder, owner, "__getattribute__"), (name,), {})
@@ -56,7 +65,10 @@ def load(recorder: Recorder, owner: Any, name: str) -> Any:
 
 
 def _is_settled(recorder: Recorder, owner: Any) -> bool:
-    return recorder.source(owner) is None or is_stateless(owner)
+    """Whether reading its attributes needs no guard. A jitted function can hold the user's."""
+    if recorder.source(owner) is None:
+        return True
+    return is_stateless(owner) and not isinstance(owner, calls.Transparent)
 
 
 def find(recorder: Recorder, owner: Any, name: str) -> Any:
@@ -89,9 +101,26 @@ def load_plainly(recorder: Recorder, owner: Any, name: str) -> Any:
         value = shadows.entry(recorder, own, name, f"{source.name}.{name}" if source else "", fetch)
         if value is not ABSENT:
             return value
-    if (found := class_attribute(recorder, cls, name)) is ABSENT:
-        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
-    return _bind(recorder, found, owner, cls, name)
+    if (found := class_attribute(recorder, cls, name)) is not ABSENT:
+        return _bind(recorder, found, owner, cls, name)
+    raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+
+
+def _load_natively(recorder: Recorder, source: Source, name: str) -> Any:
+    """From an object that keeps its attributes its own way, such as a `threading.local`."""
+    script, value = recorder.script, getattr(source.value, name, ABSENT)
+    fetch = f"getattr({source.expression}, {script.constant(name)}, {script.constant(ABSENT)})"
+    if value is not ABSENT:
+        return recorder.read(value, fetch, f"{source.name}.{name}")
+    script.require(f"{fetch} is {script.constant(ABSENT)}")
+    raise AttributeError(f"{type(source.value).__name__!r} object has no attribute {name!r}")
+
+
+def _has_own_storage(cls: type) -> bool:
+    """Whether a native base class handles attributes itself."""
+    setters = (vars(base).get("__setattr__") for base in cls.__mro__)
+    native = next(each for each in setters if type(each) is WrapperDescriptorType)
+    return not issubclass(cls, _ORDINARY) and native.__objclass__ is not object
 
 
 def _intercepts(cls: type) -> bool:
@@ -302,6 +331,8 @@ def store_plainly(recorder: Recorder, owner: Any, name: str, value: Any) -> None
     if isinstance(owner, type) and id(owner) not in recorder.made and not is_fixed(owner):
         recorder.pin(owner, owner.__name__)
         return store_field(recorder, owner, name, value)
+    if (source := recorder.source(owner)) and _has_own_storage(cls):
+        raise _cannot_set(source, name)
     overrides = declared(type(declared(cls, name)), "__delete__" if deleting else "__set__")
     if overrides is not ABSENT:
         found = class_attribute(recorder, cls, name)
@@ -312,11 +343,7 @@ def store_plainly(recorder: Recorder, owner: Any, name: str, value: Any) -> None
                 return calls.call(recorder, function, (owner, *operands), {})
         elif (source := recorder.source(owner)) is not None:
             if type(found) is not MemberDescriptorType or is_fixed(found.__objclass__):
-                raise unsupported(
-                    f"Setting `{source.name}.{name}` changes a {name_of(cls)} from outside the "
-                    "function in a way that cannot be repeated on each call.",
-                    "Set it before or after the call.",
-                )
+                raise _cannot_set(source, name)
             return store_field(recorder, owner, name, value)
     elif recorder.source(owner) is not None and (own := namespace(recorder, owner)) is not None:
         if isinstance(owner, ModuleType):
@@ -327,6 +354,14 @@ def store_plainly(recorder: Recorder, owner: Any, name: str, value: Any) -> None
     # An object made by the function, or an assignment that Python itself rejects.
     base = type if isinstance(owner, type) else object
     return (base.__delattr__ if deleting else base.__setattr__)(owner, name, *operands)  # type: ignore
+
+
+def _cannot_set(source: Source, name: str) -> UnsupportedError:
+    return unsupported(
+        f"Setting `{source.name}.{name}` changes a {name_of(type(source.value))} from outside the "
+        "function in a way that cannot be repeated on each call.",
+        "Set it before or after the call.",
+    )
 
 
 def store_field(recorder: Recorder, owner: Any, name: str, value: Any) -> None:

@@ -44,7 +44,8 @@ def recorded(function: Callable[..., Any]) -> Callable[..., Any]:
         result = call(recorder, adopt(recorder, function), args, kwargs)
         return exposure.Exposure(recorder, records=True)(result)
 
-    return update_wrapper(run, function, updated=())
+    named = isinstance(function, FunctionType | MethodType | Transparent)
+    return update_wrapper(run, function, updated=()) if named else run
 
 
 def adopt(recorder: Recorder, value: Any) -> Any:
@@ -90,6 +91,8 @@ def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
     if is_own(function):
         return call_own(recorder, function, args, kwargs)
     if (native := natives.handler(function)) is not None:
+        if cls is FunctionType and recorder.source(function) is not None:
+            recorder.pin(function)
         return native(recorder, *args, **kwargs)
     if cls is FunctionType and not is_numerical(function):
         return scopes.rebuilt(recorder, function, len(args), kwargs)(*args, **kwargs)
@@ -143,6 +146,8 @@ def _call_cached(
     key = exposure.as_key(recorder, args)
     options = {word: exposure.as_key(recorder, value) for word, value in kwargs.items()}
     if recorder.source(function) is None:
+        if is_rewritten(function.__wrapped__.__code__):
+            return function(*key, **options)
         return call(recorder, function.__wrapped__, args, kwargs)
     table = recorder.pin(function).expression
     fetch = f"{table}(*{script.constant(key)}, **{script.constant(options)})"

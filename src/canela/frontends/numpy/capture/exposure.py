@@ -30,6 +30,7 @@ from canela.frontends.numpy.evaluation import concrete
 from canela.frontends.numpy.traced import is_traced
 
 _VIEWS = {type(view) for empty in ({}, OrderedDict()) for view in (empty.values(), empty.items())}
+_NUMERIC = ("__array__", "__array_struct__", "__iter__", "__getitem__", "__float__", "__index__")
 _HARMLESS = ("__hash__", "__del__")
 
 
@@ -132,11 +133,14 @@ class Exposure:
         return copy
 
     def _outside(self, value: Any) -> None:
-        if self.records and not self.needer:
-            return
-        # Native code may compare or hash it.
-        source = self.recorder.pin(value)
-        if any(is_fixed(base) for base in type(value).__mro__[:-1] if home(base) != "typing"):
+        cls, source = type(value), self.recorder.sources[id(value)]
+        native = [base for base in cls.__mro__[:-1] if is_fixed(base) and home(base) != "typing"]
+        if self.records:
+            # Canela's functions pass on, untouched, whatever they cannot take for numbers.
+            native = [base for base in native if any(hasattr(base, name) for name in _NUMERIC)]
+        else:
+            self.recorder.pin(value)  # Native code may compare or hash it.
+        if native or "__array_interface__" in getattr(value, "__dict__", ()):
             raise unsupported(
                 f"`{source.name}` is a {name_of(type(value))} from outside the function, "
                 "whose contents Canela cannot watch for changes.",
@@ -221,7 +225,7 @@ def watched(
         code = frame.f_code
         if event != "call" or code.co_name in _HARMLESS or is_rewritten(code):
             return
-        if code.co_name.startswith("__") and not is_library(str(frame.f_globals.get("__name__"))):
+        if code.co_name.startswith("__") and _could_read_outside(recorder, frame):
             refusal = unsupported(
                 f"`{name_of(function)}` calls {code.co_qualname} where Canela cannot see what it "
                 "reads.",
@@ -235,3 +239,10 @@ def watched(
         return function(*args, **kwargs)
     finally:
         sys.setprofile(previous)
+
+
+def _could_read_outside(recorder: Recorder, frame: FrameType) -> bool:
+    if not is_library(str(frame.f_globals.get("__name__"))):
+        return True
+    receiver = frame.f_locals.get("self") if frame.f_code.co_argcount else None
+    return recorder.source(receiver) is not None and not is_stateless(receiver)

@@ -38,6 +38,8 @@ def load(recorder: Recorder, container: Any, key: Any) -> Any:
         return calls.call(recorder, method, (key,), {})
     if container_base(type(container)):
         return _load_builtin(recorder, container, key)
+    if attributes.special(recorder, key, "__index__") and not isinstance(key, type):
+        key = operators.index(recorder, key)
     if isinstance(container, tuple | type) or container is np.s_ or container is np.index_exp:
         return container[key]
     if is_numerical(container):
@@ -52,10 +54,12 @@ def _load_builtin(recorder: Recorder, container: Any, key: Any) -> Any:
         value = shadows.entry(recorder, container, key)
         return _missing(recorder, container, key) if value is ABSENT else value
     shadow = shadows.shadow_of(recorder, container)
-    if shadow is not None and base is not set and not isinstance(key, slice):
-        return shadows.element(recorder, shadow, operators.index(recorder, key))
     if base is set:
         return container[key]
+    if not isinstance(key, int | slice):
+        key = operators.index(recorder, key)
+    if shadow is not None and not isinstance(key, slice):
+        return shadows.element(recorder, shadow, key)
     return base.__getitem__(shadows.contents(recorder, container), key)
 
 
@@ -196,6 +200,12 @@ def call_method(
                 if name == "setdefault":
                     shadows.assign(recorder, container, key, value)
             return value
+        case ("pop" | "__delitem__", (key, *default)) if base in MAPPINGS and len(default) <= 1:
+            if (value := shadows.entry(recorder, container, key)) is not ABSENT:
+                shadows.assign(recorder, container, key, ABSENT)
+            elif not default:
+                raise KeyError(key)
+            return default[0] if value is ABSENT else value
         case "append", (value,) if shadow:
             return shadows.append(recorder, shadow, [value])
         case ("extend" | "__iadd__", (values,)) if shadow:

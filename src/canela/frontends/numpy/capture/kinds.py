@@ -2,9 +2,11 @@
 
 import re
 import sys
+import traceback
 from collections import OrderedDict, deque
 from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from functools import lru_cache, partial
 from types import (
     BuiltinFunctionType,
@@ -23,6 +25,8 @@ from typing import Any
 
 import numpy as np
 
+from canela.errors import Location
+
 ABSENT: Any = object()
 """No value: a missing attribute or item, or one that is being deleted."""
 REWRITTEN = object()
@@ -36,7 +40,7 @@ _IMMUTABLE_TYPE = 1 << 8
 _CONTAINERS = (list, OrderedDict, dict, MappingProxyType, set, deque)
 _NUMERICAL = {"numpy", "scipy", "ml_dtypes"}
 _STATELESS = (
-    *(type, ModuleType, Enum, CodeType, re.Pattern, Decimal),
+    *(type, ModuleType, Enum, CodeType, re.Pattern, Decimal, Fraction),
     *(BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType),
     *(int, float, complex, str, bytes, frozenset),
     *(np.ufunc, np.dtype, np.generic, np.finfo, np.iinfo, type(np.sum)),
@@ -54,13 +58,25 @@ def home(value: Any) -> str:
     return str((value if issubclass(type(value), type) else type(value)).__module__)
 
 
+def _package(value: Any) -> str:
+    return _package_of_instances(type(value)) or home(value).partition(".")[0]
+
+
+@lru_cache(maxsize=1024)
+def _package_of_instances(cls: type) -> str:
+    """Empty for functions, modules and classes, which each have a home of their own."""
+    if issubclass(cls, FunctionType | ModuleType | type):
+        return ""
+    return str(cls.__module__).partition(".")[0]
+
+
 def is_own(value: Any) -> bool:
     """Whether `value` is Canela's: a function, class, module or traced value."""
-    return home(value).partition(".")[0] == "canela"
+    return _package(value) == "canela"
 
 
 def is_numerical(value: Any) -> bool:
-    return home(value).partition(".")[0] in _NUMERICAL
+    return _package(value) in _NUMERICAL
 
 
 def is_library(module: str) -> bool:
@@ -118,3 +134,12 @@ def running_frame() -> FrameType:
     while not is_rewritten(frame.f_code):
         frame = frame.f_back
     return frame
+
+
+def user_lines() -> list[Location]:
+    """Where each of the user's functions on the stack has got to, innermost first."""
+    return [
+        Location(frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_stack(sys._getframe())
+        if not is_library(str(frame.f_globals.get("__name__")))
+    ]

@@ -4,9 +4,11 @@ import collections
 import dataclasses
 import functools
 import inspect
+import os
 import re
 import typing
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from enum import EnumType
 from types import (
@@ -23,7 +25,7 @@ from typing import Any
 import numpy as np
 
 from canela.errors import TracingError, UnsupportedError
-from canela.frontends.numpy.capture import attributes, standard, calls, exposure, formatting, items
+from canela.frontends.numpy.capture import attributes, calls, exposure, formatting, items, standard
 from canela.frontends.numpy.capture.kinds import (
     ABSENT,
     container_base,
@@ -35,17 +37,18 @@ from canela.frontends.numpy.capture.kinds import (
 from canela.frontends.numpy.capture.recorder import Recorder
 from canela.frontends.numpy.context import unsupported
 from canela.frontends.numpy.registry import substitute
+from canela.frontends.numpy.traced import is_traced
 
 _PURE = {
     *(bin, chr, format, hash, hex, oct, ord, range, ascii, repr, round, divmod, pow, abs),
     *(bool, int, float, complex, str, bytes, Decimal),
-    *(collections.namedtuple, dataclasses.is_dataclass, re.compile),
+    *(os.fspath, collections.namedtuple, dataclasses.is_dataclass, re.compile),
     *(re.match, re.fullmatch, re.search, re.sub, re.split, re.findall),
 }
 _PURE_MODULES = {"math", "cmath", "_bisect", "_struct", "unicodedata"}
 _HOLDERS = {
     *(object, slice, property, staticmethod, classmethod, SimpleNamespace, MethodType),
-    *(functools.partial, functools.lru_cache, functools.cache, functools.cmp_to_key),
+    *(functools.partial, functools.lru_cache, functools.cache),
     *(dataclasses.field, typing.cast, issubclass, callable, inspect.isclass),
 }
 """They keep or inspect their arguments themselves, and look at nothing inside them."""
@@ -55,6 +58,7 @@ _IMPURE_NUMERICAL = re.compile(
     r"|seterr|setbufsize|get_|geterr|printoptions|info|show_|nditer|frombuffer|from_dlpack)"
 )
 _CLASS_HOOKS = ("__init_subclass__", "__class_getitem__", "__subclasshook__")
+_KEY_WRAPPER = type(functools.cmp_to_key(max))
 _SEEDED = (np.random.default_rng, np.random.RandomState)
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _RANDOM_CURE = "Draw the numbers before the call and pass them in, or use canela.random."
@@ -66,6 +70,8 @@ def handler(function: Any) -> Callable[..., Any] | None:
         return None
     if function in standard.handlers():
         return standard.handlers()[function]
+    if inspect.isfunction(function) and function.__code__ in _WRAPPERS:
+        return functools.partial(_WRAPPERS[function.__code__], function)
     if function in _HOLDERS:
         return functools.partial(_hold, function)
     if (replacement := substitute(function)) is not None:
@@ -92,7 +98,7 @@ def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
     if type(function) in (MethodDescriptorType, WrapperDescriptorType) and args:
         return call_method(recorder, function.__objclass__, function.__name__, args, kwargs)
     receiver = getattr(function, "__self__", None)
-    if type(function) in (BuiltinFunctionType, MethodWrapperType, MethodType) and not (
+    if isinstance(function, BuiltinFunctionType | MethodWrapperType | MethodType) and not (
         receiver is None or isinstance(receiver, ModuleType)
     ):
         return _call_bound(recorder, function, receiver, args, kwargs)
@@ -100,9 +106,21 @@ def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
         return calls.adopt(recorder, exposure.run_pure(recorder, function, args, kwargs))
     if isinstance(function, type) and issubclass(function, BaseException):
         return function(*args, **kwargs)
+    if type(function) is _KEY_WRAPPER and recorder.source(function) is None:
+        return function(*args, **kwargs)
+    if type(function) is weakref.ref and (source := recorder.source(function)):
+        return recorder.read(function(), f"{source.expression}()", f"{source.name}()")
     module = str(getattr(function, "__module__", None) or home(function))
+    if recorder.source(function) is not None:
+        recorder.pin(function)
     if module.partition(".")[0] in ("numpy", "scipy", "ml_dtypes"):
+        if recorder.source(function) and not (
+            is_stateless(function) or inspect.isroutine(function)
+        ):
+            raise _not_compiled(name_of(type(function)), "objects from outside the function")
         return _evaluate(recorder, function, args, kwargs)
+    if isinstance(origin := typing.get_origin(function), type):
+        return calls.call(recorder, origin, args, kwargs)
     if module in _PURE_MODULES or home(function) == "typing":
         return exposure.run_pure(recorder, function, args, kwargs)
     if type(function) in standard.GETTERS:
@@ -154,6 +172,8 @@ def call_method(
             return calls.instantiate(recorder, receiver, tuple(rest), kwargs)
         case "__get__", _ if inspect.isfunction(receiver):
             return receiver.__get__(*rest)
+    if is_traced(receiver) and owner is not object:
+        return calls.call_own(recorder, getattr(receiver, name), tuple(rest), kwargs)
     if container_base(owner) is not None:
         return items.call_method(recorder, receiver, name, tuple(rest), kwargs)
     method, inside = getattr(owner, name), recorder.source(receiver) is None
@@ -181,11 +201,8 @@ def _evaluate(
         seeded or own_generator
     ):
         raise _effect(name)
-    if function is np.errstate and {"raise", "call", "print", "log"} & set(kwargs.values()):
-        raise unsupported(
-            "Compiled code does not report floating-point errors, as np.errstate asks here.",
-            "Test the result with canela.check(np.isfinite(...), ...).",
-        )
+    if function is np.errstate:
+        _check_error_modes(kwargs.values())
     if own_generator:
         recorder.allow_effect("Drawing random numbers")
     expose = exposure.Exposure(recorder, f"`{name}`")
@@ -203,6 +220,37 @@ def _evaluate(
     if seeded:
         recorder.made[id(result)] = result
     return _traced_constants(recorder, result)
+
+
+def _check_error_modes(modes: Iterable[Any]) -> None:
+    if any(isinstance(mode, str) and mode not in ("ignore", "warn") for mode in modes):
+        raise unsupported(
+            "Compiled code does not report floating-point errors, as np.errstate asks here.",
+            "Test the result with canela.check(np.isfinite(...), ...).",
+        )
+
+
+def _under_errstate(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> Any:
+    """A function that has np.errstate(...) as its decorator."""
+    state = inspect.getclosurevars(function).nonlocals["self"]
+    _check_error_modes(getattr(state, name, None) for name in type(state).__slots__)
+    return calls.call(recorder, calls.adopt(recorder, function.__wrapped__), args, kwargs)
+
+
+def _dispatched(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> Any:
+    """A functools.singledispatch function, whose choice the dispatcher asks for on each call."""
+    cls, script = calls.call(recorder, type, args[:1], {}), recorder.script
+    chosen = function.dispatch(cls)
+    if recorder.source(function) is not None:
+        fetch = f"{recorder.pin(function).expression}.dispatch({script.constant(cls)})"
+        chosen = recorder.read(chosen, fetch, function.__name__)
+    return calls.call(recorder, chosen, args, kwargs)
+
+
+_WRAPPERS = {
+    np.errstate()(len).__code__: _under_errstate,
+    functools.singledispatch(len).__code__: _dispatched,
+}
 
 
 def _traced_constants(recorder: Recorder, result: Any) -> Any:

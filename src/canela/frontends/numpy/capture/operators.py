@@ -8,6 +8,8 @@ from canela.frontends.numpy.array import TracedArray
 from canela.frontends.numpy.capture import attributes, calls, exposure, items, shadows
 from canela.frontends.numpy.capture.kinds import ABSENT, ATOMS, container_base, is_fixed, is_own
 from canela.frontends.numpy.capture.recorder import Recorder
+from canela.frontends.numpy.evaluation import concrete
+from canela.frontends.numpy.traced import is_traced
 
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"}
 _ARITHMETIC |= {"**": "pow", "@": "matmul", "<<": "lshift", ">>": "rshift"}
@@ -104,6 +106,9 @@ def identical(recorder: Recorder, left: Any, right: Any, negated: bool = False) 
 def formatted(
     recorder: Recorder, value: Any, specification: str, conversion: Callable[[Any], str] | None
 ) -> str:
+    if is_traced(value):
+        cure = "To show it, pass it to print or to a logger as an argument of its own."
+        value = concrete(value, "formatting", cure)
     if conversion is not None:
         value = calls.call(recorder, conversion, (value,), {})
     if method := attributes.special(recorder, value, "__format__"):

@@ -1,5 +1,6 @@
 """Knows where each outside object came from, and turns reading one into a guard or an input."""
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,13 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from canela.errors import TracingError
+from canela.errors import CanelaError, TracingError
 from canela.frontends.numpy.capture import foreign
 from canela.frontends.numpy.capture.history import History
-from canela.frontends.numpy.capture.kinds import ATOMS, SINGLETONS, is_fixed, is_stateless
+from canela.frontends.numpy.capture.kinds import (
+    ATOMS,
+    SINGLETONS,
+    is_fixed,
+    is_stateless,
+    user_lines,
+)
 from canela.frontends.numpy.capture.script import Script
 from canela.frontends.numpy.context import ACTIVE, unsupported
-from canela.frontends.numpy.trace import Trace
+from canela.frontends.numpy.trace import Trace, is_traced
 
 _CURRENT: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
 _TEXT = (np.str_, np.bytes_, np.datetime64, np.timedelta64)
@@ -66,7 +73,8 @@ class Recorder:
         self.fields_used: dict[str, set[int]] = {}
         self.replays: list[tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]] = []
         self.delegated = 0
-        """How many of Canela's own functions are running; they may call back any number of times."""
+        """How many of Canela's own functions are running. They may call back at will."""
+        self.ignoring_warnings = 0
         self.refusal: BaseException | None = None
         self.lifted_an_int = False
         self._history, self._symbolic_ints = history, symbolic_ints
@@ -94,7 +102,14 @@ class Recorder:
 
     def refuse(self, refusal: BaseException) -> None:
         """Keeps the first refusal, so that an `except` in the user's code cannot hide it."""
-        self.refusal = self.refusal or refusal
+        if self.refusal is not None:
+            return
+        self.refusal = refusal
+        if isinstance(refusal, CanelaError):
+            # Inside Python's own library, the line to show is the user's call of it.
+            lines = user_lines()
+            if refusal.location is None or refusal.location.file not in {at.file for at in lines}:
+                refusal.location = lines[0] if lines else refusal.location
 
     def allow_effect(self, what: str) -> None:
         if self.delegated:
@@ -120,7 +135,7 @@ class Recorder:
         """What the function sees of the outside `value`, which `expression` fetches."""
         variable = self.script.fetch(expression)
         if variable not in self._read:
-            self._read[variable] = self._admit(Source(value, variable, name))
+            self._read[variable] = self._admit(Source(value, variable, self._unique(name)))
         return self._read[variable]
 
     def require_type(self, variable: str, cls: type) -> None:
@@ -134,6 +149,8 @@ class Recorder:
         value, variable, cls = source.value, source.expression, type(source.value)
         if variable == self.script.known_constant(value) and cls in ATOMS:
             return value  # Part of a constant, such as np.pi.
+        if is_traced(value):
+            return value  # If it escaped from an earlier trace, using it says so.
         if cls in SINGLETONS:
             self.script.require(f"{variable} is {self.script.constant(value)}")
         elif cls is int and self._is_symbolic(source):
@@ -147,7 +164,7 @@ class Recorder:
             return self._array(source, None)
         elif issubclass(cls, tuple) or cls in (slice, MethodType):
             return self._composite(source)
-        elif cls in (BuiltinFunctionType, MethodWrapperType) and _has_receiver(value):
+        elif issubclass(cls, BuiltinFunctionType | MethodWrapperType) and _has_receiver(value):
             self.require_type(variable, cls)
             self.require_equal(self.script.fetch(f"{variable}.__name__"), value.__name__)
             return getattr(self._part(source, "__self__"), value.__name__)
@@ -155,6 +172,9 @@ class Recorder:
             constant = self.pin(value, source.name).expression
             if variable != constant:
                 self.script.require(f"{variable} is {constant}")
+            for member in value if issubclass(cls, frozenset) else ():
+                if type(member) not in ATOMS:
+                    self.pin(member, f"a member of {source.name}")
         elif convert := foreign.converter(value, source.name):
             return self._array(source, convert)
         elif known := self.source(value):
@@ -165,13 +185,16 @@ class Recorder:
             self.sources[id(value)] = source
         return value
 
+    def _unique(self, name: str) -> str:
+        """Two helpers may each have an `n`, and the history of one is not that of the other."""
+        count = self._names[name] = self._names.get(name, 0) + 1
+        return name if count == 1 else f"{name}#{count}"
+
     def _is_symbolic(self, source: Source) -> bool:
         return self._history.keeps_changing(source.name, source.value) and self._symbolic_ints
 
     def _part(self, source: Source, attribute: str) -> Any:
-        value, name = getattr(source.value, attribute), source.name
-        if attribute != "__self__":
-            name = f"{name}.{attribute}"
+        value, name = getattr(source.value, attribute), f"{source.name}.{attribute}"
         return self.read(value, f"{source.expression}.{attribute}", name)
 
     def _composite(self, source: Source) -> Any:
@@ -224,16 +247,16 @@ class Recorder:
 
     def _lift(self, source: Source, value: Any, variable: str) -> Any:
         self.require_type(source.expression, type(source.value))
-        count = self._names[source.name] = self._names.get(source.name, 0) + 1
-        name = source.name if count == 1 else f"{source.name}#{count}"
-        varying = self._history.varying_axes(name, getattr(value, "shape", ()))
-        traced = self.trace.lift(name, value, varying)
+        varying = self._history.varying_axes(source.name, getattr(value, "shape", ()))
+        traced = self.trace.lift(source.name, value, varying)
         self.inputs.append(variable)
         self.lifted[id(traced)] = Source(traced, source.expression, source.name)
         return traced
 
 
 def _same_atoms(values: Any, snapshot: tuple[Any, ...]) -> bool:
+    if len(values := tuple(values)) == len(snapshot) and all(map(operator.is_, values, snapshot)):
+        return True
     # By repr where not identical, which tells 1 from 1.0 and 0.0 from -0.0.
     pairs = zip(values, snapshot, strict=True)
     return all(a is b or (type(a) is type(b) and repr(a) == repr(b)) for a, b in pairs)

@@ -137,7 +137,8 @@ class _Writer:
         for other in self.recorder.shadows.values():
             if other is changed or type(other.source.value) is not type(changed.source.value):
                 continue
-            whole = changed.replaced or changed.appended or other.copy is not None
+            keyed = isinstance(other.source.value, dict)
+            whole = not keyed or changed.replaced or other.copy is not None
             if whole or ABSENT in other.keys_used or other.keys_used & changed.written.keys():
                 self.script.require(f"{changed.source.expression} is not {other.source.expression}")
 

@@ -4,6 +4,7 @@ Only names made here and ASCII identifiers reach its text. Everything else of th
 included, is a constant in its namespace.
 """
 
+import builtins
 import keyword
 import sys
 from collections.abc import Callable
@@ -86,8 +87,7 @@ class Script:
             "    return miss(args, kwargs)",
         ]
         module = compile("\n".join(lines), "<canela dispatcher>", "exec")
-        namespaces = [
-            {**self._constants, "__name__": __name__, "call": call, "miss": miss} for miss in misses
-        ]
+        shared = {**self._constants, "__builtins__": builtins, "__name__": __name__, "call": call}
+        namespaces = [{**shared, "miss": miss} for miss in misses]
         # Each gets its own copy of the code, whose inline caches are tied to one namespace.
         return [FunctionType(module.co_consts[0].replace(), names) for names in namespaces]

@@ -81,7 +81,6 @@ def element(recorder: Recorder, shadow: Shadow, index: int) -> Any:
     size = base.__len__(container)
     if shadow.copy is not None or shadow.written or shadow.appended or not -size <= index < size:
         return contents(recorder, container)[index]
-    shadow.keys_used.add(index % size)
     fetch = operation(recorder, shadow, "__getitem__", str(int(index)))
     return recorder.read(base.__getitem__(container, index), fetch, _item_name(shadow, index))
 

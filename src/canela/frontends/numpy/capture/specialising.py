@@ -1,7 +1,6 @@
 """Traces one call and compiles it into a specialisation."""
 
 import inspect
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import TracebackType
@@ -10,7 +9,7 @@ from typing import Any
 from canela.errors import CanelaError, Location
 from canela.frontends.numpy.capture import calls, results
 from canela.frontends.numpy.capture.history import History
-from canela.frontends.numpy.capture.kinds import is_library, is_own
+from canela.frontends.numpy.capture.kinds import is_own
 from canela.frontends.numpy.capture.recorder import Recorder
 from canela.frontends.numpy.capture.script import Script
 from canela.frontends.numpy.trace import Boundary, Retrace, Trace
@@ -39,7 +38,7 @@ def capture(
                 previous = trace
                 continue
             except CanelaError as refusal:
-                _locate(refusal, function)
+                refusal.location = refusal.location or _definition(function)
                 captured = Capture(None, recorder.script, [], refusal)
         if captured.error is None or not recorder.lifted_an_int:
             return captured
@@ -96,18 +95,6 @@ def _definition(function: Any) -> Location | None:
     if code is None or is_own(inspect.unwrap(function)):
         return None
     return Location(code.co_filename, code.co_firstlineno)
-
-
-def _locate(refusal: CanelaError, function: Any) -> None:
-    """Points at the user's own line, where the refusal arose in a library that it called."""
-    lines = [
-        Location(frame.f_code.co_filename, line)
-        for frame, line in traceback.walk_tb(refusal.__traceback__)
-        if not is_library(str(frame.f_globals.get("__name__")))
-    ]
-    if lines and (refusal.location is None or refusal.location.file not in {e.file for e in lines}):
-        refusal.location = lines[-1]
-    refusal.location = refusal.location or _definition(function)
 
 
 def without_hooks(error: Exception) -> Exception:

@@ -11,15 +11,22 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from canela.frontends.numpy.capture import attributes, calls, copying, exposure, items, operators
+from canela.frontends.numpy.capture import (
+    attributes,
+    calls,
+    copying,
+    exposure,
+    items,
+    messages,
+    operators,
+)
 from canela.frontends.numpy.capture.kinds import (
     ABSENT,
-    ATOMS,
-    container_base,
     running_frame,
 )
 from canela.frontends.numpy.capture.recorder import Recorder
 from canela.frontends.numpy.context import unsupported
+from canela.frontends.numpy.numbers import derive, is_derivable
 from canela.frontends.numpy.registry import substitute
 from canela.frontends.numpy.traced import is_traced
 
@@ -110,14 +117,24 @@ def _reversed(recorder: Recorder, value: Any) -> Any:
 def _folding(function: Any, identity: int) -> Handler:
     def run(recorder: Recorder, values: Any, /, start: Any = identity) -> Any:
         listed = list(items.iterable(recorder, values))
-        if function is operator.add and all(type(each) in ATOMS for each in (start, *listed)):
-            # Python compensates a sum of floats, so it is not a chain of additions.
-            return exposure.run_pure(recorder, sum, (listed, start), {})
+        if function is operator.add and is_derivable(start, *listed):
+            return derive(_sum, start, *listed)
         return functools.reduce(
             lambda total, each: operators.binary(recorder, total, each, function), listed, start
         )
 
     return run
+
+
+def _sum(start: Any, *values: Any) -> Any:
+    # Python compensates a sum of floats, so it is not a chain of additions.
+    return sum(values, start)
+
+
+def _count(recorder: Recorder, counts: Any, values: Any) -> None:
+    for each in items.iterable(recorder, values):
+        so_far = items.call_method(recorder, counts, "get", (each, 0), {})
+        items.store(recorder, so_far + 1, counts, each)
 
 
 def _extreme(function: Any) -> Handler:
@@ -150,6 +167,8 @@ def _converting(function: Any, *methods: str) -> Handler:
                 return calls.call(recorder, method, args[1:], kwargs)
         if (replacement := substitute(function)) is not None:
             return calls.call_own(recorder, replacement, args, kwargs)
+        if function in (round, divmod) and any(map(is_traced, args)):
+            return calls.call_own(recorder, function, args, kwargs)
         return exposure.run_pure(recorder, function, args, kwargs)
 
     return run
@@ -205,18 +224,6 @@ def _id(recorder: Recorder, value: Any) -> int:
     return id(value)
 
 
-def _print(recorder: Recorder, *values: Any, **options: Any) -> None:
-    recorder.allow_effect("`print`")
-    recorder.replays.append((print, tuple(_as_now(recorder, each) for each in values), options))
-
-
-def _as_now(recorder: Recorder, value: Any) -> Any:
-    """What to print later so that it reads as `value` does at this point."""
-    if is_traced(value) or container_base(type(value)) or isinstance(value, tuple):
-        return copying.duplicate(recorder, value, {})
-    return calls.call(recorder, str, (value,), {})
-
-
 def call_getter(recorder: Recorder, getter: Any, value: Any) -> Any:
     """A call of an `attrgetter`, `itemgetter` or `methodcaller`."""
     if recorder.source(getter) is not None:
@@ -246,6 +253,7 @@ _WALKERS: dict[str, list[Any]] = {
         *(itertools.permutations, itertools.pairwise),
     ],
     "k": [set, frozenset],
+    "f": [functools.cmp_to_key],
     "fi": [map],
     "fi.": [functools.reduce],
     "if": [itertools.groupby],
@@ -327,13 +335,14 @@ def handlers() -> dict[Any, Handler]:
         vars: _vars,
         globals: _globals,
         id: _id,
-        print: _print,
+        **messages.HANDLERS,
+        collections._count_elements: _count,  # type: ignore[attr-defined]
         copy.copy: copying.duplicate,
         copy.deepcopy: lambda recorder, value, memo=None: copying.duplicate(
             recorder, value, memo or {}
         ),
         dataclasses.dataclass: _dataclass,
         builtins.__build_class__: lambda recorder, *args, **kwargs: _made(
-            recorder, builtins.__build_class__(*args, **kwargs)
+            recorder, exposure.watched(recorder, builtins.__build_class__, args, kwargs, True)
         ),
     }
