@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from canela.graph import ops
+from canela.graph import builder, ops
 from canela.graph.nodes import Scatter
 from canela.types import sizes
 from tests.graph.interpreted import assert_close, build, pullback, run
@@ -44,7 +44,7 @@ PLAIN = {
     "edge": along_first(
         lambda n: n + 4, lambda a, n: sizes.minimum(sizes.maximum(a - 2, 0), n - 1)
     ),
-    "windows": lambda x: windows(x) if x.shape[0] != 1 else x,
+    "windows": lambda x: windows(x) if builder.at_least(x.shape[0], 2) else x,
 }
 AWKWARD = {
     "reflect": along_first(lambda n: 2 * n - 1, lambda a, n: sizes.maximum(a - n + 1, n - 1 - a)),
@@ -101,4 +101,4 @@ def test_random_chains_of_views(seed):
             x = PLAIN[name](x)
         return x
 
-    check(chain, tuple(int(n) for n in rng.integers(1, 7, rng.integers(1, 4))), False)
+    check(chain, tuple(int(n) for n in rng.integers(1, 7, rng.integers(1, 4))), seed % 2)

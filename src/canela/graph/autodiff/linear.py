@@ -60,10 +60,9 @@ def _data_gradient(forward: Convolve, x: Node, w: Node, cotangent: Node) -> Node
         for axis, (before, after) in enumerate(_padding_used(forward, x, w, cotangent))
     ]
     groups, filters = forward.groups, reversed_filter(w, forward.groups)
-    gradient = ops.convolve(
+    return ops.convolve(
         cotangent, filters, forward.spread, padding, forward.dilation, groups, forward.stride
     )
-    return ops.broadcast_to(gradient, x.shape)
 
 
 def _filter_gradient(forward: Convolve, x: Node, w: Node, cotangent: Node) -> Node:
@@ -81,7 +80,7 @@ def _filter_gradient(forward: Convolve, x: Node, w: Node, cotangent: Node) -> No
         groups,
         forward.spread,
     )
-    return ops.broadcast_to(ops.move_axis(gradient, 0, rank), w.shape)
+    return ops.move_axis(gradient, 0, rank)
 
 
 def _lower_triangle(a: Node) -> Node:

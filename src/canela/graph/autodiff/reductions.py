@@ -18,7 +18,7 @@ def reduce(sweep: Sweep, node: Node, cotangent: Node) -> None:
     (x,), axes = sweep.operands(node), node.op.axes
     spread = ops.expand_dims(cotangent, axes)
     if node.op.kind == "add":
-        gradient = ops.broadcast_to(spread, x.shape)
+        gradient = spread
     elif node.op.kind == "multiply":
         gradient = spread * _product_of_others(x, axes)
     else:

@@ -76,7 +76,7 @@ def _pull_back(
     sweep = Sweep(values, _active(graph, chosen))
     for output, given in zip(graph.outputs, cotangents, strict=True):
         if given is not None:
-            sweep.add(output, partial(ops.broadcast_to, given, output.shape))
+            sweep.add(output, given)
     results: dict[Node, dict[int, Node]] = {}
     with _location_kept():
         for node in reversed(graph.nodes):

@@ -24,7 +24,8 @@ class Sweep:
         """A callable is used only if the node needs a gradient."""
         if node in self.active:
             part = contribution if isinstance(contribution, Node) else contribution()
-            total = self.cotangents.get(node)
+            # Broadcasting may have respelled a symbolic size, and views rely on the spelling.
+            part, total = ops.broadcast_to(part, node.shape), self.cotangents.get(node)
             self.cotangents[node] = part if total is None else total + part
 
     def total(self, node: Node) -> Node:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from canela.graph import ops
+from canela.graph.autodiff.sweep import zeros_like
 from canela.graph.nodes import Node
 from canela.types import sizes
 from canela.types.sizes import Operation, Shape, Size, Symbol, axes, nonnegative
@@ -219,8 +220,14 @@ def _overlap_add(values: Node, fine: int, coarse: int, ratio: Size) -> Node:
     picked = ops.view(values, tuple(shape), tuple(index))
     for margin in margins:
         if not nonnegative(margin):
-            picked = ops.where(ops.formula(picked.shape, margin) >= 0, picked, 0.0)
+            picked = _where_nonnegative(margin, picked, zeros_like(picked))
     return ops.reduce("add", picked, [coarse], keepdims=True)
+
+
+def _where_nonnegative(margin: Size, values: Node, others: Node) -> Node:
+    """All operands get one shape, so that broadcasting cannot respell a symbolic size."""
+    margins = ops.formula(values.shape, margin)
+    return ops.where(margins >= zeros_like(margins), values, others)
 
 
 def _fold_clamps(placed: _Placed) -> Iterator[_Placed]:
@@ -241,10 +248,11 @@ def _fold_clamps(placed: _Placed) -> Iterator[_Placed]:
                 continue
             run = ops.slice_axis(placed.values, axis, low, high - low + 1)
             kept = _sliced(placed, axis, start, stop - start + 1)
-            at_corner = ops.apply(
-                "equal", ops.iota(kept.values.shape, axis), ops.size_value(corner - start)
+            distance = axes(kept.values.shape)[axis] - (corner - start)
+            total = ops.broadcast_to(ops.reduce("add", run, [axis], True), kept.values.shape)
+            folded = _where_nonnegative(
+                -distance if start == corner else distance, total, kept.values
             )
-            folded = ops.where(at_corner, ops.reduce("add", run, [axis], True), kept.values)
             yield _Placed(folded, kept.index)
 
 
