@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from canela.catalogue.casts import widened
 from canela.catalogue.entries import entry, uniform
 from canela.catalogue.formats import choose, is_nan, known
 from canela.ir import scalar
 from canela.ir.scalar import Expr, convert, equal, select
 from canela.types import dtypes
-from canela.types.dtypes import ALL, BOOL, FLOATS, NUMBERS, UINT32, UINT64, Array
+from canela.types.dtypes import ALL, BFLOAT16, BOOL, FLOATS, NUMBERS, UINT32, UINT64, Array
 
 
 @entry("add", uniform(2, ALL), np.add, lambda call, y, a, b: (1, 1))
@@ -53,11 +54,12 @@ def absolute(x: Expr) -> Expr:
     return x if x.dtype.kind in "bu" else abs(x)
 
 
-@entry("sign", uniform(1, NUMBERS), np.sign, lambda call, y, x: (None,))
+@entry("sign", uniform(1, NUMBERS), np.sign, lambda call, y, x: (None,), widens=False)
 def sign(x: Expr) -> Expr:
     if dtypes.is_float(x.dtype):
-        # The absolute value makes both zeros +0, and keeps a NaN.
-        return select(x > 0, 1, select(x < 0, -1, abs(x)))
+        wide = widened(x)
+        # NumPy makes both zeros +0, whereas ml_dtypes keeps the sign.
+        return select(wide > 0, 1, select(wide < 0, -1, wide if x.dtype == BFLOAT16 else abs(wide)))
     return scalar.apply("min", x if x.dtype.kind == "u" else scalar.apply("max", x, -1), 1)
 
 

@@ -16,7 +16,7 @@ def cast(x: Expr, dtype: DType) -> Expr:
     if x.dtype == dtype:
         return x
     if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype):
-        return _saturate(cast(x, dtypes.computed_in(x.dtype)), dtype)
+        return _saturate(widened(x), dtype)
     if x.op == "constant":
         with np.errstate(all="ignore"):
             return scalar.constant(np.array(scalar.constant_value(x)).astype(dtype), dtype)
@@ -24,18 +24,35 @@ def cast(x: Expr, dtype: DType) -> Expr:
         return cast(bitcast(convert(bits(x), UINT32) << 16, FLOAT32), dtype)
     if x.dtype == FLOAT16:
         return cast(convert(x, FLOAT32), dtype)
-    if dtype == BFLOAT16:
-        # ml_dtypes goes through float32 from every type, so it too rounds twice.
-        return _to_bfloat16(convert(x, FLOAT32))
-    if dtype == FLOAT16:
-        return convert(convert(_sticky(x) if x.dtype == FLOAT64 else x, FLOAT32), FLOAT16)
-    return convert(x, dtype)
+    if dtype not in dtypes.HALVES:
+        return convert(x, dtype)
+    # An integer that float32 would round is far past the range of float16.
+    if dtype == BFLOAT16 and dtypes.is_integer(x.dtype) and x.dtype.itemsize >= 4:
+        x = _integer_to_float64(x)
+    if x.dtype == FLOAT64:
+        # Thirteen bits are enough for either half type, and float32 holds them at bfloat16's least.
+        x = bitcast(_to_odd(bits(x), 53 - 13), FLOAT64)
+    single = convert(x, FLOAT32)
+    return convert(single, FLOAT16) if dtype == FLOAT16 else _to_bfloat16(single)
 
 
-def _sticky(x: Expr) -> Expr:
-    """A float64 rounded to odd at 24 bits, after which rounding to float16 is still correct."""
-    dropped = (1 << 29) - 1
-    return bitcast((bits(x) | ((bits(x) & dropped) + dropped)) & ~dropped, FLOAT64)
+def widened(x: Expr) -> Expr:
+    """In the type that arithmetic on it is done in."""
+    return cast(x, dtypes.computed_in(x.dtype))
+
+
+def _to_odd(word: Expr, count: int) -> Expr:
+    """Fold the low `count` bits into the next, so that a later rounding still sees them."""
+    dropped = (1 << count) - 1
+    return (word | ((word & dropped) + dropped)) & ~dropped
+
+
+def _integer_to_float64(x: Expr) -> Expr:
+    """Exact, or else rounded to odd."""
+    if x.dtype.itemsize == 8:
+        size = x if x.dtype.kind == "u" else bits(abs(x))
+        x = select(size < 1 << 53, x, _to_odd(x, 11))
+    return convert(x, FLOAT64)
 
 
 def _to_bfloat16(x: Expr) -> Expr:

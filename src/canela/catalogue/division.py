@@ -100,7 +100,7 @@ def remainder(a: Expr, b: Expr) -> Expr:
 def floor_divide(a: Expr, b: Expr) -> Expr:
     if dtypes.is_integer(a.dtype):
         return _floored(a, b)[0]
-    # Python's definition, which NumPy shares: it agrees with the remainder, as floor(a / b) may not.
+    # NumPy's definition, which is Python's: it agrees with the remainder, as floor(a / b) may not.
     rest = fmod(a, b)
     near = (a - rest) / b
     near = select(_overshot(rest, b), near - 1, near)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from canela.catalogue.casts import cast
+from canela.catalogue.casts import cast, widened
 from canela.errors import PrototypeError
 from canela.ir import scalar
 from canela.ir.scalar import Expr
@@ -61,7 +61,7 @@ class Intrinsic:
     def expand(self, arguments: Sequence[Expr]) -> Expr:
         result = self.result_type([argument.dtype for argument in arguments])
         if self.widens:
-            arguments = [cast(x, dtypes.computed_in(x.dtype)) for x in arguments]
+            arguments = [widened(x) for x in arguments]
         return cast(self.expansion(*arguments), result)
 
 

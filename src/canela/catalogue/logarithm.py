@@ -1,4 +1,4 @@
-"""Logarithms. Each writes its argument as `2^n (1 + f)`, with `1 + f` within a factor of √2 of 1."""
+"""Logarithms. Each writes its argument as `2^n (1 + f)`, with `1 + f` between √½ and √2."""
 
 import math
 from collections.abc import Callable

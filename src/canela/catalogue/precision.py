@@ -57,7 +57,7 @@ def exact_product(a: Expr, b: Operand) -> tuple[Expr, Expr]:
 def round_to_odd(nearest: Expr, error: Expr) -> Expr:
     """Of the two floats around `nearest + error`, the odd one; `nearest` if the error is 0 or NaN.
 
-    Rounding that again, to two or more fewer bits, equals rounding once (Boldo and Melquiond, 2008).
+    Rounding it to at least two bits fewer equals rounding once (Boldo and Melquiond, 2008).
     """
     inward = (bits(nearest) ^ bits(error)) >> (8 * nearest.dtype.itemsize - 1)
     return select(abs(error) > 0, bitcast((bits(nearest) - inward) | 1, nearest.dtype), nearest)

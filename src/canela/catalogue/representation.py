@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from canela.catalogue.casts import cast
+from canela.catalogue.casts import widened
 from canela.catalogue.entries import Expansion, Prototype, entry, uniform
 from canela.catalogue.formats import (
     FORMATS,
@@ -18,7 +18,7 @@ from canela.catalogue.formats import (
 from canela.ir import scalar
 from canela.ir.scalar import Expr, bitcast, convert, equal, select
 from canela.types import dtypes
-from canela.types.dtypes import ALL, BOOL, FLOAT16, FLOATS, INT32, INT64, NUMBERS, Array
+from canela.types.dtypes import ALL, BFLOAT16, BOOL, FLOAT16, FLOATS, INT32, INT64, NUMBERS, Array
 
 
 def _rounding(op: str) -> Expansion:
@@ -63,13 +63,9 @@ def signbit(x: Expr) -> Expr:
     return signed_bits(x) < 0
 
 
-def _widened(x: Expr) -> Expr:
-    return cast(x, dtypes.computed_in(x.dtype))
-
-
 @entry("nextafter", uniform(2, FLOATS), np.nextafter, lambda call, y, a, b: (1, None), widens=False)
 def nextafter(x: Expr, toward: Expr) -> Expr:
-    a, b = _widened(x), _widened(toward)
+    a, b = widened(x), widened(toward)
     stepped = select(equal(a < b, a > 0), bits(x) + 1, bits(x) - 1)
     moved = select(equal(a, 0), sign_bit(toward) | 1, stepped)
     # Between the two zeros, NumPy's float16 stays where C moves.
@@ -79,11 +75,11 @@ def nextafter(x: Expr, toward: Expr) -> Expr:
 
 @entry("spacing", uniform(1, FLOATS), np.spacing, lambda call, y, x: (None,), widens=False)
 def spacing(x: Expr) -> Expr:
-    wide = _widened(x)
-    # NumPy steps away from zero, except that in float16 it always steps up.
-    infinity = scalar.constant(np.inf, x.dtype)
-    toward = infinity if x.dtype == FLOAT16 else choose(wide < 0, -np.inf, np.inf, x.dtype)
-    return select(abs(wide) < np.inf, _widened(nextafter(x, toward)) - wide, np.nan)
+    wide = widened(x)
+    # NumPy steps away from zero, but always up in float16; ml_dtypes also steps down from -0.
+    down = {FLOAT16: scalar.constant(False, BOOL), BFLOAT16: signbit(x)}.get(x.dtype, wide < 0)
+    toward = choose(down, -np.inf, np.inf, x.dtype)
+    return select(abs(wide) < np.inf, widened(nextafter(x, toward)) - wide, np.nan)
 
 
 def _ldexp_reference(x: Array, exponent: Array) -> Array:
