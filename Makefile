@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The peers get the BLAS kernels that they would choose for this CPU.
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE ORT_DISABLE_TELEMETRY=1 $(BIN)/python -m
+
+.PHONY: demo lint test test-full bench bench-programs bench-functions bench-products bench-models accuracy
+
+demo: .venv/.demo
+	$(BIN)/python examples/tone_map.py out/tone_map.png
+
+lint: .venv/.test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -n auto -m "not full"
+
+test-full: lint
+	$(BIN)/pytest -n auto
+
+bench: .venv/.bench
+	$(BENCH) benchmarks.kernels
+
+bench-programs bench-functions bench-products bench-models: bench-%: .venv/.bench
+	$(BENCH) benchmarks.$*
+
+accuracy: .venv/.bench
+	$(BENCH) benchmarks.accuracy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo .venv/.test .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
