@@ -6,10 +6,10 @@ from canela.graph.builder import emit
 from canela.graph.nodes import Contract, Convolve, Node
 from canela.graph.ops.checks import require_at_least, require_same
 from canela.graph.ops.elementwise import cast
-from canela.graph.ops.views import broadcast_shapes, broadcast_to, show_shape, view
+from canela.graph.ops.views import broadcast_shapes, broadcast_to, show_shape
 from canela.types import dtypes
 from canela.types.dtypes import BOOL, INT64
-from canela.types.sizes import Size, axes
+from canela.types.sizes import Size
 
 
 def matmul(a: Node, b: Node) -> Node:
@@ -19,9 +19,9 @@ def matmul(a: Node, b: Node) -> Node:
     wide = INT64 if a.dtype == BOOL else dtypes.computed_in(a.dtype)
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
-    fitted = (*b.shape[:-2], depth, columns)
+    depth = b.shape[-2] if isinstance(b.shape[-2], int) else depth
     left = broadcast_to(cast(a, wide), (*batch, rows, depth))
-    right = broadcast_to(view(cast(b, wide), fitted, axes(fitted)), (*batch, depth, columns))
+    right = broadcast_to(cast(b, wide), (*batch, depth, columns))
     return cast(emit(Contract(), (left, right), (*batch, rows, columns), wide), a.dtype)
 
 

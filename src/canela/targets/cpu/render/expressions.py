@@ -27,6 +27,14 @@ from canela.types import dtypes, sizes
 from canela.types.sizes import Size, Symbol
 
 
+def is_fixed(size: Size, changed: set[Hashable]) -> bool:
+    return all(
+        symbol not in changed
+        and (not isinstance(symbol.definition, Expr) or symbol.definition.uses.isdisjoint(changed))
+        for symbol in sizes.symbols_of(size)
+    )
+
+
 class Evaluator:
     def __init__(self, out: Writer) -> None:
         self.out = out
@@ -34,23 +42,25 @@ class Evaluator:
         self.symbols: dict[Symbol, Value] = {}
         """For the counter of a vector loop, its value in the first lane."""
         self.known: dict[Expr, Value] = {}
-        self._indices: dict[Hashable, Value] = {}
+        self._indices: dict[Size, Value] = {}
         self.counter: Symbol | None = None
         self.lanes = Lanes(1, 1)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """What is computed inside is not available afterwards."""
-        outer, self._indices = self._indices, dict(self._indices)
-        before = dict(self.known)
+        outer, before = dict(self._indices), dict(self.known)
         yield
         self.known = {
             expr: value for expr, value in self.known.items() if before.get(expr) is value
         }
-        self._indices = outer
+        self._indices = {s: value for s, value in self._indices.items() if outer.get(s) is value}
 
     def forget(self, changed: set[Hashable]) -> None:
         self.known = {e: value for e, value in self.known.items() if e.uses.isdisjoint(changed)}
+        self._indices = {
+            size: value for size, value in self._indices.items() if is_fixed(size, changed)
+        }
 
     def variable(self, variable: Variable) -> Value:
         if variable not in self.pointers:
@@ -72,8 +82,7 @@ class Evaluator:
 
     def first(self, size: Size) -> Value:
         """An index in the first lane. None of its computed symbols varies by lane."""
-        known = {} if scalar.definitions(size) else self._indices
-        return indices.evaluate(self.out, size, "i64", self._symbol, known)
+        return indices.evaluate(self.out, size, "i64", self._symbol, self._indices)
 
     def each(self, size: Size, element: str = "i64") -> Value:
         """An index in every lane."""

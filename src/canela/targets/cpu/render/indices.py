@@ -1,6 +1,6 @@
 """Index arithmetic: scalar, or with a value for each lane."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from canela.targets.cpu.render.writer import Value, Writer, integer
 from canela.types import sizes
@@ -25,7 +25,7 @@ def evaluate(
     size: Size,
     element: str,
     lookup: Callable[[Symbol], Value],
-    known: dict[Hashable, Value],
+    known: dict[Size, Value],
 ) -> Value:
     """`known` is shared by evaluations with the same `element` and `lookup`."""
 

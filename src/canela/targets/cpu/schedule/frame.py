@@ -107,13 +107,13 @@ class Frame:
         self.values = Values(self.load)
         self._serial = 0
 
-        extents = tuple(axis.extent for axis in self.grid)
+        self.extents = tuple(axis.extent for axis in self.grid)
         self.counts = tuple(
             1 if axis.tile == axis.extent else sizes.ceil_divide(axis.extent, axis.tile)
             for axis in self.grid
         )
         self.numbers = counters("tile", self.counts)
-        self.positions = list(counters("row", extents))
+        self.positions = list(counters("row", self.extents))
         self.loops: dict[int, Loop] = {}
         """For each axis of the grid along which a tile has more than one element."""
         for k, (axis, number) in enumerate(zip(self.grid, self.numbers, strict=True)):
@@ -153,8 +153,7 @@ class Frame:
             offsets += [sizes.dot(i, s.strides) for s, i in accesses if s in self.local]
         inner = choose_loops(axes(domain)[shared:], domain[shared:], offsets)
         positions = counters("column", inner)
-        extents = tuple(axis.extent for axis in self.grid)
-        index = point_in(self.shape, extents, tuple(self.positions))
+        index = point_in(self.shape, self.extents, tuple(self.positions))
         loops = [*self.loops.values(), *map(Loop.over, positions, inner)]
         return loops, index + point_in(domain[shared:], inner, positions)
 
@@ -179,8 +178,10 @@ class Frame:
         if storage in self.local:
             layout = self._layout(storage)
             offset = sizes.dot(index, layout.strides)
+            row = tuple(index[axis] for axis in self.local[storage])
+            positions = point_in(self.extents, self.shape, row)
             for k, loop in self.loops.items():
-                offset += (self.positions[k] - loop.start) * layout.tile_strides[k]
+                offset += (positions[k] - loop.start) * layout.tile_strides[k]
             return layout.buffer, offset
         if storage not in self.buffers:
             self.buffers[storage] = Buffer(self.name("array"), storage.dtype)

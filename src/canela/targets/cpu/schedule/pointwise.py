@@ -72,15 +72,13 @@ def nest(frame: Frame, stages: Sequence[Stage]) -> Body:
     values = [store.values[0] for store in stores]
     axis, unrolled = lanes.choose_axis(frame.machine, loops, values, [s.offset for s in stores])
     if unrolled:
-        last, positions, stores = loops.pop(), frame.positions, []
+        last, stores = loops.pop(), []
         for k in range(estimate(last.stop)):
             fixed: dict[Symbol, Size] = {last.counter: k}
-            frame.positions = [sizes.substitute(p, fixed) for p in positions]
             frame.forwarded.clear()
             stores += compute(
                 frame, stages, stages, tuple(sizes.substitute(p, fixed) for p in position)
             )
-        frame.positions = positions
     vector = loops.pop(axis)
     parts = list(scalar.postorder(store.values[0] for store in stores))
     width = vector.fitted(lanes.lane_count(frame.machine, parts) // (2 if unrolled else 1) or 1)

@@ -44,8 +44,10 @@ class _Tile:
     def left(self, row: Size, depth: Shape) -> Expr:
         shape = self.stage.value.shape[self.product.batch : -1]
         count = sizes.product(shape)
-        if count != 1 and not sizes.nonnegative(count - 1 - row):
-            row = self.frame.values.position(scalar.index(sizes.minimum(row, count - 1)), count)
+        # The rows of the last register tile that lie past the end repeat the last real one.
+        if any(rows % self.height != 0 for rows in self.rows.counts):
+            row = sizes.minimum(row, self.rows.stop - 1)
+        row = self.frame.values.position(scalar.index(row), count) if count != 1 else 0
         index = (*self.batch, *point_in(shape, (count,), (row,)), *depth)
         return self.frame.values.of(self.stage, self.stage.value.operands[0], index)
 
