@@ -127,6 +127,19 @@ def test_a_view_as_another_type_of_the_same_size():
     assert_agrees(function, arrays(9, dtype=np.float32))
 
 
+def test_a_view_as_a_type_of_another_size():
+    def function(image, z):
+        pixels = image.view(np.uint32)
+        pixels[1:] += 257
+        z.view(np.float32)[1::2] *= -1
+        copy = z + 1
+        return pixels[::2], copy, copy.view(np.uint16), z[::2].view(np.int64) + 0, z[1:].view("c16")
+
+    sizes = (5, 7, 9, 4)
+    builders = [lambda n=n: [sample((n, 3, 4), np.uint8), sample(n, np.complex64)] for n in sizes]
+    assert_agrees(function, *builders)
+
+
 def test_many_shapes_need_few_programs():
     def function(x):
         half = len(x) // 2

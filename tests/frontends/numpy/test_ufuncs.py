@@ -159,6 +159,14 @@ def test_at_combines_every_repeat():
     assert_agrees(function, lambda: [sample((3, 4)), np.zeros(5, np.uint8), sample(20, int)])
 
 
+def test_reduceat():
+    def function(x, i):
+        return np.add.reduceat(x, i, 1), np.maximum.reduceat(x[0], i), np.add.reduceat(x, [0, 2])
+
+    starts = ([0, 3, 4], [5, 1, 1], [0, 2, 7])
+    assert_agrees(function, *(lambda i=i: [sample((3, 7), np.int8), np.array(i)] for i in starts))
+
+
 def test_scipys_ufuncs():
     def function(x):
         return special.erf(x), special.erfc(x), special.expit(x)

@@ -107,6 +107,10 @@ class TracedArray(Traced):
     @property
     def steps(self) -> Steps:
         if self._steps is None:
+            # An axis that is this short now would hide its place in the order of a larger call.
+            for size in self.storage.shape if self.ndim > 1 else ():
+                if not isinstance(size, int) and builder.hint(size) in (0, 1):
+                    builder.specialise(size)
             self._steps = tuple([abs(layout.estimate(stride)) for stride in self.byte_strides])
         return self._steps
 

@@ -15,6 +15,7 @@ from canela.frontends.numpy.array import TracedArray, TracedScalar
 from canela.frontends.numpy.conversion import as_traced
 from canela.frontends.numpy.formulas import Formula
 from canela.frontends.numpy.numbers import TracedNumber, from_size
+from canela.frontends.numpy.reinterpreting import root
 from canela.frontends.numpy.storage import Parts, Storage, interleaved, type_of
 from canela.graph.nodes import Graph, Node
 from canela.types.sizes import Size
@@ -41,7 +42,7 @@ class _Results:
         self.trace, self.script = trace, trace.script
         self.outputs: list[Node] = []
         distinct = {id(x): x for x in results}
-        self._uses = Counter(x.storage for x in distinct.values() if isinstance(x, TracedArray))
+        self._uses = Counter(root(x)[0] for x in distinct.values() if isinstance(x, TracedArray))
         self._whole: dict[Storage, Formula] = {}
         made = {key: self._result(x) for key, x in distinct.items()}
         self.formulas = [made[id(x)] for x in results]
@@ -62,7 +63,8 @@ class _Results:
         x = as_traced(value)
         if isinstance(x, TracedScalar):
             return self.script.afterwards(operator.getitem, self._output(x.parts), ())
-        if x.storage.lent or self._uses[x.storage] > 1 or not x.writeable:
+        storage, _ = root(x)
+        if storage.lent or self._uses[storage] > 1 or not x.writeable:
             return self._view(x)
         # Nothing else can see the rest of this storage, so only the part in view is computed.
         order = x.order
@@ -75,7 +77,7 @@ class _Results:
         return size if isinstance(size, int) else self._result(from_size(size))
 
     def _view(self, x: TracedArray) -> Formula:
-        storage = x.storage
+        storage, offset = root(x)
         parts = storage.read()
         if storage.lent:
             base = self.trace.loans[storage].memory
@@ -84,9 +86,7 @@ class _Results:
                 self._whole[storage] = self._output(parts)
             base = self._whole[storage]
         writeable = x.writeable or self.trace.is_writeable(x)
-        offset, strides = layout.placement(x.sizes, x.index, storage.strides)
-        offset = offset + (x.component or 0) * x.itemsize
-        numbers = map(self._size, (offset, *x.sizes, *strides))
+        numbers = map(self._size, (offset, *x.sizes, *x.byte_strides))
         return self.script.afterwards(adapters.view, base, x.dtype, writeable, *numbers)
 
 

@@ -22,6 +22,7 @@ from canela.frontends.numpy.conversion import (
     to_shape,
 )
 from canela.frontends.numpy.registry import implements
+from canela.frontends.numpy.reinterpreting import reinterpret
 from canela.frontends.numpy.storage import part_type
 from canela.frontends.numpy.ufuncs import call
 from canela.graph import builder, ops
@@ -246,12 +247,10 @@ def _view(x: TracedArray, dtype: Any = None, type: Any = None) -> TracedArray:
     if type not in (None, np.ndarray):
         raise unsupported("a view as a subclass of ndarray is not compiled.", "Make it outside.")
     wanted = x.dtype if dtype is None or dtype is np.ndarray else checked_dtype(dtype)
-    resized = wanted.itemsize != x.itemsize or (wanted.kind == "c") != (x.dtype.kind == "c")
-    if resized or (wanted != x.dtype and dtype is not None and not np.dtype(dtype).isnative):
-        raise unsupported(
-            f"a view of {x.dtype} as {np.dtype(dtype)} is not compiled.",
-            "Use a type of the same size, or .real and .imag, or make the view outside.",
-        )
+    if dtype is not None and not np.dtype(dtype).isnative:
+        raise unsupported("a view in another byte order is not compiled.", "Make it outside.")
+    if wanted != x.dtype and (wanted.itemsize != x.itemsize or "c" in (wanted.kind, x.dtype.kind)):
+        return _like(x, reinterpret(x, wanted))
     return _like(x, TracedArray(x.storage, x.sizes, x.index, x.writeable, wanted, x.component))
 
 

@@ -1,4 +1,4 @@
-"""`ufunc.reduce`, `.accumulate`, `.outer` and `.at`."""
+"""`ufunc.reduce`, `.accumulate`, `.outer`, `.at` and `.reduceat`."""
 
 from __future__ import annotations
 
@@ -278,5 +278,28 @@ def at(ufunc: np.ufunc, array: Any, indices: Any, operand: Any = None) -> None:
 
 
 @implements(method="ufunc.reduceat")
-def _reduceat(ufunc: np.ufunc, *arguments: Any, **options: Any) -> Any:
-    return folding.fold(f"{ufunc.__name__}.reduceat", ufunc.reduceat, arguments, options)
+def reduceat(
+    ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> TracedArray:
+    """Each segment starts as its first element, and the others are scattered onto that."""
+    x, name, given = as_traced(array), name_of(ufunc) or "", as_traced(indices)
+    total_type = _accumulator_type(ufunc, x, dtype, out)
+    if name not in CATALOGUE or name == "power" or total_type.kind == "c":
+        raise folding.not_compiled(f"{ufunc.__name__}.reduceat on {total_type}")
+    if given.ndim != 1 or not (dtypes.is_integer(given.dtype) or 0 in given.sizes):
+        raise TypeError("the indices of reduceat must be a vector of integers")
+    axis = normalize_axis_index(concrete(axis), x.ndim)
+    values, (count,) = ops.cast(x.node, total_type), given.sizes
+    starts = ops.checked_index(given.node, x.sizes[axis], axis, wrap=False)
+    result = ops.take(values, starts, axis)
+    if count != 0:
+        end = ops.reshape(ops.size_value(x.sizes[axis]), (1,))
+        stops = ops.concatenate([ops.slice_axis(starts, 0, 1, count - 1), end], 0)
+        lengths = ops.apply("maximum", stops - starts - 1, 0)
+        place = ops.iota((ops.bind(ops.reduce("add", lengths)),), 0)
+        through = ops.scan("add", lengths, 0)
+        segment = ops.search(through, place, "right")
+        source = place + ops.gather(stops - through, [segment])
+        targets = ops.indices_along(result.shape, segment, axis)
+        result = ops.scatter(result, ops.take(values, source, axis), targets, name)
+    return deliver(fresh(result, x.order), out, "unsafe")

@@ -1,0 +1,88 @@
+"""`x.view(dtype)` where the items change size: the last axis is cut into other pieces.
+
+Every target is little-endian, so the first piece of an item holds its lowest bits.
+"""
+
+from __future__ import annotations
+
+from canela.frontends.numpy import layout
+from canela.frontends.numpy.array import TracedArray
+from canela.frontends.numpy.storage import Parts, Storage, interleaved, part_type
+from canela.graph import ops
+from canela.graph.nodes import Node
+from canela.types import dtypes, sizes
+from canela.types.dtypes import BOOL, DType
+from canela.types.sizes import Shape
+
+
+def _recut(bits: Node, unit: DType) -> Node:
+    """Unsigned integers as others of a different width, along the last axis."""
+    *outer, count = bits.shape
+    narrow, wide = sorted((bits.dtype, unit), key=dtypes.bits)
+    ratio = wide.itemsize // narrow.itemsize
+    if ratio == 1:
+        return bits
+    shifts = ops.cast(ops.iota((ratio,), 0) * dtypes.bits(narrow), wide)
+    if unit == narrow:
+        pieces = ops.apply("right_shift", ops.expand_dims(bits, (bits.ndim,)), shifts)
+        return ops.reshape(ops.cast(pieces, unit), (*outer, count * ratio))
+    pieces = ops.cast(ops.reshape(bits, (*outer, count // ratio, ratio)), wide)
+    return ops.reduce("add", ops.apply("left_shift", pieces, shifts), (bits.ndim,))
+
+
+def _converted(parts: Parts, shape: Shape, dtype: DType) -> Parts:
+    real = part_type(dtype)
+    node = ops.reshape(interleaved(parts), (*shape[:-1], parts[0].shape[-1] * len(parts)))
+    as_bits = ops.cast if node.dtype == BOOL else ops.bitcast
+    bits = _recut(as_bits(node, dtypes.unsigned(node.dtype)), dtypes.unsigned(real))
+    node = ops.cast(bits, BOOL) if real == BOOL else ops.bitcast(bits, real)
+    if dtype == real:
+        return (ops.reshape(node, shape),)
+    return tuple(ops.slice_axis(node, node.ndim - 1, start, shape[-1], 2) for start in (0, 1))
+
+
+class Alias(Storage):
+    """Another array's memory as a different type. It holds nothing itself."""
+
+    __slots__ = ("base",)
+
+    def __init__(self, base: TracedArray, shape: Shape, dtype: DType) -> None:
+        strides = (*base.byte_strides[:-1], dtype.itemsize)
+        super().__init__(_converted(base.parts, shape, dtype), strides)
+        self.base, self.owner = base, base.storage.owner
+
+    def read(self) -> Parts:
+        return _converted(self.base.parts, self.shape, self.dtype)
+
+    def replace(self, parts: Parts) -> None:
+        self.base.store(_converted(parts, self.base.sizes, self.base.dtype))
+
+
+def reinterpret(x: TracedArray, dtype: DType) -> TracedArray:
+    if not x.ndim:
+        if dtype.itemsize == x.itemsize:
+            return reinterpret(x.viewed((1,), ()), dtype).viewed((), (0,))
+        raise ValueError("Changing the dtype of a 0d array needs the itemsize to be unchanged")
+    count, filled = x.sizes[-1], 0 not in x.sizes
+    if filled and count != 1 and not layout.equal(x.byte_strides[-1], x.itemsize):
+        if dtype.itemsize == x.itemsize:
+            padded = x.viewed((*x.sizes, 1), sizes.axes((*x.sizes, 1))[:-1])
+            return reinterpret(padded, dtype).viewed(x.sizes, (*sizes.axes(x.sizes), 0))
+        raise ValueError(
+            "To change to a dtype of a different size, the last axis must be contiguous"
+        )
+    message = "the new dtype's size must divide the size in bytes of the last axis"
+    ops.require_same(count * x.itemsize % dtype.itemsize, 0, message)
+    shape = (*x.sizes[:-1], count * x.itemsize // dtype.itemsize)
+    return TracedArray(Alias(x, shape, dtype), shape, sizes.axes(shape), x.writeable)
+
+
+def root(x: TracedArray) -> tuple[Storage, sizes.Size]:
+    """The storage that really holds an array, and the offset in bytes of its first element."""
+    offset: sizes.Size = 0
+    while True:
+        offset += layout.placement(x.sizes, x.index, x.storage.strides)[0]
+        offset += (x.component or 0) * x.itemsize
+        if not isinstance(x.storage, Alias):
+            return x.storage, offset
+        x = x.storage.base
