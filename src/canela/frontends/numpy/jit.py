@@ -14,7 +14,7 @@ from canela.frontends.numpy.capture import specialising
 from canela.frontends.numpy.capture.calls import Transparent, recorded
 from canela.frontends.numpy.capture.history import History
 from canela.frontends.numpy.capture.kinds import ABSENT, name_of
-from canela.frontends.numpy.context import active
+from canela.frontends.numpy.context import active, locate
 from canela.runtime.pipeline import Program, compile_graph
 
 __all__ = ["Jitted", "eager", "jit", "recorded"]
@@ -206,6 +206,9 @@ def eager(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Re
 
     @wraps(function)
     def run(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
-        return (jitted if active() is None else function)(*args, **kwargs)
+        if active() is None:
+            return jitted(*args, **kwargs)
+        locate()
+        return function(*args, **kwargs)
 
     return run
