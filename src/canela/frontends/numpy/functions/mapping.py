@@ -1,0 +1,33 @@
+"""The NumPy functions that call a function of the user's."""
+
+from typing import Any
+
+import numpy as np
+
+from canela.frontends.numpy.functions.grids import indices
+from canela.frontends.numpy.functions.operands import array_of, axis_of
+from canela.frontends.numpy.jit import recorded
+from canela.frontends.numpy.registry import implements
+
+
+@implements(np.fromfunction)
+def _fromfunction(
+    function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any
+) -> Any:
+    return recorded(function)(*indices(shape, dtype), **kwargs)
+
+
+@implements(np.apply_along_axis)
+def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    """The calls are unrolled, as those of a Python loop are."""
+    x = array_of(arr)
+    axis = axis_of(axis, x.ndim)
+    rows, function = np.moveaxis(x, axis, -1), recorded(func1d)
+    outer = tuple(map(int, rows.shape[:-1]))
+    results = [array_of(function(rows[k], *args, **kwargs)).copy() for k in np.ndindex(outer)]
+    if not results:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    first = results[0]
+    fitted = [np.broadcast_to(result.astype(first.dtype), first.shape) for result in results]
+    table = np.stack(fitted).reshape(outer + first.shape)
+    return np.moveaxis(table, range(len(outer), table.ndim), range(axis, axis + first.ndim))
