@@ -1,6 +1,7 @@
 """An effect happens once in each call, as in Python, or the function is refused."""
 
 import collections
+import contextlib
 import copy
 import functools
 import logging
@@ -89,6 +90,20 @@ def use_descriptors(self, x):
     return self.doubled + self.rate
 
 
+@contextlib.contextmanager
+def doubled_steps(self):
+    self.steps *= 2
+    try:
+        yield
+    finally:
+        self.steps = self.steps // 2 + 1
+
+
+def change_for_a_while(self, x):
+    with doubled_steps(self):
+        return x * self.steps
+
+
 def same(got, expected):
     np.testing.assert_equal(repr(got), repr(expected))
 
@@ -97,7 +112,7 @@ def same(got, expected):
     ("kind", "step"),
     [(Model, step) for step in (update_in_place, rebind, append, read_after_append)]
     + [(Model, step) for step in (change_items, create_and_delete, use_descriptors)]
-    + [(Slotted, update_in_place), (Slotted, rebind)],
+    + [(Slotted, step) for step in (update_in_place, rebind, change_for_a_while)],
     ids=lambda value: value.__name__,
 )
 def test_changes_to_outside_state_are_replayed(kind, step):
@@ -171,6 +186,8 @@ def test_print_runs_on_each_call_with_the_values_at_that_point(capsys):
         (lambda: np.random.default_rng().normal(), "default_rng"),
         (lambda: random.random(), "random"),
         (lambda: random.gauss(0, 1), "random"),
+        (lambda: random.Random().random(), "Random"),
+        (lambda: np.datetime64("now"), "now"),
         (lambda: time.time(), "time.time"),
         (lambda: sum(map(time.sleep, [0])), "time.sleep"),
         (lambda: open("never-made", "w"), "open"),  # noqa: SIM115

@@ -11,6 +11,7 @@ import itertools
 import math
 import operator
 import string
+import sys
 import textwrap
 import typing
 from fractions import Fraction
@@ -313,6 +314,14 @@ def decorators():
     return word(2), word.__name__, functools.partial(signature, 1, d=0)(2)
 
 
+def memoised():
+    @functools.lru_cache(maxsize=100)
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    return fibonacci(40), repr(CELL), sys.float_info.epsilon, sys.version_info[0]
+
+
 def local_imports():
     import os.path
     from math import floor
@@ -327,7 +336,7 @@ def library_code():
 PROGRAMS = [
     *(calls, identity_and_type, comprehensions, generators, exceptions, managers, patterns),
     *(closures, classes, local_classes, truth, text, slices_and_unpacking, builtin_functions),
-    *(records, copies, other_containers, decorators, local_imports, library_code),
+    *(records, copies, other_containers, decorators, memoised, local_imports, library_code),
 ]
 
 

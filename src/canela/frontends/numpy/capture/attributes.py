@@ -138,7 +138,11 @@ def namespace(recorder: Recorder, owner: Any) -> Any:
         expression = f"{source.expression}.__dict__"
         if type(declared(type(owner), "__getattribute__")) is FunctionType:
             expression = f"object.__getattribute__({source.expression}, '__dict__')"
-        recorder.sources.setdefault(id(own), Source(own, expression, f"vars({source.name})"))
+        known = recorder.sources.setdefault(
+            id(own), Source(own, expression, f"vars({source.name})")
+        )
+        if known.expression != expression:
+            recorder.script.require(f"{expression} is {known.expression}")
     return own
 
 

@@ -79,6 +79,8 @@ def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
     cls = type(function)
     if cls is FunctionType and is_rewritten(function.__code__):
         return function(*args, **kwargs)
+    if cls is MethodType and type(function.__self__) is operators.Manager:
+        return function(*args)
     if cls is MethodType and not is_numerical(function.__self__):
         return call(recorder, function.__func__, (function.__self__, *args), kwargs)
     if issubclass(cls, Transparent):
@@ -146,9 +148,9 @@ def _call_cached(
     key = exposure.as_key(recorder, args)
     options = {word: exposure.as_key(recorder, value) for word, value in kwargs.items()}
     if recorder.source(function) is None:
-        if is_rewritten(function.__wrapped__.__code__):
+        if type(inner := function.__wrapped__) is FunctionType and is_rewritten(inner.__code__):
             return function(*key, **options)
-        return call(recorder, function.__wrapped__, args, kwargs)
+        return call(recorder, inner, args, kwargs)
     table = recorder.pin(function).expression
     fetch = f"{table}(*{script.constant(key)}, **{script.constant(options)})"
     with recorder.paused():

@@ -43,6 +43,7 @@ _STATELESS = (
     *(type, ModuleType, Enum, CodeType, re.Pattern, Decimal, Fraction),
     *(BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType),
     *(int, float, complex, str, bytes, frozenset),
+    *map(type, (sys.float_info, sys.int_info, sys.version_info, sys.flags)),
     *(np.ufunc, np.dtype, np.generic, np.finfo, np.iinfo, type(np.sum)),
     *map(type, (np.s_, np.r_, np.c_, np.mgrid, np.ogrid)),
 )

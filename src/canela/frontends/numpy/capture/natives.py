@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import re
+import sys
 import typing
 import weakref
 from collections.abc import Callable, Iterable
@@ -42,23 +43,27 @@ from canela.frontends.numpy.traced import is_traced
 _PURE = {
     *(bin, chr, format, hash, hex, oct, ord, range, ascii, repr, round, divmod, pow, abs),
     *(bool, int, float, complex, str, bytes, Decimal),
-    *(os.fspath, collections.namedtuple, dataclasses.is_dataclass, re.compile),
+    *(os.fspath, sys.intern, collections.namedtuple, dataclasses.is_dataclass, re.compile),
     *(re.match, re.fullmatch, re.search, re.sub, re.split, re.findall),
 }
 _PURE_MODULES = {"math", "cmath", "_bisect", "_struct", "unicodedata"}
 _HOLDERS = {
     *(object, slice, property, staticmethod, classmethod, SimpleNamespace, MethodType),
-    *(functools.partial, functools.lru_cache, functools.cache),
+    *(functools.partial, functools.cache, sys.exc_info, sys.exception),
     *(dataclasses.field, typing.cast, issubclass, callable, inspect.isclass),
 }
 """They keep or inspect their arguments themselves, and look at nothing inside them."""
 _IMPURE_NUMERICAL = re.compile(
-    r"numpy\.(random|testing|ctypeslib|f2py|ma|matlib)\b|scipy\.(stats|io|datasets|optimize)\b"
+    r"numpy\.(random|testing|ctypeslib|f2py|ma|matlib)\b"
+    r"|scipy\.(?!(special|linalg|signal|ndimage|fft|interpolate|integrate|constants)\b)"
     r"|numpy\.(.*\.)?(load|save|fromfile|genfromtxt|fromregex|memmap|open_memmap|DataSource|set_"
     r"|seterr|setbufsize|get_|geterr|printoptions|info|show_|nditer|frombuffer|from_dlpack)"
 )
 _CLASS_HOOKS = ("__init_subclass__", "__class_getitem__", "__subclasshook__")
 _KEY_WRAPPER = type(functools.cmp_to_key(max))
+_BY_IDENTITY = ("__eq__", "__ne__", "__hash__", "__repr__", "__str__")
+_SELF_CONTAINED = {"builtins", "collections", "functools", "itertools", "operator", "re", "types"}
+"""Modules whose native classes know nothing but what they were given."""
 _SEEDED = (np.random.default_rng, np.random.RandomState)
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _RANDOM_CURE = "Draw the numbers before the call and pass them in, or use canela.random."
@@ -72,6 +77,8 @@ def handler(function: Any) -> Callable[..., Any] | None:
         return standard.handlers()[function]
     if inspect.isfunction(function) and function.__code__ in _WRAPPERS:
         return functools.partial(_WRAPPERS[function.__code__], function)
+    if function is np.datetime64:
+        return _date
     if function in _HOLDERS:
         return functools.partial(_hold, function)
     if (replacement := substitute(function)) is not None:
@@ -83,6 +90,12 @@ def handler(function: Any) -> Callable[..., Any] | None:
             recorder, function, args, kwargs
         )
     return None
+
+
+def _date(recorder: Recorder, *args: Any) -> Any:
+    if args and isinstance(args[0], str) and args[0].lower() in ("now", "today"):
+        raise _effect(f"np.datetime64({args[0]!r})")
+    return exposure.run_pure(recorder, np.datetime64, args, {})
 
 
 def _hold(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> Any:
@@ -133,6 +146,8 @@ def _call_bound(
 ) -> Any:
     name = method.__name__
     if isinstance(receiver, type) and name == "__new__":
+        if receiver.__module__ not in _SELF_CONTAINED:
+            raise _effect(name_of(receiver))
         if issubclass(receiver, tuple | frozenset):
             args = (args[0], *(items.iterable(recorder, each) for each in args[1:]))
         return _hold(method, recorder, *args, **kwargs)
@@ -148,11 +163,13 @@ def _call_bound(
         if receiver.__module__ != "builtins" and name not in _CLASS_HOOKS:
             raise _effect(f"{name_of(receiver)}.{name}")
         return exposure.run_pure(recorder, method, args, kwargs)
-    owner = getattr(method, "__objclass__", None) or next(
+    owners = (
         base
         for base in type(receiver).__mro__
         if type(vars(base).get(name)) in (MethodDescriptorType, WrapperDescriptorType)
     )
+    if (owner := getattr(method, "__objclass__", None) or next(owners, None)) is None:
+        raise _effect(name)
     return call_method(recorder, owner, name, (receiver, *args), kwargs)
 
 
@@ -181,11 +198,13 @@ def call_method(
         return _evaluate(recorder, method, args, kwargs)
     if name in ("format", "format_map") and owner is str:
         return formatting.format_text(recorder, name, receiver, rest, kwargs)
-    if owner is object or (inside and not is_stateless(receiver) and owner is not tuple):
+    if name == "__init__" and owner is object:
+        return method(*args, **kwargs)
+    if is_stateless(receiver) or owner is tuple or (owner is object and name in _BY_IDENTITY):
+        return exposure.run_pure(recorder, method, args, kwargs)
+    if inside and owner.__module__ in _SELF_CONTAINED:
         # Generators, exceptions and the like, which the function made itself.
         return exposure.received(recorder, method(*args, **kwargs))
-    if is_stateless(receiver) or owner is tuple:
-        return exposure.run_pure(recorder, method, args, kwargs)
     raise _effect(f"{name_of(owner)}.{name}")
 
 
@@ -234,7 +253,7 @@ def _under_errstate(function: Any, recorder: Recorder, /, *args: Any, **kwargs: 
     """A function that has np.errstate(...) as its decorator."""
     state = inspect.getclosurevars(function).nonlocals["self"]
     _check_error_modes(getattr(state, name, None) for name in type(state).__slots__)
-    return calls.call(recorder, calls.adopt(recorder, function.__wrapped__), args, kwargs)
+    return _unwrapped(function, recorder, *args, **kwargs)
 
 
 def _dispatched(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> Any:
@@ -247,7 +266,15 @@ def _dispatched(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any)
     return calls.call(recorder, chosen, args, kwargs)
 
 
+def _unwrapped(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> Any:
+    return calls.call(recorder, calls.adopt(recorder, function.__wrapped__), args, kwargs)
+
+
 _WRAPPERS = {
+    functools.lru_cache.__code__: _hold,
+    functools.lru_cache().__code__: _hold,
+    # The guard against cycles around a dataclass's __repr__.
+    dataclasses.make_dataclass("Empty", []).__repr__.__code__: _unwrapped,
     np.errstate()(len).__code__: _under_errstate,
     functools.singledispatch(len).__code__: _dispatched,
 }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, MethodType, MethodWrapperType, ModuleType
+from types import BuiltinFunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,8 @@ class Shadow:
     written: dict[Any, Any] = field(default_factory=dict)
     appended: list[Any] = field(default_factory=list)
     keys_used: set[Any] = field(default_factory=set)
+    seen: dict[Any, Any] = field(default_factory=dict)
+    """The entries that were read one by one, as the function saw them."""
     copy: Any = None
     """Once the whole was needed: a container of the items as read, with the changes applied."""
     replaced: bool = False
@@ -162,7 +164,7 @@ class Recorder:
             self.require_equal(variable, value)
         elif cls is np.ndarray:
             return self._array(source, None)
-        elif issubclass(cls, tuple) or cls in (slice, MethodType):
+        elif (issubclass(cls, tuple) and not is_stateless(value)) or cls in (slice, MethodType):
             return self._composite(source)
         elif issubclass(cls, BuiltinFunctionType | MethodWrapperType) and _has_receiver(value):
             self.require_type(variable, cls)
@@ -264,7 +266,7 @@ def _same_atoms(values: Any, snapshot: tuple[Any, ...]) -> bool:
 
 def _has_receiver(method: Any) -> bool:
     receiver = method.__self__
-    return receiver is not None and not isinstance(receiver, ModuleType | type | np.ufunc)
+    return hasattr(type(receiver), method.__name__) and not isinstance(receiver, type | np.ufunc)
 
 
 def recording() -> Recorder | None:

@@ -72,7 +72,8 @@ def entry(recorder: Recorder, mapping: Any, key: Any, name: str = "", expression
         return ABSENT
     shadow.keys_used.add(key)
     fetch = expression or operation(recorder, shadow, "__getitem__", recorder.script.constant(key))
-    return recorder.read(value, fetch, name or _item_name(shadow, key))
+    shadow.seen[key] = recorder.read(value, fetch, name or _item_name(shadow, key))
+    return shadow.seen[key]
 
 
 def element(recorder: Recorder, shadow: Shadow, index: int) -> Any:
@@ -146,6 +147,8 @@ def _require_key(recorder: Recorder, key: Any, variable: str, name: str) -> None
 
 def assign(recorder: Recorder, container: Any, key: Any, value: Any) -> None:
     """`container[key] = value`, or a deletion from a mapping if `value` is ABSENT."""
+    if _holds_already(shadow_of(recorder, container), key, value):
+        return
     shadow = _changing(recorder, container)
     base = container_base(type(container))
     if shadow is None:
@@ -168,6 +171,13 @@ def assign(recorder: Recorder, container: Any, key: Any, value: Any) -> None:
     shadow.keys_used.add(key)
     if shadow.copy is not None:
         _apply(shadow.copy, key, value)
+
+
+def _holds_already(shadow: Shadow | None, key: Any, value: Any) -> bool:
+    """`self.w -= g` stores back the array that it has just read, which is no effect."""
+    if shadow is None or shadow.replaced or key in shadow.written:
+        return False
+    return key in shadow.seen and shadow.seen[key] is value
 
 
 def append(recorder: Recorder, shadow: Shadow, values: list[Any]) -> None:
