@@ -10,11 +10,21 @@ from typing import Any
 import numpy as np
 
 from canela.catalogue.coefficients import EXP2, LN2, LOG2_COARSE, LOG_FINE
-from canela.catalogue.entries import entry, uniform
+from canela.catalogue.entries import Expansion, entry, uniform
 from canela.catalogue.exponential import exp2, exp_of_sum, exponent_limit
-from canela.catalogue.formats import FORMATS, as_exponent, bits, clamp, flip, known, sign_bit
+from canela.catalogue.formats import (
+    FORMATS,
+    as_exponent,
+    bits,
+    clamp,
+    flip,
+    is_nan,
+    known,
+    sign_bit,
+)
 from canela.catalogue.logarithm import decompose, normalised, with_limits
 from canela.catalogue.precision import exact_product, ordered_sum, polynomial, split
+from canela.catalogue.roots import sqrt
 from canela.ir import scalar
 from canela.ir.scalar import Expr, Function, convert, equal, fma, muladd, select, unequal
 from canela.types import dtypes
@@ -39,6 +49,7 @@ def _derivative(call: Callable[..., Any], result: Any, x: Any, y: Any) -> tuple[
 
 @entry("power", uniform(2, NUMBERS), _reference, _derivative, ulps=2)
 def power(x: Expr, y: Expr) -> Expr:
+    """Exact for integers. As in NumPy, a constant exponent of 0.5 is `sqrt`."""
     if dtypes.is_integer(x.dtype):
         return _integer_power(x, bits(y))
     exponent, base = known(y), known(x)
@@ -68,26 +79,39 @@ def _by_squaring(x: Expr, exponent: int) -> Expr:
     return root * root * x if exponent % 2 else root * root
 
 
+def _unsigned(x: Expr) -> Expr:
+    """Unlike a square root, a fractional power takes -0 and -inf as positive."""
+    return select(equal(x, -np.inf), np.inf, x + 0.0)
+
+
+def _inverse_root_cubed(x: Expr) -> Expr:
+    """One Newton step on the inverse root leaves room for the rounding of the last division."""
+    inverse = 1 / sqrt(x)
+    root, error = exact_product(x, inverse)
+    shortfall = muladd(-error, inverse, fma(-root, inverse, 1))
+    return select(is_nan(root), inverse, muladd(inverse * 0.5, shortfall, inverse)) / x
+
+
+_SHORTCUTS: dict[float, Expansion] = {
+    -2: lambda x: 1 / x / x,
+    -1.5: lambda x: _inverse_root_cubed(_unsigned(x)),
+    -1: lambda x: 1 / x,
+    -0.5: lambda x: 1 / sqrt(_unsigned(x)),
+    0.5: sqrt,
+    1.5: lambda x: _unsigned(x) * sqrt(_unsigned(x)),
+}
+
+
 def _simple_power(x: Expr, exponent: float) -> Expr | None:
-    """A few products, for the exponents where they stay within the bound."""
+    """A few products and roots, for the exponents where they stay within the bound."""
     if exponent in (0, 1, 2, 3, 4):
         return _by_squaring(x, int(exponent))
-    if exponent == -1:
-        return 1 / x
-    if exponent == 0.5:
-        return scalar.apply("sqrt", x)
-    if abs(exponent) > 64 or not (2 * exponent).is_integer():
+    if exponent in _SHORTCUTS:
+        return _SHORTCUTS[exponent](x)
+    if x.dtype == FLOAT64 or abs(exponent) > 64 or not exponent.is_integer():
         return None
-    if x.dtype == FLOAT64 and exponent not in (-0.5, 1.5):
-        return None
-    if not exponent.is_integer():
-        # Unlike a square root, these powers take -0 and -inf as positive.
-        x = select(equal(x, -np.inf), np.inf, x + 0.0)
-    wide = x if exponent in (-0.5, 1.5) else convert(x, FLOAT64)
-    result = _by_squaring(wide, int(abs(exponent)))
-    if not exponent.is_integer():
-        result = result * scalar.apply("sqrt", wide)
-    return convert(1 / result if exponent < 0 else result, x.dtype)
+    wide = _by_squaring(convert(x, FLOAT64), int(abs(exponent)))
+    return convert(1 / wide if exponent < 0 else wide, FLOAT32)
 
 
 def _power_of_constant(base: float, y: Expr) -> Expr:
