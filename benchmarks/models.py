@@ -3,7 +3,7 @@
     python -m benchmarks.export_models
     python -m benchmarks.models [NAME...] [--threads N]
 
-Every measurement has a process of its own. The clock starts once the runtime's modules are
+Every measurement has a process of its own. The clock starts once the runtime's package is
 imported, and the time that took is shown apart. A ratio above 1 in the `speed` column favours
 Canela; in the others, a ratio below 1 does.
 """

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from canela.fusion import legality, profit
 from canela.fusion.placement import Control, Item
@@ -15,6 +16,11 @@ from canela.types.sizes import estimate
 
 _NEIGHBOURS = 4
 """How many earlier kernels are tried for each stage."""
+
+Objection: TypeAlias = Callable[
+    [Sequence[Stage], Sequence[Stage], tuple[int, int], int], str | None
+]
+"""A target's view of which merges do not pay, in the form of `profit.objection`."""
 
 
 @dataclass(eq=False)
@@ -55,7 +61,7 @@ def _current(tasks: Iterable[_Task | None]) -> list[_Task]:
     return sorted({task.current() for task in tasks if task}, key=lambda task: -task.time)
 
 
-def _merge(first: _Task, second: _Task, depends: bool) -> str | None:
+def _merge(first: _Task, second: _Task, objection: Objection, depends: bool) -> str | None:
     """Make one task of two, if that is legal and pays; else say why not."""
     a, b = first.item, second.item
     if not isinstance(a, Group) or not isinstance(b, Group):
@@ -70,7 +76,7 @@ def _merge(first: _Task, second: _Task, depends: bool) -> str | None:
     if not depends and (shared < max(a.shared, b.shared) or legality.products(a.stages + b.stages)):
         return "the two are independent"
     why = legality.obstacle(a.stages + b.stages, shared)
-    if why := why or profit.objection(a.stages, b.stages, (a.shared, b.shared), shared):
+    if why := why or objection(a.stages, b.stages, (a.shared, b.shared), shared):
         return why
     second.item, second.time = Group(a.stages + b.stages, shared, cut=a.cut), time
     first.merged = second
@@ -90,7 +96,9 @@ def _weight(task: _Task) -> int:
     return sum(estimate(profit.work(s)) for s in item.stages) if isinstance(item, Group) else 0
 
 
-def group(items: Sequence[Item], outputs: Sequence[Storage]) -> list[Group | Control]:
+def group(
+    items: Sequence[Item], outputs: Sequence[Storage], objection: Objection
+) -> list[Group | Control]:
     tasks: list[_Task] = []
     writers: defaultdict[Storage, list[_Task]] = defaultdict(list)
     readers: defaultdict[Storage, list[_Task]] = defaultdict(list)
@@ -124,23 +132,23 @@ def group(items: Sequence[Item], outputs: Sequence[Storage]) -> list[Group | Con
             earlier.after.add(task)
         tasks.append(task)
         if isinstance(item, Stage):
-            _join(task, before, _current(siblings))
+            _join(task, before, _current(siblings), objection)
     result = [task.item for task in sorted(tasks, key=lambda task: task.time) if not task.merged]
     _mark_private(result, outputs)
     return result
 
 
-def _join(task: _Task, before: list[_Task], siblings: list[_Task]) -> None:
+def _join(task: _Task, before: list[_Task], siblings: list[_Task], objection: Objection) -> None:
     alone = task.item
     refusals = [
-        _merge(earlier, task, depends=True)
+        _merge(earlier, task, objection, depends=True)
         for earlier in sorted(before[:_NEIGHBOURS], key=_weight, reverse=True)
     ]
     assert isinstance(task.item, Group)
     task.item.cut = task.item.cut or next(filter(None, refusals), "")
     for other in siblings[:_NEIGHBOURS]:
         if task.item is alone and other not in before:
-            _merge(other, task, depends=False)
+            _merge(other, task, objection, depends=False)
 
 
 def _mark_private(items: Sequence[Group | Control], outputs: Sequence[Storage]) -> None:

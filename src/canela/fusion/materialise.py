@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from canela.catalogue.entries import cost as intrinsic_cost
-from canela.fusion.indexing import is_expanding, iteration_shape, operand_indices
+from canela.fusion.indexing import independent_axes, is_expanding, iteration_shape, operand_indices
 from canela.graph import nodes as op
 from canela.graph import staged
 from canela.graph.nodes import Graph, Node
@@ -18,6 +18,10 @@ _BROADCASTABLE = 4
 """Likewise for what a broadcast would repeat."""
 _HOISTABLE = 80
 """Likewise for a single number, which a kernel computes once."""
+_ROUND_TRIP = 24
+"""What storing an element and reading it in another kernel is worth."""
+_SERIAL = 12
+"""The most work to leave in a loop that takes one element at a time."""
 _SOFT_LIMIT = 400
 """Past this much work, a chain that a Python loop made is cut between two of its passes."""
 _HARD_LIMIT = 3000
@@ -105,6 +109,10 @@ def _has_memory(node: Node) -> bool:
     return not isinstance(node.op, _INLINE) or not all(map(is_scalar_constant, node.operands))
 
 
+def _has_lanes(node: Node) -> bool:
+    return independent_axes(node)[-1:] == [len(iteration_shape(node)) - 1]
+
+
 def _reads(node: Node) -> list[tuple[Node, Shape]]:
     """What a stored node or an effect reads."""
     if isinstance(node.op, (op.Update, op.Write, staged.Assemble, *_CONTROL)):
@@ -136,7 +144,10 @@ def choose_stored(graph: Graph) -> Storing:
             return None
         if node in repeated and work[node] > _limit(node, _BROADCASTABLE):
             return "it is costly, and each element is read many times"
-        if len(mine) > 1 and work[node] > _limit(node, _REPEATABLE):
+        nearby = (
+            len({root for root, _ in mine}) == 1 and (len(mine) - 1) * work[node] <= _ROUND_TRIP
+        )
+        if len(mine) > 1 and work[node] > _limit(node, _REPEATABLE) and not nearby:
             return "it is costly, and is read in several places"
         for root, _ in mine:
             again = node.location is not None and node.location == root.location
@@ -178,6 +189,10 @@ def choose_stored(graph: Graph) -> Storing:
                 for operand in node.operands:
                     source = operand.operands[0] if isinstance(operand.op, op.View) else operand
                     required.setdefault(source, "a matrix product reads it many times")
+            case op.Scan() | op.Scatter() | op.Nonzero() if not _has_lanes(node):
+                for operand in node.operands:
+                    if work[operand] > _SERIAL:
+                        required.setdefault(operand, "it is costly, and what reads it is serial")
             case op.Write() if last_use[node.operands[1]] > position:
                 required.setdefault(node.operands[1], "it is written to an argument")
             case op.Cond() | op.While() | op.Extern() | op.Check() | op.Bind():

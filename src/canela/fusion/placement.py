@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from canela.fusion.legality import shared_axes
 from canela.fusion.materialise import choose_stored, is_scalar_constant
 from canela.fusion.regions import complement, disjoint
 from canela.fusion.stages import Stage, Storage, make_stage
@@ -22,6 +23,10 @@ from canela.graph import staged
 from canela.graph.nodes import Graph, Node, has_effect
 from canela.types import sizes
 from canela.types.sizes import Shape, axes, estimate
+
+_FEW_PLANES = 128
+_LONG_ROW = 256
+_ENOUGH_ROWS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +59,13 @@ def _view(node: Node, shape: Shape, index: Shape) -> Node:
     return Node(op.View(index), (node,), shape, node.dtype, node.location, node.scope)
 
 
+def _reduces_planes(node: Node) -> bool:
+    match node.op:
+        case op.Reduce(axes=(axis,), chunk=None) | staged.Unrolled(axis=axis):
+            return estimate(sizes.product(node.shape[axis:])) >= _LONG_ROW
+    return False
+
+
 class _Placer:
     def __init__(self, graph: Graph, inputs: Sequence[Storage]) -> None:
         self.graph, self.inputs = graph, inputs
@@ -63,6 +75,8 @@ class _Placer:
         self.occupants = {storage: node for node, storage in self.homes.items()}
         self.results: dict[Node, tuple[Storage, ...]] = {}
         self.items: list[Item] = []
+        self.across: set[Storage] = set()
+        """What holds a reduction over a few planes, or something of that shape made from one."""
         self.position = self.visit = 0
         self.node: Node | None = None
         self.writes: defaultdict[Storage, list[float]] = defaultdict(list)
@@ -101,8 +115,22 @@ class _Placer:
     def stage(self, storage: Storage, value: Node, index: Shape, reason: str) -> Stage:
         assert self.node is not None
         stage = make_stage(storage, value, index, self.homes, self.node.location, reason)
+        if order := self.rows_first(stage):
+            stage = make_stage(storage, value, index, self.homes, stage.location, reason, order)
         stage.visit = self.visit
         return stage
+
+    def rows_first(self, stage: Stage) -> tuple[int, ...] | None:
+        """An order in which the stage can share rows with a reduction over a middle axis."""
+        own = axes(stage.domain)
+        for storage, index in stage.reads if isinstance(stage.value.op, op.Map | op.Cast) else ():
+            if storage in self.across and set(own) > set(index):
+                rows = [own.index(position) for position in index]
+                if rows == sorted(set(rows)) and rows[-1] == len(own) - 1:
+                    others = [k for k in range(len(own)) if k not in rows]
+                    if estimate(sizes.product(stage.domain[k] for k in others)) <= _FEW_PLANES:
+                        return tuple(stage.order[k] for k in rows + others)
+        return None
 
     def fill(self, storage: Storage, parts: Sequence[tuple[Node, Shape]], reason: str) -> None:
         """Write disjoint parts."""
@@ -112,6 +140,11 @@ class _Placer:
                 stage = self.stage(storage, value, index, reason)
                 stage.whole = whole
                 self.items.append(stage)
+                if any(map(_reduces_planes, stage.computed)) or self.rows_follow(stage):
+                    self.across.add(storage)
+
+    def rows_follow(self, stage: Stage) -> bool:
+        return any(read in self.across and read.shape == stage.domain for read, _ in stage.reads)
 
     def copy(self, node: Node, reason: str) -> Storage:
         storage = Storage.like(node)
@@ -190,6 +223,9 @@ class _Placer:
         # Where a large region is computed from the old array, as a stencil's is, copying the
         # border to a second array is cheaper than computing aside and copying the region back.
         large = 2 * estimate(value.size) > estimate(base.size)
+        if storage and len(stage.domain) > 1 and estimate(stage.domain[0]) >= _ENOUGH_ROWS:
+            # But if each row reads only itself, "aside" is scratch memory that stays in cache.
+            large = large and not shared_axes([stage], [stage], 1)
         border = complement(index, value.shape, base.shape) if large else None
         if border is not None:
             storage = Storage.like(node)

@@ -55,8 +55,10 @@ class Stage:
     location: Location | None
     reason: str
     """Why the value is stored."""
+    order: tuple[int, ...]
+    """The value's axes that may run in any order."""
     domain: Shape
-    """The sizes of the axes that may run in any order."""
+    """Their sizes."""
     point: Shape
     """The value's index at `axes(domain)`, with counters of their own for the other axes."""
     written: Shape
@@ -90,18 +92,23 @@ def make_stage(
     homes: Mapping[Node, Storage],
     location: Location | None,
     reason: str,
+    order: tuple[int, ...] | None = None,
 ) -> Stage:
-    """Nodes in `homes` are loaded from there, and all else below `value` is computed."""
+    """Nodes in `homes` are loaded from there, and all else below `value` is computed.
+
+    `order` lists the value's independent axes as the domain is to have them.
+    """
     if value in homes:
         shape, free = value.shape, [k for k, size in enumerate(value.shape) if size != 1]
     else:
         shape, free = iteration_shape(value), independent_axes(value)
-    domain, point = _domain(shape, tuple(free))
+    order = order or tuple(free)
+    domain, point = _domain(shape, order)
     if isinstance(value.op, op.Scatter) and value not in homes:
         written = indexed_position(value.operands[2:], point, value.shape)
     else:
         written = index_at(index, value.shape, point)
-    stage = Stage(storage, value, index, location, reason, domain, point, written)
+    stage = Stage(storage, value, index, location, reason, order, domain, point, written)
     pending, seen = [(value, point)], {(value, point)}
     computed: dict[Node, None] = {}
     while pending:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from canela.ir.scalar import Buffer, Expr, Variable, definitions
+from canela.ir.threads import Collective, Exchange
 from canela.types.sizes import Size, Symbol, symbols_of
 
 
@@ -82,7 +83,7 @@ class Prefetch:
     offset: Size
 
 
-Statement: TypeAlias = For | Vector | While | If | Assign | Store | Prefetch
+Statement: TypeAlias = For | Vector | While | If | Assign | Store | Prefetch | Collective
 Body: TypeAlias = tuple[Statement, ...]
 
 
@@ -124,6 +125,8 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
     """The expressions that a statement itself evaluates."""
     match statement:
         case While(condition=value) | If(condition=value) | Assign(value=value):
+            return (value,)
+        case Exchange(value=value):
             return (value,)
         case Store(values=values, offset=offset):
             return (*values, *definitions(offset))

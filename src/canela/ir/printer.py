@@ -1,6 +1,6 @@
 """Loop nests as text, for people."""
 
-from canela.ir import loops, scalar
+from canela.ir import loops, scalar, threads
 from canela.ir.loops import Body, Kernel
 from canela.ir.scalar import Expr
 
@@ -61,6 +61,14 @@ def _body(body: Body, indent: str, lines: list[str]) -> None:
                 text = f"{buffer.name}[{offset}] = {', '.join(values[: len(stored)])}"
             case loops.Prefetch(buffer, offset):
                 text = f"prefetch {buffer.name}[{offset}]"
+            case threads.ThreadIndex(symbol):
+                text = f"{symbol} = thread index"
+            case threads.Declare(buffer, count, shared):
+                text = f"{'shared' if shared else 'private'} {buffer.name}: {buffer.dtype}[{count}]"
+            case threads.Barrier():
+                text = "barrier"
+            case threads.Exchange(variable, _, distance):
+                text = f"{variable.name} = {values[0]} of thread ^ {distance}"
         lines.append(indent + text)
         if isinstance(statement, loops.For | loops.Vector | loops.While):
             _body(statement.body, indent + "  ", lines)

@@ -6,6 +6,7 @@ from canela.errors import VerificationError
 from canela.ir import loops
 from canela.ir.loops import Assign, Body, For, If, Kernel, Prefetch, Store, Vector, While
 from canela.ir.scalar import Variable
+from canela.ir.threads import Declare, Exchange, ThreadIndex
 from canela.types.dtypes import BOOL
 from canela.types.sizes import Symbol, symbols_of
 
@@ -54,7 +55,9 @@ def _verify(
                     else statement.then + statement.otherwise
                 )
                 _verify(name, inside, scope, assigned, vector)
-            case Assign(variable, value):
+            case ThreadIndex(defined) | Declare(defined):
+                assigned.add(defined)
+            case Assign(variable, value) | Exchange(variable, value):
                 require(value.dtype == variable.dtype, f"{variable.name} is given {value.dtype}")
                 require(
                     not vector or variable.lanes in (1, vector.lanes),

@@ -132,7 +132,12 @@ def _outline(group: Group) -> _Outline:
             skeleton.append((form, shape, node.dtype, *(local[x] for x in _evaluated(node))))
         whole = wholes.setdefault(stage.whole or stage, len(wholes))
         skeleton.append(
-            (name(stage.storage), add(_index_parts(stage.index, stage.value.shape)), whole)
+            (
+                name(stage.storage),
+                add(_index_parts(stage.index, stage.value.shape)),
+                whole,
+                stage.order,
+            )
         )
     return outline
 
@@ -186,7 +191,9 @@ def _rebuild(group: Group, numbers: Iterator[Any]) -> tuple[Group, dict[Storage,
                 homes[copies[node]] = home
         value, storage = copies[stage.value], storage_like(stage.storage)
         index = index_like(stage.index, stage.value.shape, value.shape)
-        stages.append(make_stage(storage, value, index, homes, stage.location, stage.reason))
+        stages.append(
+            make_stage(storage, value, index, homes, stage.location, stage.reason, stage.order)
+        )
         stages[-1].whole = stage.whole
     private = {storages[storage] for storage in group.private}
     return Group(stages, group.shared, private, group.cut), storages

@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 
 from canela.errors import CanelaError
-from canela.fusion.grouping import Group, group
+from canela.fusion.grouping import Group, Objection, group
 from canela.fusion.placement import Control, Placed, place
 from canela.fusion.stages import Storage
 from canela.graph import nodes as op
@@ -46,7 +46,7 @@ def _unreshaped(node: Node) -> Node:
     return node
 
 
-def lower(graph: Graph, schedule: Schedule) -> Lowered:
+def lower(graph: Graph, schedule: Schedule, objection: Objection) -> Lowered:
     inputs = [Storage.like(node, "argument") for node in graph.inputs]
     for node, storage in zip(graph.inputs, inputs, strict=True):
         assert isinstance(node.op, op.Input)
@@ -54,7 +54,7 @@ def lower(graph: Graph, schedule: Schedule) -> Lowered:
     placed = place(
         op.pruned(replace(graph, outputs=tuple(map(_unreshaped, graph.outputs)))), inputs
     )
-    planner = _Planner(placed, schedule)
+    planner = _Planner(placed, schedule, objection)
     steps = planner.steps(placed)
     written = {node.operands[0] for node in graph.nodes if isinstance(node.op, op.Write)}
     parameters = tuple(
@@ -74,8 +74,8 @@ def lower(graph: Graph, schedule: Schedule) -> Lowered:
 
 
 class _Planner:
-    def __init__(self, placed: Placed, schedule: Schedule) -> None:
-        self.schedule = schedule
+    def __init__(self, placed: Placed, schedule: Schedule, objection: Objection) -> None:
+        self.schedule, self.objection = schedule, objection
         self.blocks: dict[Storage, Block] = {}
         self.constants: list[tuple[Block, Array]] = []
         self.scalars: dict[Node, Storage] = {}
@@ -87,7 +87,7 @@ class _Planner:
         self.members = share_kernels(list(self.groups(placed)), self.scalar)
 
     def groups(self, placed: Placed) -> Iterator[Group]:
-        self.grouped[placed] = group(placed.items, placed.outputs)
+        self.grouped[placed] = group(placed.items, placed.outputs, self.objection)
         for item in self.grouped[placed]:
             if isinstance(item, Group):
                 yield item

@@ -53,6 +53,9 @@ class Values:
         return self._positions[value, size]
 
     def clamped(self, value: Expr, size: Size) -> Size:
+        narrow = value.args[0].dtype if value.op == "convert" else value.dtype
+        if narrow.kind in "ub" and sizes.nonnegative(size - 2 ** (8 * narrow.itemsize)):
+            return self.position(value, size)
         last = scalar.index(sizes.maximum(size - 1, 0))
         return self.position(scalar.apply("max", scalar.apply("min", value, last), 0), size)
 

@@ -55,7 +55,7 @@ def compile_graph(graph: Graph, target: str | Target = "cpu") -> Program:
     backend = find_target(target) if isinstance(target, str) else target
     graph_verifier.verify(graph)
     graph = assemble(backend.prepare(simplify(graph)))
-    lowered = lower(graph, backend.schedule)
+    lowered = lower(graph, backend.schedule, backend.objection)
     for kernel in lowered.kernels:
         loop_verifier.verify(kernel)
     code = backend.render(lowered.kernels)

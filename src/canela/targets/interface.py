@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from canela.fusion.grouping import Group
+from canela.fusion.grouping import Group, Objection
 from canela.fusion.stages import Storage
 from canela.graph.nodes import Graph
 from canela.ir.loops import Kernel
@@ -25,6 +25,10 @@ class Rendered(Protocol):
 
 
 class Target(Protocol):
+    @property
+    def objection(self) -> Objection:
+        """Says why two kernels that may be merged should not be."""
+
     def prepare(self, graph: Graph) -> Graph:
         """Rewrite reductions and products into the forms that the target's schedules take."""
 

@@ -3,7 +3,7 @@ import pytest
 
 from canela.graph import ops
 from canela.types import dtypes, sizes
-from tests.graphs import agree, sample
+from tests.graphs import agree, run, sample
 
 
 @pytest.mark.parametrize("size", [0, 1, 5, 64, 67, 200_003])
@@ -46,6 +46,17 @@ def test_concatenation_and_padding():
         return ops.concatenate([a * b, a + b], 1), ops.pad(a, [(1, 2), (3, 0)], 7.0)
 
     agree(joined, sample(37, 21), sample(37, 21, seed=1))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_a_table_stands_in_for_costly_work_on_bytes(dtype):
+    def curve(x, gain):
+        return ops.apply("tanh", ops.apply("exp", ops.cast(x, dtypes.FLOAT32) * gain))
+
+    x, gain = sample(20_003, dtype=dtype), np.array(0.01, np.float32)
+    (table,), (direct,) = run(curve, x, gain), run(curve, x[:1000], gain)
+    np.testing.assert_array_equal(table[:1000], direct)
+    agree(curve, x, gain, tolerance=1e-6)
 
 
 def test_index_formulas():

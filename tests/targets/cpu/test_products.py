@@ -64,6 +64,8 @@ def test_attention(shape):
         (3, 20, 20, 20, 1, 1, 1, 1),
         (5, 1, 1, 1, 1, 1, 1, 0),
         (2, 7, 10, 1, 1, 1, 2, -1),
+        (3, 7, 10, 1, 1, 1, 2, 2),
+        (1, 7, 10, 1, 1, 1, 3, 0),
     ],
 )
 def test_convolutions(window, channels, filters, groups, stride, dilation, spread, padding):
@@ -75,7 +77,7 @@ def test_convolutions(window, channels, filters, groups, stride, dilation, sprea
     agree(convolve, x, w, tolerance=2e-6)
 
 
-@pytest.mark.parametrize("size", [1, 5, 40, 150])
+@pytest.mark.parametrize("size", [1, 5, 40, 150, 470])
 def test_cholesky_and_substitution(size):
     x = sample(3, size, size + 5, dtype=np.float64)
 

@@ -92,6 +92,16 @@ def test_row_programs(shape):
     agree(softmax, sample(*shape), tolerance=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(3, 5, 700), (21, 20, 130)])
+def test_softmax_over_planes(shape):
+    def softmax(x):
+        axis = [x.ndim - 2 if x.shape[0] == 3 else 0]
+        e = ops.apply("exp", x - ops.reduce("maximum", x, axis, keepdims=True))
+        return e / ops.reduce("add", e, axis, keepdims=True)
+
+    agree(softmax, sample(*shape), tolerance=1e-6, symbolic=[False])
+
+
 @pytest.mark.parametrize("depth", [3, 16, 40])
 def test_all_pairs(depth):
     def distances(a, b):

@@ -42,7 +42,7 @@ class Model:
     compilations: int
 
     def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto, target: str) -> None:
-        self._target = target
+        self._target = pipeline.find_target(target)
         path = None if isinstance(source, onnx.ModelProto) else Path(source)
         self._name = "the model" if path is None else str(path)
         self._storage = Storage(path)
@@ -133,7 +133,10 @@ class Model:
                 untried = [p for p in kept if not any(p is other for other in tried)]
                 new = None if untried else self._compile(arrays)
             if new is not None:
-                yield new
+                try:
+                    yield new
+                finally:  # Linking, on first use, has read the weights that it packs.
+                    self._storage.release_pages()
                 return
             yield from untried
             tried += untried

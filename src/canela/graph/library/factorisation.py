@@ -3,7 +3,7 @@
 import numpy as np
 
 from canela.graph import ops
-from canela.graph.builder import emit
+from canela.graph.builder import emit, specialise
 from canela.graph.nodes import Cholesky, Node, Substitute
 from canela.types.sizes import axes
 
@@ -19,7 +19,8 @@ def _square(a: Node) -> Node:
         )
     message = "Last 2 dimensions of the array must be square, not {} by {}"
     ops.require_same(a.shape[-2], a.shape[-1], message, np.linalg.LinAlgError)
-    shape = (*a.shape[:-1], a.shape[-2])
+    # Targets cut the matrix into blocks, so its size decides the order of the sums.
+    shape = (*a.shape[:-2], *[specialise(a.shape[-1])] * 2)
     return ops.view(a, shape, axes(shape))
 
 

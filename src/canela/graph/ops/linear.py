@@ -1,12 +1,13 @@
 """Matrix products and convolution."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from canela.graph.builder import emit
+from canela.graph.builder import emit, specialise
 from canela.graph.nodes import Contract, Convolve, Node
 from canela.graph.ops.checks import require_at_least, require_same
 from canela.graph.ops.elementwise import cast
-from canela.graph.ops.views import broadcast_shapes, broadcast_to, show_shape
+from canela.graph.ops.views import broadcast_shapes, broadcast_to, reshape, show_shape
 from canela.types import dtypes
 from canela.types.dtypes import BOOL, INT64
 from canela.types.sizes import Size
@@ -49,5 +50,9 @@ def convolve(
         )
         space.append((padded - window) // stride[axis] + 1)
     wide = dtypes.computed_in(x.dtype)
+    if max(spread, default=1) > 1:
+        # Which taps meet which elements then decides the order of the sums.
+        w = reshape(w, (*map(specialise, w.shape[:-2]), *w.shape[-2:]))
+        op = replace(op, padding=tuple((specialise(first), last) for first, last in op.padding))
     result = emit(op, (cast(x, wide), cast(w, wide)), (x.shape[0], *space, w.shape[-1]), wide)
     return cast(result, x.dtype)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from canela.fusion.grouping import Group
+from canela.fusion import profit
+from canela.fusion.grouping import Group, Objection
 from canela.fusion.stages import Storage
 from canela.graph.nodes import Graph
 from canela.ir.loops import Kernel
@@ -35,6 +36,10 @@ class Code:
 @dataclass(frozen=True)
 class Cpu:
     machine: Machine = field(default_factory=host)
+
+    @property
+    def objection(self) -> Objection:
+        return profit.objection
 
     def prepare(self, graph: Graph) -> Graph:
         return prepare(graph, self.machine)

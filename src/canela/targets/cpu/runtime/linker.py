@@ -94,8 +94,9 @@ def _slot(dtype: DType, ndim: int, written: bool) -> bytes:
 
 
 def _aligned(array: Array) -> Array:
-    """In C order and aligned, since a vector load that spans two cache lines costs two."""
-    if array.flags.c_contiguous and array.ctypes.data % abi.ALIGNMENT == 0:
+    """In C order and, unless a copy would be large, aligned: a load across two lines costs two."""
+    large = array.nbytes > 1 << 20
+    if array.flags.c_contiguous and (large or array.ctypes.data % abi.ALIGNMENT == 0):
         return array
     memory = np.empty(array.nbytes + abi.ALIGNMENT, np.uint8)
     copy: Array = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % abi.ALIGNMENT)

@@ -163,7 +163,9 @@ class Frame:
             rest = tuple(1 if k in self.local[storage] else n for k, n in enumerate(storage.shape))
             rows, row = sizes.product(tiles), sizes.product(rest)
             # Short rows are computed with the lanes across them, so they are stored that way.
-            scales = (1, rows) if isinstance(row, int) and row <= _SHORT else (row, 1)
+            across = storage.shape[max(self.local[storage], default=0) + 1 :]
+            short = sizes.product(across) == 1 or (isinstance(row, int) and row <= _SHORT)
+            scales = (1, rows) if short else (row, 1)
             self.layouts[storage] = Layout(
                 self.allocate("local", storage.dtype, rows * row),
                 tuple(stride * scales[0] for stride in sizes.contiguous_strides(tiles)),

@@ -48,10 +48,11 @@ def choose_axis(
     last = len(loops) - 1
     extent = loops[last].counts[0]
     choices = [(last, False)]
-    if last and isinstance(extent, int) and extent < 2 * width:
-        fixed = loops[last].start == 0 and extent <= UNROLLED
-        if fixed and operations * extent <= _MOST_UNROLLED_COST:
-            choices.append((last - 1, True))
+    short = isinstance(extent, int) and extent < 2 * width
+    most = min(UNROLLED, _MOST_UNROLLED_COST // max(operations, 1))
+    if last and short and loops[last].start == 0 and estimate(extent) <= most:
+        choices.append((last - 1, True))
+    if short or any(sizes.coefficient(offset, loops[last].counter) != 1 for offset in stores):
         choices += [(axis, False) for axis in range(last)]
     return min(choices, key=lambda choice: cost(*choice))
 

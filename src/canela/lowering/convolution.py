@@ -1,10 +1,10 @@
 """Convolution as a matrix product whose left operand is a view of sliding windows."""
 
+from collections.abc import Callable
+
 from canela.graph import ops
 from canela.graph.builder import emit
 from canela.graph.nodes import Concat, Convolve, Node
-from canela.targets.cpu.passes.products import product
-from canela.targets.cpu.passes.reductions import Reducer
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, axes
 
@@ -31,7 +31,15 @@ def _padded(x: Node, widths: list[tuple[Size, Size]]) -> Node:
     return x
 
 
-def convolve(reducer: Reducer, op: Convolve, x: Node, w: Node, result: Shape) -> Node:
+def convolve(
+    op: Convolve,
+    x: Node,
+    w: Node,
+    result: Shape,
+    reduce: Callable[[str, Node, tuple[int, ...]], Node],
+    product: Callable[[Node, Node, int, int], Node],
+) -> Node:
+    """`reduce` and `product` are the target's; the latter takes counts of batch and depth axes."""
     if 0 in x.shape or 0 in w.shape:
         return ops.full(result, 0, x.dtype)
     rank, groups = len(op.stride), op.groups
@@ -58,8 +66,6 @@ def convolve(reducer: Reducer, op: Convolve, x: Node, w: Node, result: Shape) ->
         whole = (*windows.shape[1:-1], groups, filters)
         taps = ops.broadcast_to(ops.move_axis(windows, 0, windows.ndim - 2), whole)
         terms = taps * ops.broadcast_to(ops.reshape(w, whole[1 + rank :]), whole)
-        return ops.reshape(
-            reducer.reduce("add", terms, tuple(range(1 + rank, 1 + 2 * rank))), result
-        )
-    done = product(reducer, windows, weights, 1, rank + 1)
+        return ops.reshape(reduce("add", terms, tuple(range(1 + rank, 1 + 2 * rank))), result)
+    done = product(windows, weights, 1, rank + 1)
     return ops.reshape(ops.move_axis(done, 0, done.ndim - 2), result)
