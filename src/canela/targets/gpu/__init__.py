@@ -1,0 +1,1 @@
+"""What the CUDA and SYCL targets share: schedules, a C-family renderer and a host driver."""

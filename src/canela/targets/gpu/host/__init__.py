@@ -1,0 +1,1 @@
+"""Runs a plan on a device that has memory of its own."""
