@@ -15,6 +15,7 @@ from canela.lowering.plan import Plan
 from canela.lowering.planning import lower
 from canela.runtime.cache import cached
 from canela.runtime.memory import plan_memory
+from canela.targets.cpu import target as _default_target  # noqa: F401  No first call imports it.
 from canela.targets.interface import Entry, Rendered, Target
 
 TARGETS = {"cpu": "Cpu"}

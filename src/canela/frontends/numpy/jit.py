@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from canela.errors import TracingError
+from canela.frontends.numpy import registry
 from canela.frontends.numpy.capture import specialising
 from canela.frontends.numpy.capture.calls import Transparent, recorded
 from canela.frontends.numpy.capture.history import History
@@ -197,6 +198,7 @@ def jit(function: Any = ABSENT, *, target: str = "cpu") -> Any:
             f" For a target, write jit(target={function!r})." if isinstance(function, str) else ""
         )
         raise TypeError(f"canela.jit needs a callable, not a {type(function).__name__}.{cure}")
+    registry.load()  # Now, while the user's module loads, rather than in the first call.
     return Jitted(function, target)
 
 
