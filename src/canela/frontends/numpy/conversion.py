@@ -40,6 +40,7 @@ __all__ = [
     "elementwise",
     "from_size",
     "is_contiguous",
+    "is_sequence",
     "is_weak",
     "parts_as",
     "require_plain",
@@ -98,6 +99,11 @@ def is_weak(value: Any) -> bool:
 
 def weak_type(value: Any) -> type:
     return value.kind if isinstance(value, TracedNumber) else type(value)
+
+
+def is_sequence(value: Any) -> bool:
+    """Whether it is a list, tuple or range, or an array with at least one axis."""
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
 def contains_traced(value: Any) -> bool:
@@ -168,7 +174,8 @@ def cast_parts(parts: Parts, dtype: DType) -> Parts:
 
 
 def _number(value: float, dtype: DType) -> Node:
-    shared, key = builder.current().shared, (type(value), fingerprint(value), dtype)
+    shared: dict[Any, Node] = builder.current().shared
+    key = (type(value), fingerprint(value), dtype)
     if key not in shared:
         with np.errstate(all="ignore"):
             shared[key] = ops.constant(np.array(value, dtype))

@@ -19,6 +19,7 @@ from canela.frontends.numpy.conversion import (
     checked_dtype,
     contains_traced,
     elementwise,
+    is_sequence,
     is_weak,
     parts_as,
     result_type,
@@ -144,7 +145,7 @@ def _scalar_type(kind: type, *arguments: Any) -> Any:
     if not contains_traced(arguments):
         return folding.adopt(kind(*arguments))
     (value,) = arguments
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+    if is_sequence(value):
         return as_traced(value, kind)
     return scalar(parts_as(value, checked_dtype(kind)))
 

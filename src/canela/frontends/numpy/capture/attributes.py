@@ -357,7 +357,7 @@ def store_plainly(recorder: Recorder, owner: Any, name: str, value: Any) -> None
         return shadows.assign(recorder, own, name, value)
     # An object made by the function, or an assignment that Python itself rejects.
     base = type if isinstance(owner, type) else object
-    return (base.__delattr__ if deleting else base.__setattr__)(owner, name, *operands)  # type: ignore
+    return (base.__delattr__ if deleting else base.__setattr__)(owner, name, *operands)
 
 
 def _cannot_set(source: Source, name: str) -> UnsupportedError:

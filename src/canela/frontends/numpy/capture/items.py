@@ -4,7 +4,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator
 from types import GeneratorType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def load(recorder: Recorder, container: Any, key: Any) -> Any:
     if attributes.special(recorder, key, "__index__") and not isinstance(key, type):
         key = operators.index(recorder, key)
     if isinstance(container, tuple | type) or container is np.s_ or container is np.index_exp:
-        return container[key]
+        return cast(Any, container)[key]
     if is_numerical(container):
         return calls.call(recorder, container.__getitem__, (key,), {})
     return exposure.run_pure(recorder, operator.getitem, (container, key), {})

@@ -4,6 +4,7 @@ import re
 import sys
 import traceback
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -21,7 +22,7 @@ from types import (
     NotImplementedType,
     WrapperDescriptorType,
 )
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -47,6 +48,11 @@ _STATELESS = (
     *(np.ufunc, np.dtype, np.generic, np.finfo, np.iinfo, type(np.sum)),
     *map(type, (np.s_, np.r_, np.c_, np.mgrid, np.ogrid)),
 )
+_Answer = TypeVar("_Answer")
+
+
+def _per_class(question: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
+    return lru_cache(maxsize=1024)(question)
 
 
 def home(value: Any) -> str:
@@ -63,7 +69,7 @@ def _package(value: Any) -> str:
     return _package_of_instances(type(value)) or home(value).partition(".")[0]
 
 
-@lru_cache(maxsize=1024)
+@_per_class
 def _package_of_instances(cls: type) -> str:
     """Empty for functions, modules and classes, which each have a home of their own."""
     if issubclass(cls, FunctionType | ModuleType | type):
@@ -100,13 +106,13 @@ def is_rewritten(code: CodeType) -> bool:
     return bool(code.co_consts) and code.co_consts[-1] is REWRITTEN
 
 
-@lru_cache(maxsize=1024)
+@_per_class
 def is_fixed(cls: type) -> bool:
     """Whether a class belongs to Python, NumPy or Canela, so that its attributes do not change."""
     return bool(cls.__flags__ & _IMMUTABLE_TYPE) or is_own(cls) or is_numerical(cls)
 
 
-@lru_cache(maxsize=1024)
+@_per_class
 def container_base(cls: type) -> Any:
     """The built-in mutable container that `cls` derives from, if any."""
     return next((base for base in _CONTAINERS if base in cls.__mro__), None)

@@ -14,6 +14,7 @@ from decimal import Decimal
 from enum import EnumType
 from types import (
     BuiltinFunctionType,
+    FunctionType,
     MethodDescriptorType,
     MethodType,
     MethodWrapperType,
@@ -276,7 +277,7 @@ _WRAPPERS = {
     # The guard against cycles around a dataclass's __repr__.
     dataclasses.make_dataclass("Empty", []).__repr__.__code__: _unwrapped,
     np.errstate()(len).__code__: _under_errstate,
-    functools.singledispatch(len).__code__: _dispatched,
+    typing.cast(FunctionType, functools.singledispatch(len)).__code__: _dispatched,
 }
 
 

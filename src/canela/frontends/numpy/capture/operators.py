@@ -41,9 +41,14 @@ def binary(recorder: Recorder, left: Any, right: Any, function: Callable[..., An
         operands = (shadows.contents(recorder, left), shadows.contents(recorder, right))
         if _is_collection(left) or _is_collection(right):
             return exposure.received(recorder, function(*operands))
-    if stem in ("eq", "ne") and type(left).__eq__ is type(right).__eq__ is object.__eq__:
+    if stem in ("eq", "ne") and _is_objects(left, "__eq__") and _is_objects(right, "__eq__"):
         return identical(recorder, left, right, stem == "ne")
     return exposure.run_pure(recorder, function, (left, right), {}, concretely=False)
+
+
+def _is_objects(value: Any, method: str) -> bool:
+    """Whether the value's class leaves this method as `object` has it."""
+    return getattr(type(value), method) is getattr(object, method)
 
 
 def _is_collection(value: Any) -> bool:
@@ -113,7 +118,7 @@ def formatted(
         value = calls.call(recorder, conversion, (value,), {})
     if method := attributes.special(recorder, value, "__format__"):
         return calls.call(recorder, method, (specification,), {})
-    if not specification and type(value).__format__ is object.__format__:
+    if not specification and _is_objects(value, "__format__"):
         return calls.call(recorder, str, (value,), {})
     return exposure.run_pure(recorder, format, (value, specification), {})
 

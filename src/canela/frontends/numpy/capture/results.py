@@ -89,7 +89,7 @@ class _Writer:
     def _mutable(self, value: Any) -> str:
         cls, variable, constant = type(value), self.script.variable(), self.script.constant
         self._written[id(value)] = variable, value
-        empty = {list: "[]", dict: "{}"}.get(cls)
+        empty = repr(cls()) if cls in (list, dict) else None
         self.emit(f"{variable} = {empty or f'{constant(attributes.blank)}({constant(cls)})'}")
         if (base := container_base(cls)) is not None:
             self._fill(variable, cls, base, value)

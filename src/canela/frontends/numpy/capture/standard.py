@@ -230,7 +230,7 @@ def call_getter(recorder: Recorder, getter: Any, value: Any) -> Any:
         recorder.pin(getter)
     maker, parts = getter.__reduce__()
     if type(getter) is operator.methodcaller:
-        name, *args = (*getattr(maker, "args", ()), *parts)
+        name, *args = itertools.chain(getattr(maker, "args", ()), parts)
         method = attributes.load(recorder, value, name)
         return calls.call(recorder, method, tuple(args), getattr(maker, "keywords", {}))
     if type(getter) is operator.itemgetter:

@@ -17,6 +17,7 @@ from canela.frontends.numpy.functions.operands import (
     replaced,
     require,
 )
+from canela.frontends.numpy.functions.shapes import broadcast_to
 from canela.frontends.numpy.registry import implements
 from canela.graph import ops
 from canela.types.dtypes import BOOL, FLOAT64
@@ -33,7 +34,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any 
     pieces = [array_of(piece) for piece in (prepend, x, append) if piece is not ABSENT]
     if len(pieces) > 1:
         slab = replaced(x.sizes, axis, 1)
-        x = np.concatenate([p if p.ndim else np.broadcast_to(p, slab) for p in pieces], axis)
+        x = np.concatenate([p if p.ndim else broadcast_to(p, slab) for p in pieces], axis)
     for _ in range(n):
         x = (np.not_equal if x.dtype == BOOL else np.subtract)(cut(x, axis, 1), cut(x, axis, 0, -1))
     return x

@@ -4,13 +4,18 @@ import math
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from canela.frontends.numpy.array import scalar
 from canela.frontends.numpy.conversion import as_traced, is_weak, result_type
 from canela.frontends.numpy.evaluation import known
-from canela.frontends.numpy.functions.operands import array_of, operand_of, smaller, unboxed
+from canela.frontends.numpy.functions.operands import (
+    array_of,
+    float_limits,
+    operand_of,
+    smaller,
+    unboxed,
+)
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.ufuncs import deliver
 from canela.graph import builder, ops
@@ -82,7 +87,7 @@ implements(np.isneginf)(partial(_is_infinity, -math.inf))
 @implements(np.sinc)
 def _sinc(x: Any) -> Any:
     angle = math.pi * array_of(x)
-    angle = np.where(angle == 0, ml_dtypes.finfo(angle.dtype).eps, angle)
+    angle = np.where(angle == 0, float_limits(angle.dtype).eps, angle)
     return np.sin(angle) / angle
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from canela.frontends.numpy import context, folding
 from canela.frontends.numpy.array import fresh
-from canela.frontends.numpy.conversion import from_size, result_type, to_size
+from canela.frontends.numpy.conversion import from_size, is_sequence, result_type, to_size
 from canela.frontends.numpy.functions.operands import (
     array_of,
     count_of,
@@ -136,8 +136,7 @@ def _histogramdd(
 ) -> tuple[Any, list[Any]]:
     is_table = getattr(sample, "ndim", 0) == 2
     columns = list(sample.T if is_table else np.atleast_2d(array_of(sample)))
-    is_shared = not isinstance(bins, list | tuple) and not array_of(bins).ndim
-    choices = [bins] * len(columns) if is_shared else list(bins)
+    choices = list(bins) if is_sequence(bins) else [bins] * len(columns)
     spans = [None] * len(columns) if range is None else range
     edges = [
         _given_edges(chosen)
@@ -161,7 +160,6 @@ def _histogramdd(
 def _histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Any, ...]:
-    is_listed = isinstance(bins, list | tuple) or getattr(bins, "ndim", 0)
-    bins = [bins, bins] if is_listed and len(bins) > 2 else bins
+    bins = [bins, bins] if is_sequence(bins) and len(bins) > 2 else bins
     counts, edges = _histogramdd([array_of(x), array_of(y)], bins, range, density, weights)
     return counts, *edges

@@ -12,6 +12,7 @@ from canela.frontends.numpy.conversion import (
     cast_parts,
     checked_dtype,
     from_size,
+    is_sequence,
     is_weak,
     result_type,
 )
@@ -116,7 +117,7 @@ def _block(arrays: Any) -> Any:
 def _split(even: bool, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
     x, given = array_of(ary), indices_or_sections
     axis = axis_of(axis, x.ndim)
-    if isinstance(given, list | tuple | range) or getattr(given, "ndim", 0):
+    if is_sequence(given):
         return [cut(x, axis, *ends) for ends in pairwise([None, *given, None])]
     count, total = int(given), x.sizes[axis]
     if count <= 0:

@@ -3,12 +3,18 @@
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from canela.frontends.numpy import ufunc_methods
 from canela.frontends.numpy.functions.creation import array
-from canela.frontends.numpy.functions.operands import ABSENT, array_of, flag, require, unboxed
+from canela.frontends.numpy.functions.operands import (
+    ABSENT,
+    array_of,
+    flag,
+    float_limits,
+    require,
+    unboxed,
+)
 from canela.frontends.numpy.functions.reductions import (
     degrees_removed,
     divided,
@@ -123,7 +129,7 @@ def _nan_to_num(
 ) -> Any:
     x = array(x, copy=copy)
     for part in () if _is_exact(x) else (x.real, x.imag) if x.dtype.kind == "c" else (x,):
-        largest = ml_dtypes.finfo(part.dtype).max
+        largest = float_limits(part.dtype).max
         high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
         result = part
         for found, value in ((np.isnan(part), nan), (part == np.inf, high), (part == -np.inf, low)):

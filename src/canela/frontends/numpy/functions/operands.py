@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
@@ -10,6 +11,7 @@ from canela.frontends.numpy.conversion import as_traced, is_weak, to_shape, to_s
 from canela.frontends.numpy.evaluation import concrete, known
 from canela.graph import builder, ops
 from canela.types import sizes
+from canela.types.dtypes import DType
 from canela.types.sizes import Shape, Size
 
 ABSENT: Any = vars(np)["_NoValue"]
@@ -30,6 +32,11 @@ def operand_of(value: Any) -> Any:
 def unboxed(x: Any) -> Any:
     """A scalar in place of a 0-d array, as most NumPy functions return it."""
     return x if x.ndim else scalar(x.parts)
+
+
+def float_limits(dtype: DType) -> Any:
+    """`np.finfo`, for bfloat16 too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def flag(value: Any) -> bool:

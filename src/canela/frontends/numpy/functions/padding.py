@@ -8,7 +8,7 @@ import numpy as np
 
 from canela.frontends.numpy import folding
 from canela.frontends.numpy.array import fresh
-from canela.frontends.numpy.conversion import resolve_order
+from canela.frontends.numpy.conversion import is_sequence, resolve_order
 from canela.frontends.numpy.functions.creation import full
 from canela.frontends.numpy.functions.operands import (
     array_of,
@@ -18,6 +18,7 @@ from canela.frontends.numpy.functions.operands import (
     replaced,
 )
 from canela.frontends.numpy.functions.ranges import linspace
+from canela.frontends.numpy.functions.shapes import broadcast_to
 from canela.frontends.numpy.registry import implements
 from canela.graph import builder, ops
 from canela.types import sizes
@@ -78,7 +79,7 @@ def _ramp(x: Any, axis: int, width: Size, end: Any) -> Any:
 def _statistic(function: Any, x: Any, axis: int, width: Size, length: Any) -> Any:
     value = function(cut(x, axis, None, length), axis, keepdims=True)
     value = np.rint(value) if x.dtype.kind in "iu" and value.dtype.kind == "f" else value
-    return np.broadcast_to(value.astype(x.dtype), replaced(x.sizes, axis, width))
+    return broadcast_to(value.astype(x.dtype), replaced(x.sizes, axis, width))
 
 
 _MODES: dict[str, tuple[_Border, str | None, Any]] = {
@@ -97,12 +98,8 @@ _MODES: dict[str, tuple[_Border, str | None, Any]] = {
 """Each mode's border, with the name and the default of its option."""
 
 
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
-
-
 def _stretched(value: Any, count: int) -> list[Any]:
-    items = list(value) if _is_sequence(value) else [value]
+    items = list(value) if is_sequence(value) else [value]
     if len(items) not in (1, count):
         raise ValueError(f"np.pad needs 1 or {count} values here, and got {len(items)}")
     return items * count if len(items) == 1 else items
@@ -110,7 +107,7 @@ def _stretched(value: Any, count: int) -> list[Any]:
 
 def _pairs(value: Any, rank: int) -> list[list[Any]]:
     """(before, after) for each axis."""
-    nested = _is_sequence(value) and _is_sequence(value[0])
+    nested = is_sequence(value) and is_sequence(value[0])
     return [_stretched(pair, 2) for pair in _stretched(value if nested else [value], rank)]
 
 

@@ -8,7 +8,7 @@ from canela.frontends.numpy import context
 from canela.frontends.numpy.array import fresh, from_memory
 from canela.frontends.numpy.conversion import from_size, resolve_order, to_shape, to_size
 from canela.frontends.numpy.functions.creation import ones, zeros
-from canela.frontends.numpy.functions.lookup import take
+from canela.frontends.numpy.functions.lookup import flatnonzero, take
 from canela.frontends.numpy.functions.operands import (
     along,
     array_of,
@@ -21,6 +21,7 @@ from canela.frontends.numpy.functions.operands import (
     shape_of,
 )
 from canela.frontends.numpy.functions.ranges import positions
+from canela.frontends.numpy.functions.shapes import broadcast_to
 from canela.frontends.numpy.registry import implements
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
@@ -83,7 +84,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
             return zeros(shape, x.dtype)
         index = replaced(sizes.axes(shape), axis, sizes.axes(shape)[axis] // count)
         return fresh([ops.view(part, shape, index) for part in x.parts])
-    counts = np.broadcast_to(counts.astype(INT64, casting="safe"), x.shape[axis])
+    counts = broadcast_to(counts.astype(INT64, casting="safe"), x.shape[axis])
     require(counts >= 0, "repeats may not contain negative values.")
     total = context.tracing().size_from(counts.sum().node, 0)
     sources = np.searchsorted(counts.cumsum(), positions(total), "right")
@@ -138,21 +139,21 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     if isinstance(obj, slice):
         obj = positions(count)[obj]
     places = array_of(obj)
-    places = np.flatnonzero(places) if places.dtype == BOOL else places
+    places = flatnonzero(places) if places.dtype == BOOL else places
     if places.ndim > 1:
         raise ValueError("index array argument obj to insert must be one dimensional or scalar")
     if not places.ndim or places.sizes == (1,):
         seam = from_size(_place(places[0] if places.ndim else obj, count, count + 1))
         values = values[(*[None] * (x.ndim - values.ndim), ...)]
         values = values if places.ndim else np.moveaxis(values, 0, axis)
-        block = np.broadcast_to(values, replaced(x.sizes, axis, values.sizes[axis]))
+        block = broadcast_to(values, replaced(x.sizes, axis, values.sizes[axis]))
         pieces = [cut(x, axis, None, seam), block, cut(x, axis, seam)]
         return _fortran_kept(np.concatenate(pieces, axis), x)
     places = places.astype(INT64)
     inside = (places >= -x.shape[axis]) & (places <= x.shape[axis])
     require(inside, "the index is out of bounds for the axis", IndexError)
     places = np.where(places < 0, places + x.shape[axis], places)
-    block = np.broadcast_to(values, replaced(x.sizes, axis, places.sizes[0]))
+    block = broadcast_to(values, replaced(x.sizes, axis, places.sizes[0]))
     # A stable sort puts each new element before the old one that has its position.
     sources = np.argsort(np.concatenate([places, positions(count)]), kind="stable")
     return _fortran_kept(take(np.concatenate([block, x], axis), sources, axis), x)

@@ -118,7 +118,7 @@ def _broadcast(x: Any, shape: Shape, writeable: bool) -> Any:
 
 
 @implements(np.broadcast_to)
-def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
     return _broadcast(array_of(array), shape_of(shape), writeable=False)
 
 
