@@ -6,11 +6,12 @@ arena and adds `Allocate` and `Release`, and a target links the result with the 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from canela.errors import Location
+from canela.errors import CanelaError, Location
 from canela.types.dtypes import Array, DType
 from canela.types.sizes import Shape, Size, Symbol
 
@@ -68,6 +69,23 @@ class Failure:
     describe: Callable[..., str]
     location: Location | None
 
+    def report(self, details: Sequence[int], warned: dict[Any, Any]) -> None:
+        """Raises the error, or gives the warning. `warned` remembers those already given."""
+        kind, location = self.error, self.location
+        message = self.describe(*details)
+        if issubclass(kind, Warning):
+            if location is None:
+                warnings.warn(message, kind, stacklevel=3)
+            else:
+                warnings.warn_explicit(message, kind, location.file, location.line, registry=warned)
+            return
+        if issubclass(kind, CanelaError):
+            raise kind(message, location=location)
+        error = kind(message)
+        if location is not None:
+            error.add_note(f"{location}: {location.text}" if location.text else str(location))
+        raise error
+
 
 @dataclass(frozen=True, slots=True)
 class Require:
@@ -86,6 +104,8 @@ class Call:
     address: int
     tensors: tuple[Tensor, ...]
     failure: Failure
+    routine: Callable[..., None] | None = None
+    """If set, the target's own library routine, which runs on the device in place of `address`."""
 
 
 @dataclass(frozen=True, slots=True)

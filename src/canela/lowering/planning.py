@@ -159,7 +159,7 @@ class _Planner:
                 failure = Failure(
                     CanelaError, lambda status: f"{name} returned status {status}.", node.location
                 )
-                steps.append(plan.Call(name, address, tensors, failure))
+                steps.append(plan.Call(name, address, tensors, failure, node.op.routine))
             case op.Cond():
                 for part in item.parts:
                     for own, result in zip(part.outputs, item.results, strict=True):

@@ -1,14 +1,12 @@
 """Joins a plan, its kernels and the native runtime into a function that Python calls."""
 
 import ctypes
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from canela.errors import CanelaError
 from canela.lowering.plan import Failure, Plan
 from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.runtime import glue
@@ -105,20 +103,5 @@ def _aligned(array: Array) -> Array:
 
 
 def _report(failures: Sequence[Failure], warned: dict[Any, Any], words: bytes) -> None:
-    """Raises a failed check's error, or gives its warning."""
     number, *details = memoryview(words).cast("q")
-    failure = failures[number]
-    kind, location = failure.error, failure.location
-    message = failure.describe(*details)
-    if issubclass(kind, Warning):
-        if location is None:
-            warnings.warn(message, kind, stacklevel=2)
-        else:
-            warnings.warn_explicit(message, kind, location.file, location.line, registry=warned)
-        return
-    if issubclass(kind, CanelaError):
-        raise kind(message, location=location)
-    error = kind(message)
-    if location is not None:
-        error.add_note(f"{location}: {location.text}" if location.text else str(location))
-    raise error
+    failures[number].report(details, warned)
