@@ -6,6 +6,7 @@ from typing import Any
 from canela.errors import (
     CanelaError,
     CheckError,
+    DeviceError,
     LimitError,
     PrototypeError,
     TracingError,
@@ -16,6 +17,7 @@ from canela.version import __version__
 __all__ = [
     "CanelaError",
     "CheckError",
+    "DeviceError",
     "LimitError",
     "PrototypeError",
     "TracingError",

@@ -58,5 +58,9 @@ class CheckError(CanelaError):
     """A `canela.check` found a false element."""
 
 
+class DeviceError(CanelaError):
+    """A target's runtime, compiler or device is missing, or has failed."""
+
+
 class VerificationError(CanelaError):
     """A pass produced malformed IR, which is a fault in Canela."""

@@ -4,6 +4,16 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from canela.types.dtypes import DType
+
+
+class Operand(NamedTuple):
+    """An array in C order, in a device's memory."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: DType
+
 
 class Function(NamedTuple):
     """A kernel that is loaded on a device."""
