@@ -1,17 +1,28 @@
-"""Tells the user what fused, what did not and why, by source line."""
+"""What a group does and why it ends where it does, in the user's terms and by source line."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from canela.errors import Location
 from canela.fusion.grouping import Group
+from canela.fusion.stages import Stage
 from canela.graph import nodes as op
 from canela.graph import staged
 from canela.graph.nodes import Node
 from canela.types import dtypes
+from canela.types.dtypes import DType
+from canela.types.sizes import Shape
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array that a kernel leaves in memory."""
+
+    type: str
+    line: Location | None
+    reason: str
 
 
 def operation_name(node: Node) -> str | None:
@@ -21,83 +32,76 @@ def operation_name(node: Node) -> str | None:
             return intrinsic.name
         case op.Reduce(kind) | staged.Unrolled(kind):
             return _REDUCTIONS.get(kind, kind)
+        case op.Scan(combine):
+            return f"running {_REDUCTIONS.get(combine.name, combine.name)}"
         case op.Cast():
             return f"to {node.dtype}"
-        case staged.Product():
-            return "matmul"
+        case staged.Product(depth=depth):
+            return "matmul" if depth == 1 else "convolve"
         case op.View() | op.Constant() | op.Iota() | staged.Keep():
             return None
     return type(node.op).__name__.lower()
 
 
-def _line(location: Location | None) -> Location | None:
+def type_name(dtype: DType, shape: Shape) -> str:
+    return f"{dtype}{list(shape) or ''}"
+
+
+def line_of(location: Location | None) -> Location | None:
     return location and Location(location.file, location.line)
 
 
+def in_order(stage: Stage) -> Iterator[Node]:
+    """The nodes that a stage computes, each after its operands."""
+    waiting, stack = set(stage.computed), [(stage.value, False)]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            yield node
+        elif node in waiting:
+            waiting.remove(node)
+            stack += [(node, True), *((operand, False) for operand in reversed(node.operands))]
+
+
+def operations(group: Group) -> dict[Node, str]:
+    """The named operations, in the order in which values flow."""
+    nodes = (node for stage in group.stages for node in in_order(stage))
+    return {node: name for node in nodes if (name := operation_name(node))}
+
+
+def _in_source_order(lines: Iterable[Location | None]) -> list[Location | None]:
+    """Files, and a model's nodes, stay in the order of their first use."""
+    distinct = dict.fromkeys(lines)
+    files = {file: k for k, file in enumerate(dict.fromkeys(x.file for x in distinct if x))}
+    return sorted(distinct, key=lambda x: (files[x.file], x.line) if x else (-1, 0))
+
+
 def operations_by_line(group: Group) -> dict[Location | None, list[str]]:
-    found: dict[Location | None, dict[Node, str]] = {}
+    found: dict[Location | None, list[str]] = {}
+    for node, name in operations(group).items():
+        found.setdefault(line_of(node.location), []).append(name)
     for stage in group.stages:
-        for node in reversed(stage.computed):
-            if name := operation_name(node):
-                found.setdefault(_line(node.location), {})[node] = name
-    for stage in group.stages:
-        found.setdefault(_line(stage.location), {})
-    return {line: list(names.values()) or ["copy"] for line, names in found.items()}
+        found.setdefault(line_of(stage.location), ["copy"])
+    return {line: found[line] for line in _in_source_order(found)}
 
 
 def source_lines(group: Group) -> list[str]:
     return [f"{line}: {line.text}".rstrip(": ") for line in operations_by_line(group) if line]
 
 
-def _promotes(node: Node) -> bool:
+def stored(group: Group) -> list[Stored]:
+    last = {stage.storage: stage for stage in group.stages if stage.storage not in group.private}
+    return [
+        Stored(type_name(storage.dtype, storage.shape), line_of(stage.location), stage.reason)
+        for storage, stage in last.items()
+    ]
+
+
+def promotes(node: Node) -> bool:
+    """Whether an array of narrower floats becomes float64."""
     return (
-        isinstance(node.op, op.Cast)
+        node.op == op.Cast()
         and node.dtype == dtypes.FLOAT64
         and node.operands[0].size != 1
         and dtypes.is_float(node.operands[0].dtype)
     )
-
-
-@dataclass(frozen=True, repr=False)
-class Explanation:
-    kernels: Sequence[Sequence[Group]]
-    """For each distinct kernel, the groups that launch it."""
-
-    def __repr__(self) -> str:
-        return self.text
-
-    @cached_property
-    def text(self) -> str:
-        launches = sum(map(len, self.kernels))
-        lines = [f"{_count(len(self.kernels), 'kernel')}, {_count(launches, 'launch', 'es')}"]
-        for number, groups in enumerate(self.kernels):
-            again = f", launched {len(groups)} times" if len(groups) > 1 else ""
-            lines += [
-                "",
-                f"kernel {number}{again}",
-                *(f"  {line}" for line in _describe(groups[0])),
-            ]
-        return "\n".join(lines)
-
-
-def _count(number: int, noun: str, ending: str = "s") -> str:
-    return f"{number} {noun}{ending if number != 1 else ''}"
-
-
-def _describe(group: Group) -> list[str]:
-    lines = []
-    for line, names in operations_by_line(group).items():
-        lines += [f"{line}: {line.text}".rstrip(": ")] if line else []
-        lines.append(f"    {', '.join(names)}")
-    for stage in {s.storage: s for s in group.stages if s.storage not in group.private}.values():
-        where = f" at {stage.location}" if stage.location else ""
-        lines.append(
-            f"stores {stage.storage.dtype}{list(stage.storage.shape)}{where}: {stage.reason}"
-        )
-    if group.cut:
-        lines.append(f"not fused with the kernel that feeds it: {group.cut}")
-    widened = {_line(node.location) for s in group.stages for node in s.computed if _promotes(node)}
-    lines += sorted(
-        f"note: {line} widens to float64, which halves the speed" for line in widened if line
-    )
-    return lines

@@ -7,7 +7,7 @@ arena and adds `Allocate` and `Release`, and a target links the result with the 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -144,6 +144,16 @@ class Release:
 
 Step: TypeAlias = Launch | Read | Require | Call | Branch | Loop | Swap | Allocate | Release
 Steps: TypeAlias = tuple[Step, ...]
+
+
+def launches(steps: Steps) -> Iterator[Launch]:
+    """In the order of writing, with those inside branches and loops."""
+    for step in steps:
+        match step:
+            case Launch():
+                yield step
+            case Branch(then=first, otherwise=second) | Loop(test=first, body=second):
+                yield from launches(first + second)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,17 +1,18 @@
 """The whole way from a graph to a program."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 
 from canela.errors import UnsupportedError
-from canela.fusion.explanation import Explanation
+from canela.fusion.grouping import Group
 from canela.graph import verifier as graph_verifier
 from canela.graph.nodes import Graph
 from canela.graph.simplify import assemble, simplify
 from canela.ir import verifier as loop_verifier
 from canela.ir.loops import Kernel
-from canela.lowering.plan import Plan
+from canela.lowering.plan import Plan, launches
 from canela.lowering.planning import lower
 from canela.runtime.cache import cached
 from canela.runtime.memory import plan_memory
@@ -29,7 +30,8 @@ class Program:
     kernels: tuple[Kernel, ...]
     """One for each distinct generated kernel."""
     plan: Plan
-    explanation: Explanation
+    groups: Sequence[Sequence[Group]]
+    """For each kernel, the groups that launch it."""
     code: Rendered
 
     def __repr__(self) -> str:
@@ -38,6 +40,12 @@ class Program:
     @property
     def source(self) -> str:
         return self.code.source
+
+    @cached_property
+    def launches(self) -> list[tuple[int, Group]]:
+        """The kernel and the group of each launch, in the plan's order."""
+        waiting = [iter(groups) for groups in self.groups]
+        return [(x.kernel, next(waiting[x.kernel])) for x in launches(self.plan.steps)]
 
     @cached_property
     def entry(self) -> Entry:
@@ -60,4 +68,4 @@ def compile_graph(graph: Graph, target: str | Target = "cpu") -> Program:
     for kernel in lowered.kernels:
         loop_verifier.verify(kernel)
     code = backend.render(lowered.kernels)
-    return Program(lowered.kernels, plan_memory(lowered.plan), Explanation(lowered.groups), code)
+    return Program(lowered.kernels, plan_memory(lowered.plan), lowered.groups, code)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce, update_wrapper, wraps
 from types import FunctionType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from canela.errors import TracingError
 from canela.frontends.numpy import registry
@@ -17,6 +17,9 @@ from canela.frontends.numpy.capture.history import History
 from canela.frontends.numpy.capture.kinds import ABSENT, name_of
 from canela.frontends.numpy.context import active, locate
 from canela.runtime.pipeline import Program, compile_graph
+
+if TYPE_CHECKING:
+    from canela.runtime.explanation import Explanation
 
 __all__ = ["Jitted", "eager", "jit", "recorded"]
 
@@ -67,14 +70,26 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program for these arguments. Nothing is run, and nothing outside is changed."""
         with _compiling:
-            captured = specialising.capture(self.function, args, kwargs, self._history)
-            if captured.error is not None:
-                raise specialising.without_hooks(captured.error)
-            return self._keep(captured).program
+            return self._keep(self._capture(args, kwargs)).program
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> Any:
-        """What fused, what did not and why, by source line."""
-        return self.compile(*args, **kwargs).explanation
+    def explain(self, /, *args: Any, profile: bool = False, **kwargs: Any) -> "Explanation":
+        """What fused, what did not and why, by source line; with `profile`, each kernel's time.
+
+        Nothing outside is changed: a profile runs on copies of the arrays that would be written.
+        """
+        from canela.runtime.explanation import explain
+
+        with _compiling:
+            captured = self._capture(args, kwargs)
+            program = self._keep(captured).program
+        arguments = specialising.entry_arguments(captured, args, kwargs) if profile else None
+        return explain(program, name_of(self.function), arguments)
+
+    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> specialising.Capture:
+        captured = specialising.capture(self.function, args, kwargs, self._history)
+        if captured.error is not None:
+            raise specialising.without_hooks(captured.error)
+        return captured
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if active() is not None:
@@ -172,7 +187,7 @@ class _Method(partial[Any]):
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
         return self.func.compile(*self.args, *args, **kwargs)
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> Any:
+    def explain(self, /, *args: Any, **kwargs: Any) -> "Explanation":
         return self.func.explain(*self.args, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:

@@ -26,6 +26,7 @@ from canela.frontends.onnx.translate import require_supported, translate
 from canela.graph import builder, ops
 from canela.graph.nodes import Graph, Node
 from canela.runtime import pipeline
+from canela.runtime.explanation import Explanation, explain
 from canela.types import sizes
 from canela.types.dtypes import UINT64, Array
 from canela.types.sizes import Shape, Size, Symbol
@@ -91,9 +92,14 @@ class Model:
         with self._lock:
             return self._compile(self._checked(inputs))
 
-    def explain(self, /, **inputs: Any) -> str:
-        """What fused, what did not and why, by the model's nodes."""
-        return str(self.compile(**inputs).explanation)
+    def explain(self, /, profile: Any = False, **inputs: Any) -> Explanation:
+        """What fused, what did not and why, by node; with `profile=True`, each kernel's time."""
+        if not isinstance(profile, bool):  # The model has an input of that name.
+            inputs["profile"], profile = profile, False
+        program, arrays = self.compile(**inputs), self._checked(inputs)
+        labels = {f"input{position}": name for position, name in enumerate(arrays)}
+        arguments = [*arrays.values(), *self._hidden()] if profile else None
+        return explain(program, Path(self._name).name, arguments, labels)
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
-from canela.errors import CanelaError, Location
+from canela.errors import CanelaError, Location, TracingError
 from canela.frontends.numpy.capture import calls, results
 from canela.frontends.numpy.capture.history import History
 from canela.frontends.numpy.capture.kinds import is_own
@@ -44,6 +44,23 @@ def capture(
             return captured
         # Tracing has no effects, so if a symbolic int was in the way it can simply start again.
         previous, symbolic_ints = None, False
+
+
+def entry_arguments(
+    captured: Capture, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, ...]:
+    """What the captured call would hand to its program. Nothing is run."""
+    assert captured.boundary is not None
+    seen: list[tuple[Any, ...]] = []
+    call = captured.boundary.bind(lambda *values: seen.append(values))
+    (dispatch,) = captured.script.link(call, captured.inputs, lambda *_: None)
+    dispatch(*args, **kwargs)
+    if not seen:
+        raise TracingError(
+            "what the function reads changed while it was traced.",
+            "Pass the values that another thread is changing as arguments.",
+        )
+    return seen[0]
 
 
 def _trace(

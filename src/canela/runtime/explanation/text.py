@@ -1,0 +1,91 @@
+"""An explanation as plain text."""
+
+from collections.abc import Iterator, Sequence
+
+from canela.errors import Location
+from canela.runtime.explanation.summary import Summary, listing, standings
+from canela.runtime.profiling import Profile
+
+PROMOTION_ADVICE = (
+    "A float64 array or NumPy scalar widens what it meets, which halves the speed. Unless that is "
+    "meant, make it a Python float or convert it with astype."
+)
+_MOST_LINES = 24
+_MOST_PLACES = 6
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for scale, unit in ((1, "s"), (1e-3, "ms")):
+        if seconds >= scale:
+            return f"{seconds / scale:.2f} {unit}"
+    return f"{seconds * 1e6:.1f} us"
+
+
+def headline(summaries: Sequence[Summary]) -> str:
+    launches = sum(summary.launches for summary in summaries)
+    return f"{counted(len(summaries), 'kernel')}, {counted(launches, 'launch')}"
+
+
+def limits(profile: Profile) -> str:
+    machine = profile.roofline
+    return (
+        f"On {counted(machine.threads, 'thread')}, this machine moves "
+        f"{machine.bandwidth / 1e9:.1f} GB/s and peaks at {machine.peak / 1e9:.0f} GFLOP/s "
+        "in float32."
+    )
+
+
+def feeding(summary: Summary) -> str:
+    numbers = listing(map(str, summary.feeders))
+    return f"kernel{'s' * (len(summary.feeders) > 1)} {numbers}" if numbers else "the one before"
+
+
+def promotions(summaries: Sequence[Summary]) -> list[Location]:
+    return list(dict.fromkeys(line for summary in summaries for line in summary.promotions))
+
+
+def report(summaries: Sequence[Summary], profile: Profile | None) -> str:
+    lines = [headline(summaries)]
+    for summary in summaries:
+        again = f", launched {summary.launches} times" if summary.launches > 1 else ""
+        lines += ["", f"kernel {summary.number}{again}", *(f"  {x}" for x in _kernel(summary))]
+    if widened := promotions(summaries):
+        lines += ["", "promoted to float64:"]
+        lines += [f"  {line}: {line.text}".rstrip(": ") for line in widened[:_MOST_PLACES]]
+        lines += [f"  and {len(widened) - _MOST_PLACES} more"] * (len(widened) > _MOST_PLACES)
+        lines.append(PROMOTION_ADVICE)
+    return "\n".join([*lines, "", table(summaries, profile)] if profile else lines)
+
+
+def _kernel(summary: Summary) -> Iterator[str]:
+    shown = list(summary.lines.items())[:_MOST_LINES]
+    width = max(len(listing(names)) for _, names in shown)
+    for line, names in shown:
+        if line is None or not line.text:
+            yield f"{listing(names):{width}}  {line or ''}".rstrip()
+        else:
+            yield from (f"{line}: {line.text}", f"    {listing(names)}")
+    if len(summary.lines) > len(shown):
+        yield f"and {len(summary.lines) - len(shown)} more"
+    for array in summary.stored:
+        where = f" at {array.line}" if array.line and len(summary.stored) > 1 else ""
+        yield f"stores {array.type}{where}: {array.reason}"
+    yield from (f"not fused with {feeding(summary)}: {cut}" for cut in summary.cuts)
+    yield from (f"note: {note}" for note in summary.notes)
+
+
+def table(summaries: Sequence[Summary], profile: Profile) -> str:
+    rows = [("kernel", "runs", "time", "share", "GB/s", "of limit", "GFLOP/s", "of peak", "")]
+    for x in standings(summaries, profile):
+        rows.append((
+            str(x.summary.number), str(x.timing.runs), duration(x.timing.seconds),
+            f"{x.of_time:.1%}", f"{x.timing.bandwidth / 1e9:.1f}", f"{x.of_bandwidth:.0%}",
+            f"{x.timing.rate / 1e9:.1f}", f"{x.of_peak:.0%}", x.summary.title,
+        ))  # fmt: skip
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]).rstrip() for row in rows]
+    return "\n".join([f"A call takes {duration(profile.seconds)}. {limits(profile)}", *lines])
