@@ -3,14 +3,13 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from canela.errors import CheckError
 from canela.frontends.numpy.conversion import parts_as
 from canela.frontends.numpy.jit import eager
 from canela.graph import ops
 from canela.graph.library.selection import first_true
 from canela.types.dtypes import BOOL
+from canela.types.sizes import contiguous_strides
 
 
 @eager
@@ -25,13 +24,16 @@ def check(condition: Any, message: str, warn: bool = False) -> None:
     if ops.uniform_value(holds):
         return
     position = first_true(ops.reshape(~holds, (holds.size,)))
-    details = [position, *map(ops.size_value, holds.shape)]
+    details = []
+    for size, stride in zip(holds.shape, contiguous_strides(holds.shape), strict=True):
+        steps = ops.apply("floor_divide", position, ops.size_value(stride))
+        details.append(ops.apply("remainder", steps, ops.size_value(size)))
     error = RuntimeWarning if warn else CheckError
     ops.check(position < 0, error, partial(_describe, message), details)
 
 
-def _describe(message: str, position: int, *shape: int) -> str:
-    if not shape:
+def _describe(message: str, *index: int) -> str:
+    if not index:
         return message
-    index = tuple(map(int, np.unravel_index(position, shape)))
-    return f"{message} (first false at index {index[0] if len(index) == 1 else index})"
+    place = ", ".join(map(str, index))
+    return f"{message} (first false at index {place if len(index) == 1 else f'({place})'})"

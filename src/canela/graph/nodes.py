@@ -230,7 +230,7 @@ class Check:
 
     error: type[Exception]
     describe: Callable[..., str]
-    """The details, as ints, to the message."""
+    """The details to the message. It only formats them, so that an export can make a template."""
 
 
 @dataclass(frozen=True, slots=True)

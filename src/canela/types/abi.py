@@ -101,6 +101,7 @@ class Status(IntEnum):
     CHECK_FAILED = 2
     OUT_OF_MEMORY = 3
     INTERRUPTED = 4
+    UNSUPPORTED_CPU = 5
 
 
 class DLTensor(Struct):

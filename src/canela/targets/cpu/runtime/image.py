@@ -17,7 +17,8 @@ from canela.types import abi
 
 Cached: TypeAlias = Callable[[Sequence[str | bytes], Callable[[], bytes]], bytes]
 
-CORE = (driver.canela_run, threads.canela_parallel_launch, threads.canela_set_threads)
+THREADS = (threads.canela_parallel_launch, threads.canela_set_threads, threads.canela_get_threads)
+CORE = (driver.canela_run, *THREADS)
 """The functions that `canela.h` declares."""
 MEMORY_HANDLER = (
     glue.canela_handler_malloc,

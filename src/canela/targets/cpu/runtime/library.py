@@ -10,7 +10,7 @@ from typing import Any
 from canela.errors import CanelaError
 from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.runtime import glue
-from canela.targets.cpu.runtime.core import threads
+from canela.targets.cpu.runtime.core.processors import MOST_THREADS
 from canela.targets.cpu.runtime.image import EXPORTS, MEMORY_HANDLER, Cached, runtime_image
 from canela.targets.cpu.runtime.loader import keep_forever, load
 from canela.targets.cpu.runtime.processors import default_threads
@@ -47,8 +47,8 @@ def get_threads() -> int:
 
 def set_threads(count: int | None) -> None:
     """Sets the most threads that any program uses from now on. None restores the default."""
-    if count is not None and not 1 <= operator.index(count) <= threads.MOST_THREADS:
-        raise CanelaError(f"The number of threads is {count}, not 1 to {threads.MOST_THREADS}.")
+    if count is not None and not 1 <= operator.index(count) <= MOST_THREADS:
+        raise CanelaError(f"The number of threads is {count}, not 1 to {MOST_THREADS}.")
     _PROCESS.threads = default_threads() if count is None else operator.index(count)
     if _PROCESS.library:
         _PROCESS.library.set_threads(_PROCESS.threads)
@@ -98,4 +98,6 @@ def _imports() -> dict[str, int]:
     # glibc has `pthread_atfork` only in its static part.
     if register := getattr(ctypes.CDLL(None), "__register_atfork", None):
         imports["pthread_atfork"] = ctypes.cast(register, ctypes.c_void_p).value
+    # Only Linux has this one, and it is never called: Python sets the number of threads.
+    imports["sched_getaffinity"] = ctypes.cast(ctypes.CDLL(None).abort, ctypes.c_void_p).value
     return imports

@@ -53,7 +53,7 @@ def link(
     values = [(p.dtype, len(p.shape), p.written) for p in plan.parameters]
     values += [(output.dtype, len(output.shape), False) for output in plan.outputs]
     fixed_bytes = abi.layout(abi.Value).bytes + abi.layout(abi.Buffer).bytes
-    report = partial(_report, table.failures, {})
+    report = partial(_report, tuple(table.failures), {})
     entry = abi.pack(
         glue.Entry,
         code=table.code.buffer_info()[0],

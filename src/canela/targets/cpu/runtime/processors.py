@@ -5,7 +5,7 @@ import os
 from pathlib import Path, PurePosixPath
 
 from canela.errors import CanelaError
-from canela.targets.cpu.runtime.core.threads import MOST_THREADS
+from canela.targets.cpu.runtime.core.processors import MOST_THREADS
 
 SETTING = "CANELA_NUM_THREADS"
 

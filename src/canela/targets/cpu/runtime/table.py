@@ -57,7 +57,8 @@ class Table:
     constants: dict[Block, int]
     functions: dict[tuple[str, int], int]
     """For the name and address of each `Call`."""
-    failures: tuple[Failure, ...]
+    failures: dict[Failure, int]
+    """In the order of their numbers, each with how many details it has."""
 
 
 def assemble(plan: Plan) -> Table:
@@ -84,6 +85,7 @@ class _Assembler:
         self.kernels: dict[int, int] = {}
         self.functions: dict[tuple[str, int], int] = {}
         self.failures: dict[Failure, int] = {}
+        self.details: dict[Failure, int] = {}
         self.allocated: set[Block] = set()
         self.argument_count = 0
 
@@ -114,7 +116,7 @@ class _Assembler:
             self.kernels,
             self.constants,
             self.functions,
-            tuple(self.failures),
+            self.details,
         )
 
     def reserve(self, *values: int) -> int:
@@ -291,6 +293,7 @@ class _Assembler:
     def require(self, condition: int, failure: Failure, details: Iterable[int]) -> None:
         number = self.failures.setdefault(failure, len(self.failures))
         arguments = self.gathered([(detail, ZERO) for detail in details])
+        self.details[failure] = len(arguments) // 2
         self.emit(Op.REQUIRE, condition, number, issubclass(failure.error, Warning), 0, *arguments)
 
     def call(self, step: Call) -> None:

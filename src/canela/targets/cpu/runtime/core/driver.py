@@ -5,14 +5,13 @@ from canela.targets.cpu.runtime.core.binding import Binding, Extent, bind, overl
 from canela.targets.cpu.runtime.core.instructions import ARGUMENTS, ARGUMENTS_START, SCRATCH, Op
 from canela.targets.cpu.runtime.core.launch import SHARE_BYTES, share_out
 from canela.targets.cpu.runtime.core.threads import (
+    canela_get_threads,
     canela_parallel_launch,
-    forget_workers,
-    thread_count,
+    on_fork,
 )
 from canela.targets.cpu.runtime.native.language import (
     address,
     call,
-    compare_and_swap,
     int32,
     libc,
     saturating_add,
@@ -90,7 +89,7 @@ def launch(run: Run, code: Pointer[int]) -> int:
         return status
     tasks = 1
     if work >= PARALLEL_WORK:
-        tasks = min(min(thread_count(), units), work // TASK_WORK)
+        tasks = min(min(canela_get_threads(), units), work // TASK_WORK)
     stride = (scratch_bytes + 2 * SHARE_BYTES - 1) & -SHARE_BYTES
     if (scratch_bytes or tasks > 1) and (
         scratch_bytes > LARGEST_SCRATCH or not reserve(registers + SCRATCH, tasks * stride)
@@ -202,16 +201,9 @@ def execute(run: Run, code: Pointer[int]) -> int:
     return status
 
 
-def after_fork() -> None:
-    recover_pool()
-    forget_workers()
-
-
 def canela_run(program: Program, values: Pointer[Value], count: Int32, context: Context) -> Int32:
     """The packed entry: the values are the inputs, and then a buffer for each output."""
-    if not WATCHING_FORKS[0] and compare_and_swap(WATCHING_FORKS[0], 0, 1):
-        # The last argument is for glibc's `__register_atfork`, which stands in under the JIT.
-        libc.pthread_atfork(0, 0, after_fork, 0)
+    on_fork(address(WATCHING_FORKS), address(recover_pool))
     if not context:
         context = stack(Context)
         libc.memset(context, 0, size_of(Context))

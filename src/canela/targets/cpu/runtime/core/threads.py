@@ -6,7 +6,9 @@ has not yet started. So it waits only for work in progress, and a busy machine s
 
 from typing import Annotated
 
+from canela.targets.cpu.runtime.core.processors import MOST_THREADS, default_threads
 from canela.targets.cpu.runtime.native.language import (
+    address,
     address_of,
     atomic_load,
     atomic_store,
@@ -17,10 +19,10 @@ from canela.targets.cpu.runtime.native.language import (
     pause,
     stack,
     static,
+    view,
 )
-from canela.types.abi import Int32, Struct, Width
+from canela.types.abi import Int32, Pointer, Struct, Width
 
-MOST_THREADS = 1024
 SPIN_NANOSECONDS = 300_000
 """Bridges the gap between kernels, and between calls from a Python loop."""
 SPINS_PER_CHECK = 64
@@ -53,6 +55,7 @@ class Team(Struct):
     data: int
     tasks: int
     members: int
+    watching_forks: int
 
 
 TEAM = static(Team)
@@ -64,7 +67,9 @@ def canela_set_threads(count: Int32) -> None:
     TEAM[0].threads = min(count, MOST_THREADS)
 
 
-def thread_count() -> int:
+def canela_get_threads() -> Int32:
+    if TEAM[0].threads < 1:
+        TEAM[0].threads = default_threads()
     return max(TEAM[0].threads, 1)
 
 
@@ -129,9 +134,10 @@ def post(team: Team, index: int) -> None:
 
 def canela_parallel_launch(callback: int, data: int, tasks: Int32) -> None:
     team = TEAM[0]
+    on_fork(address_of(team.watching_forks), address(forget_workers))
     if tasks == 0:
-        tasks = thread_count()
-    members = min(tasks, thread_count())
+        tasks = canela_get_threads()
+    members = min(tasks, canela_get_threads())
     if members < 2 or not compare_and_swap(team.taken, 0, 1):
         run_tasks(callback, data, 0, tasks, 1)
         return
@@ -149,6 +155,14 @@ def canela_parallel_launch(callback: int, data: int, tasks: Int32) -> None:
         while not spin_until(WORKERS[index], IDLE):
             libc.sched_yield()
     atomic_store(team.taken, 0)
+
+
+def on_fork(registered: int, handler: int) -> None:
+    """Has each forked child call `handler`. `registered` is the address of a word that tells."""
+    done = view(Pointer[int], registered)
+    if not done[0] and compare_and_swap(done[0], 0, 1):
+        # The last argument is for glibc's `__register_atfork`, which stands in under the JIT.
+        libc.pthread_atfork(0, 0, handler, 0)
 
 
 def forget_workers() -> None:

@@ -1,7 +1,7 @@
 /* The C interface of Canela's runtime, for just-in-time and exported programs alike.
  *
  * It needs C11 or C++17, and a 64-bit little-endian system. The helpers are inline, so the only
- * symbols to link are the three under "Programs" and "Threads". No function here aborts. */
+ * symbols to link are those under "Programs" and "Threads". No function here aborts. */
 
 #ifndef CANELA_H
 #define CANELA_H
@@ -27,7 +27,8 @@ enum {
     CANELA_MISMATCH = 1, /* A wrong count, tag, type, shape or layout. Nothing was run. */
     CANELA_CHECK_FAILED = 2,
     CANELA_OUT_OF_MEMORY = 3,
-    CANELA_INTERRUPTED = 4
+    CANELA_INTERRUPTED = 4,
+    CANELA_UNSUPPORTED_CPU = 5 /* This CPU lacks the program's instructions. Nothing was run. */
 };
 
 /* ---- Types ---- */
@@ -309,8 +310,10 @@ typedef void canela_task(int32_t task, int32_t tasks, void *data);
  * thread. Tasks may run one after another, so none may wait for another. */
 void canela_parallel_launch(canela_task *callback, void *data, int32_t tasks);
 
-/* The most threads that a launch uses, the caller's included. It is 1 until this is called. */
+/* The most threads that a launch uses, the caller's included. 0 restores the default, which is
+ * CANELA_NUM_THREADS or else the processors that affinity and the cgroup's quota allow. */
 void canela_set_threads(int32_t count);
+int32_t canela_get_threads(void);
 
 /* ---- Programs ---- */
 
@@ -322,7 +325,7 @@ typedef struct canela_context {
     int32_t (*on_busy)(struct canela_context *context);
     /* Called when check number `position` fails. Nonzero makes even a warning end the run. */
     int32_t (*on_failure)(struct canela_context *context, const int64_t *details, int64_t count);
-    const char *message; /* Why the call failed, or NULL. It is never freed. */
+    const char *message; /* Why the call failed, or NULL. Never free it. */
     int64_t position;    /* Which value did not fit or which check failed, or -1. */
 } canela_context;
 
@@ -340,7 +343,9 @@ typedef struct canela_program {
  *
  * An input is a buffer or, if it has no dimensions and is not written, also a scalar of its type.
  * An output is a buffer of the right type and number of dimensions. If it has data, they are
- * written in place. If not, it is given its shape, and data that canela_buffer_free releases. */
+ * written in place. If not, it is given its shape, and data that canela_buffer_free releases.
+ *
+ * An export keeps this symbol to itself, and offers it, with its own program, as NAME_run_packed. */
 int32_t canela_run(const canela_program *program, const canela_value *values, int32_t count,
                    canela_context *context);
 

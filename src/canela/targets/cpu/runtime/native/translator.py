@@ -21,6 +21,8 @@ _COMPARISONS = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast.Gt: "sgt", ast.GtE: "sge",
 }  # fmt: skip
 _PAUSE = {"x86_64": ("llvm.x86.sse2.pause", []), "aarch64": ("llvm.aarch64.hint", ["i32 1"])}
+_ATTRIBUTES = 'nounwind "target-features"=""'
+"""Only the baseline's instructions, even in one module with kernels that use more."""
 _NARROW = ("i8", "i32")
 _BYTES = Pointer[Int8]
 
@@ -104,7 +106,7 @@ class _Function:
         parameters = ", ".join(f"{_spelling(t)} %{name}.argument" for name, t in types.items())
         linkage = "" if self.function in self.module.exports else "internal "
         head = f"define {linkage}{result} {self.module.name_of(self.function)}({parameters})"
-        return "\n".join([f"{head} nounwind {{", *self.slots, *self.lines, "}"])
+        return "\n".join([f"{head} {_ATTRIBUTES} {{", *self.slots, *self.lines, "}"])
 
     def refuse(self, node: ast.stmt | ast.expr) -> Exception:
         location = Location(inspect.getfile(self.function), node.lineno)
