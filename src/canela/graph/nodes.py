@@ -194,7 +194,7 @@ class Extern:
     results: tuple[tuple[Shape, DType], ...]
     reference: Callable[..., Any] = field(compare=False)
     """The operands as NumPy arrays to a sequence of results, for the interpreter."""
-    routine: Callable[..., None] | None = None
+    routine: Callable[..., Any] | None = None
     """If set, the target's own library routine, which runs on the device in place of `address`."""
 
 

@@ -104,7 +104,7 @@ class Call:
     address: int
     tensors: tuple[Tensor, ...]
     failure: Failure
-    routine: Callable[..., None] | None = None
+    routine: Callable[..., Any] | None = None
     """If set, the target's own library routine, which runs on the device in place of `address`."""
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from canela.types.dtypes import DType
 
@@ -33,6 +33,18 @@ class Dispatch(NamedTuple):
     """Addresses and then sizes, each passed as 8 bytes."""
 
 
+class Invocation(NamedTuple):
+    """A call of a library, with all its arguments prepared."""
+
+    queue: Callable[[], None]
+    replayable: bool = True
+    """Whether it only queues work, so that the device may repeat that without calling it."""
+
+
+Command: TypeAlias = Dispatch | Invocation
+"""A device meets an `Invocation` only if its own target puts library routines in the plan."""
+
+
 class Device(Protocol):
     """Memory, and one queue whose commands run in order. An address is an int."""
 
@@ -54,5 +66,5 @@ class Device(Protocol):
     def copy_out(self, target: int, source: int, size: int) -> None:
         """To the host, after all that is queued. It returns when the bytes are there."""
 
-    def record(self, dispatches: Sequence[Dispatch]) -> Callable[[], None]:
-        """A function that queues these launches. The driver keeps it, and may call it often."""
+    def record(self, commands: Sequence[Any]) -> Callable[[], None]:
+        """A function that queues each `Command`. The driver keeps it, and may call it often."""

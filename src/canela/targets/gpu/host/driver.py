@@ -2,6 +2,8 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any, Protocol
 
 from canela.lowering.plan import Block, Plan, Tensor
@@ -25,21 +27,27 @@ class Residence(Protocol):
     def adopt(self, pool: Pool, lease: Lease, result: Operand) -> Array:
         """The array for a result, which now owns the lease."""
 
+    def ordered(self, device: Any) -> AbstractContextManager[None]:
+        """Puts what is queued inside it after the caller's earlier work, and before its later."""
 
-def link(plan: Plan, load: Callable[[], tuple[Device, Sequence[Function]]]) -> Entry:
-    """`load` gives the device and each kernel. It is called when arguments first fit the plan."""
-    binder, drivers = Binder(plan), dict[None, Driver]()
+
+def link(
+    plan: Plan,
+    load: Callable[[], tuple[Device, Sequence[Function]]],
+    residence: Callable[[], Residence | None] = lambda: None,
+) -> Entry:
+    """`load` gives the device and each kernel. It is not called until arguments fit the plan."""
+    binder = Binder(plan)
+    driver = cache(lambda: _Driver(plan, *load()))
 
     def entry(*arguments: Any) -> tuple[Array, ...] | None:
-        if (bound := binder.bind(arguments)) is None:
-            return None
-        driver = drivers.get(None) or drivers.setdefault(None, Driver(plan, *load()))
-        return driver.run(*bound)
+        bound = binder.bind(arguments)
+        return bound and driver().run(*bound, residence())
 
     return entry
 
 
-class Driver:
+class _Driver:
     """A plan whose kernels and constants are on one device."""
 
     def __init__(self, plan: Plan, device: Device, functions: Sequence[Function]) -> None:
@@ -58,10 +66,11 @@ class Driver:
         self._constants = {block: base + offset for (block, _), offset in places}
 
     def run(
-        self, arrays: Sequence[Array], binding: Binding, residence: Residence | None = None
+        self, arrays: Sequence[Array], binding: Binding, residence: Residence | None
     ) -> tuple[Array, ...]:
         pool, plan = self._pool, self._plan
-        with pool, pool.device.current():
+        ordered = residence.ordered(pool.device) if residence else nullcontext()
+        with pool, pool.device.current(), ordered:
             run = Run(pool, self._functions, self._warned, binding, dict(self._constants))
             try:
                 written = self._send(run, arrays, residence)

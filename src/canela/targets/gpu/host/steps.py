@@ -1,13 +1,13 @@
 """Carries out the steps of a plan on a device.
 
-Consecutive launches form a batch. The device records a batch once for each set of addresses and
-sizes that it meets, so a repeated call hands it whole batches and evaluates nothing.
+Consecutive launches and library calls form a batch. The device records a batch once for each set of
+addresses and sizes that it meets, so a repeated call hands it whole batches and evaluates nothing.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
@@ -22,12 +22,13 @@ from canela.lowering.plan import (
     Read,
     Release,
     Require,
+    Step,
     Steps,
     Swap,
     Tensor,
 )
 from canela.targets.gpu.host.binding import Binding, evaluate
-from canela.targets.gpu.host.device import Dispatch, Function, Operand
+from canela.targets.gpu.host.device import Command, Dispatch, Function, Operand
 from canela.targets.gpu.host.external import call_on_host
 from canela.targets.gpu.host.pool import Lease, Pool
 from canela.targets.gpu.host.transfer import fetch
@@ -38,7 +39,7 @@ _MOST_RECORDINGS = 8
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Batch:
-    launches: tuple[Launch, ...]
+    steps: tuple[Launch | Call, ...]
     blocks: tuple[Block, ...]
     symbols: tuple[Symbol, ...]
     recordings: dict[tuple[int, ...], Callable[[], None]] = field(default_factory=dict)
@@ -46,31 +47,36 @@ class Batch:
 
 
 def batched(steps: Steps) -> tuple[Any, ...]:
-    """The same steps, with a `Batch` for each run of launches."""
-    return tuple(_batched(steps))
+    """The same steps, with a `Batch` for each run of those that only queue work."""
+    result: list[Any] = []
+    for queues, run in groupby(steps, _only_queues):
+        result += [_batch(tuple(run))] if queues else map(_with_batched_arms, run)
+    return tuple(result)
 
 
-def _batched(steps: Steps) -> Iterator[Any]:
-    for _, run in groupby(steps, type):
-        alike = tuple(run)
-        if launches := tuple(step for step in alike if isinstance(step, Launch)):
-            yield _batch(launches)
-            continue
-        for step in alike:
-            match step:
-                case Branch(then=then, otherwise=otherwise):
-                    yield replace(step, then=batched(then), otherwise=batched(otherwise))
-                case Loop(test=test, body=body):
-                    yield replace(step, test=batched(test), body=batched(body))
-                case _:
-                    yield step
+def _only_queues(step: Step) -> bool:
+    return isinstance(step, Launch) or (isinstance(step, Call) and step.routine is not None)
 
 
-def _batch(launches: tuple[Launch, ...]) -> Batch:
-    arguments = [x for launch in launches for x in (launch.units, *launch.arguments)]
-    blocks = dict.fromkeys(x.block for x in arguments if isinstance(x, Address))
-    symbols = symbols_of(*(x.offset if isinstance(x, Address) else x for x in arguments))
-    return Batch(launches, tuple(blocks), tuple(symbols))
+def _with_batched_arms(step: Step) -> Step:
+    match step:
+        case Branch(condition, then, otherwise):
+            return Branch(condition, batched(then), batched(otherwise))
+        case Loop(test, condition, body):
+            return Loop(batched(test), condition, batched(body))
+    return step
+
+
+def _batch(steps: tuple[Any, ...]) -> Batch:
+    used: list[Address | Size] = []
+    for step in steps:
+        if isinstance(step, Launch):
+            used += step.units, *step.arguments
+        else:
+            used += (x for tensor in step.tensors for x in (tensor.address, *tensor.shape))
+    blocks = dict.fromkeys(x.block for x in used if isinstance(x, Address))
+    symbols = symbols_of(*(x.offset if isinstance(x, Address) else x for x in used))
+    return Batch(steps, tuple(blocks), tuple(symbols))
 
 
 @dataclass(slots=True)
@@ -138,8 +144,10 @@ class Run:
                 case Require(condition, failure, details):
                     if not self.size(condition):
                         failure.report([*map(self.size, details)], self.warned)
-                case Call():
-                    self._call(step)
+                case Call(_, function, tensors, failure):
+                    operands = [*map(self.operand, tensors)]
+                    if status := call_on_host(self.pool.device, function, operands):
+                        failure.report([status], self.warned)
                 case Branch(condition, then, otherwise):
                     self.execute(then if self.size(condition) else otherwise)
                 case Loop(test, condition, body):
@@ -151,28 +159,25 @@ class Run:
                     self.leases[a], self.leases[b] = self.leases[b], self.leases[a]
                     self.addresses[a], self.addresses[b] = self.addresses[b], self.addresses[a]
 
-    def _call(self, call: Call) -> None:
-        operands = [self.operand(tensor) for tensor in call.tensors]
-        if call.routine is not None:
-            call.routine(self.pool, *operands)
-        elif status := call_on_host(self.pool.device, call.address, operands):
-            call.failure.report([status], self.warned)
-
     def _launch(self, batch: Batch) -> None:
         key = (*map(self.addresses.__getitem__, batch.blocks), *map(self.value, batch.symbols))
         recordings = batch.recordings
-        recording = recordings.pop(key, None) or self.pool.device.record([*self._dispatches(batch)])
+        recording = recordings.pop(key, None) or self.pool.device.record([*self._commands(batch)])
         recordings[key] = recording
         if len(recordings) > _MOST_RECORDINGS:
             del recordings[next(iter(recordings))]
         recording()
 
-    def _dispatches(self, batch: Batch) -> Iterator[Dispatch]:
-        for launch in batch.launches:
-            if (units := self.size(launch.units)) > 0:
+    def _commands(self, batch: Batch) -> Iterator[Command]:
+        device = self.pool.device
+        for step in batch.steps:
+            if isinstance(step, Call):
+                assert step.routine is not None
+                yield from step.routine(device, *map(self.operand, step.tensors))
+            elif (units := self.size(step.units)) > 0:
                 arguments = [
                     self.address(x) if isinstance(x, Address) else self.size(x)
-                    for x in launch.arguments
+                    for x in step.arguments
                 ]
-                blocks = min(units, self.pool.device.most_blocks)
-                yield Dispatch(self.functions[launch.kernel], blocks, tuple(arguments))
+                blocks = min(units, device.most_blocks)
+                yield Dispatch(self.functions[step.kernel], blocks, tuple(arguments))
