@@ -29,6 +29,7 @@ _FUNCTIONS = {
     "jit": "frontends.numpy.jit",
     "cond": "frontends.numpy.control",
     "while_loop": "frontends.numpy.control",
+    "export": "frontends.export",
     "check": "frontends.checking",
     "register_intrinsic": "frontends.registration",
     "grad": "frontends.gradients",

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from canela.errors import CanelaError, LimitError, Location, VerificationError
+from canela.errors import CanelaError, LimitError, Location, UnsupportedError, VerificationError
 from canela.frontends.onnx import files
 from canela.frontends.onnx.batch_norm import fold_batch_norms
 from canela.frontends.onnx.description import Declared, describe
@@ -101,6 +101,26 @@ class Model:
         arguments = [*arrays.values(), *self._hidden()] if profile else None
         return explain(program, Path(self._name).name, arguments, labels)
 
+    @property
+    def stem(self) -> str:
+        return Path(self._name).stem
+
+    def graph(
+        self, inputs: Mapping[str, Any], shapes: Mapping[str, Shape], hints: dict[Symbol, int]
+    ) -> tuple[Graph, list[str]]:
+        """One graph for all inputs of these types and shapes, and the names of its own inputs."""
+        for file in self._storage.in_use:
+            file.require_unchanged()
+        arrays = self._checked(inputs)
+        with self._lock, self._naming_the_file():
+            graph = self._optimised(self._translate(arrays, (shapes, hints)))
+            for name in filter(arrays.__contains__, self._by_value):
+                raise UnsupportedError(
+                    f"the values of input {name!r} decide a shape or an axis.",
+                    "Make it an initialiser of the model.",
+                )
+            return graph, [*arrays, *["entropy"] * (self._entropy is not None)]
+
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
         try:
@@ -149,8 +169,7 @@ class Model:
 
     def _compile(self, arrays: Mapping[str, Array]) -> pipeline.Program:
         with self._naming_the_file():
-            graph = fold_constants(self._translate(arrays), self._storage.release_pages)
-            graph = merge_sibling_products(graph, self._storage.release_pages)
+            graph = self._optimised(self._translate(arrays))
             program = pipeline.compile_graph(graph, self._target)
         self._storage.release_pages()
         self.compilations += 1
@@ -163,9 +182,17 @@ class Model:
             self._recent = programs
         return program
 
-    def _translate(self, arrays: Mapping[str, Array]) -> Graph:
+    def _optimised(self, graph: Graph) -> Graph:
+        graph = fold_constants(graph, self._storage.release_pages)
+        return merge_sibling_products(graph, self._storage.release_pages)
+
+    def _translate(
+        self,
+        arrays: Mapping[str, Array],
+        chosen: tuple[Mapping[str, Shape], dict[Symbol, int]] | None = None,
+    ) -> Graph:
         while True:
-            shapes, hints = self._shapes(arrays)
+            shapes, hints = chosen or self._shapes(arrays)
             with builder.Builder(hints) as graph:
                 parameters = {
                     name: ops.parameter(f"input{position}", shapes[name], x.dtype)

@@ -1,0 +1,1 @@
+"""A compiled program as a header and an object file, for hosts without Python."""

@@ -1,0 +1,76 @@
+"""Joins a plan, its kernels and the runtime into the contents of an export.
+
+All is private to the object but the export's own functions and the thread pool. The pool's symbols
+are weak, so the exports in one program share one pool, while each keeps the driver of its release.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import BinaryIO
+
+import llvmlite.binding as llvm
+
+from canela.lowering.plan import Plan
+from canela.targets.cpu.codegen import emit_object
+from canela.targets.cpu.export import data, elf, entries
+from canela.targets.cpu.export.header import header
+from canela.targets.cpu.export.imports import symbols_at
+from canela.targets.cpu.export.signature import Signature
+from canela.targets.cpu.runtime.image import THREADS
+from canela.targets.cpu.runtime.native.translator import translate
+from canela.targets.cpu.runtime.table import assemble
+from canela.targets.cpu.target import Code
+from canela.targets.interface import Cached
+from canela.types.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Contents:
+    header: str
+    image: bytes
+    """The object without its weights."""
+    architecture: str
+    weights: Sequence[Array]
+
+    def write_object(self, file: BinaryIO) -> None:
+        elf.write(file, self.image, self.architecture, self.weights)
+
+
+def link(signature: Signature, plan: Plan, code: Code, cached: Cached) -> Contents:
+    table, machine = assemble(plan), code.machine
+    functions = [*code.foreign.items(), *table.functions]
+    symbols = symbols_at({address: name for name, address in functions})
+    weights = [array for _, array in plan.constants]
+    offsets = dict(zip((block for block, _ in plan.constants), elf.offsets(weights), strict=False))
+    public = data.public_functions(signature)
+    own = [
+        data.tables(signature, table, code.names, offsets, symbols, machine),
+        data.forwarders(code.foreign, symbols),
+        *public.values(),
+    ]
+    sources = ["\n".join(own), code.source, _runtime(machine.architecture)]
+    linkages = dict.fromkeys(public, "external") | {f.__name__: "weak_any" for f in THREADS}
+    image = cached(
+        [*sources, machine.triple, *sorted(machine.features)],
+        lambda: emit_object(_joined(sources, linkages), machine),
+    )
+    text = header(signature, machine, sorted(set(symbols.values())))
+    return Contents(text, image, machine.architecture, weights)
+
+
+@cache
+def _runtime(architecture: str) -> str:
+    entry_points = entries.canela_export_packed, entries.canela_export_plain
+    return translate([*entry_points, *THREADS], architecture)
+
+
+def _joined(sources: Sequence[str], linkages: Mapping[str, str]) -> str:
+    """One module, in which a function that `linkages` does not name is internal."""
+    module, *others = map(llvm.parse_assembly, sources)
+    for other in others:
+        module.link_in(other)
+    for function in module.functions:
+        if not function.is_declaration:
+            function.linkage = linkages.get(function.name, "internal")
+    return str(module)
