@@ -38,7 +38,10 @@ def backward(stride, padding):
         if xp.__name__ == "torch":
             options = [stride] * 2, [padding] * 2, [1, 1], False, [0, 0], 1, [True, True, False]
             return xp.ops.aten.convolution_backward(cotangent, x, w, None, *options)[:2]
-        library = __import__("canela" if xp is np else "jax")
+        if xp is np:
+            import canela as library
+        else:
+            import jax as library
         return library.vjp(partial(convolution(stride, padding), xp), x, w)[1](cotangent)
 
     gradients.needs_library = True

@@ -60,6 +60,8 @@ def _points(node: Node) -> Size:
         case staged.Product(depth=depth):
             a = node.operands[0]
             return node.size * sizes.product(a.shape[a.ndim - depth :])
+        case staged.Winograd():
+            return node.operands[0].size * node.shape[-1]
         case op.Reduce() | staged.Unrolled() | op.Nonzero():
             return node.operands[0].size
         case op.Scatter():
@@ -76,6 +78,8 @@ def _each(node: Node) -> int:
         case op.Map(intrinsic):
             return _expansion(intrinsic, tuple(x.dtype for x in node.operands))
         case staged.Product() | staged.Unrolled("dot") | op.Cholesky() | op.Substitute():
+            return 2
+        case staged.Winograd():
             return 2
         case op.Reduce() | staged.Unrolled() | op.Scan() | op.Cast(bitwise=False):
             return 1

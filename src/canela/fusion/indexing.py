@@ -74,6 +74,9 @@ def operand_indices(node: Node, index: Shape) -> Iterator[tuple[Node, Shape]]:
             yield a, (*index[:-1], *swept_axes)
             columns = (ANYWHERE, *swept_axes, ANYWHERE) if packed else (*swept_axes, index[-1])
             yield b, (*index[:batch], *columns)
+        case staged.Winograd():
+            yield operands[0], (index[0], *_inner("k", operands[0].shape[1:]))
+            yield operands[1], (ANYWHERE,) * 4
 
 
 def iteration_shape(node: Node) -> Shape:
@@ -96,6 +99,8 @@ def independent_axes(node: Node) -> list[int]:
             free = list(every[:-2])
         case op.Substitute():
             free = [*every[:-2], every[-1]]
+        case staged.Winograd():
+            free = [0, 3]
         case op.Scatter():
             target = indexed_position(node.operands[2:], axes(shape), node.shape)
             free = [k for k in every if axes(shape)[k] in target]

@@ -56,6 +56,8 @@ def products(stages: Sequence[Stage]) -> list[Stage]:
 
 def obstacle(stages: Sequence[Stage], shared: int) -> str | None:
     """Why the stages cannot form a kernel with so many shared axes, if they cannot."""
+    if any(isinstance(s.value.op, staged.Winograd) and not s.copies for s in stages):
+        return "a Winograd convolution has tiles of its own"
     found = products(stages)
     if any(shared < len(stage.domain) - 1 for stage in found):
         return "a matrix product is tiled over more axes than the two have in common"

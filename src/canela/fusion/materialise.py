@@ -185,7 +185,7 @@ def choose_stored(graph: Graph) -> Storing:
                 repeated.add(node.operands[0])
             case op.Gather() | op.Search() | op.Substitute():
                 repeated.add(node.operands[0])
-            case staged.Product():
+            case staged.Product() | staged.Winograd():
                 for operand in node.operands:
                     source = operand.operands[0] if isinstance(operand.op, op.View) else operand
                     required.setdefault(source, "a matrix product reads it many times")

@@ -27,6 +27,8 @@ def work(stage: Stage) -> sizes.Size:
         case staged.Product(depth=depth):
             a = value.operands[0]
             return value.size * sizes.product(a.shape[a.ndim - depth :])
+        case staged.Winograd():
+            return value.operands[0].size * value.shape[-1]
         case op.Sort() | op.Search():
             return value.size * (each + 200)
         case op.Scan() | op.Nonzero() | op.Scatter():

@@ -1,9 +1,11 @@
 """Primitives that only a target's passes make, to settle how something is computed."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from canela.types.sizes import Shape
+
+Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,3 +47,15 @@ class Product:
     depth: int
     panel: int
     packed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Winograd:
+    """(windows[tiles, n, n, depth], filters[panels, n * n, depth, panel]) to [tiles, m, m, columns].
+
+    Each window is multiplied on both sides by `before`, each of its elements by that of the filter,
+    and the sum over the depth on both sides by `after`.
+    """
+
+    before: Matrix
+    after: Matrix

@@ -72,7 +72,7 @@ class Store:
     offset: Size
     values: tuple[Expr, ...]
     streaming: bool = False
-    """Whole vectors are aligned and will not be read soon, so they may bypass the caches."""
+    """Whole vectors fill cache lines that will not be read soon, so they may bypass the caches."""
 
 
 @dataclass(frozen=True, slots=True)

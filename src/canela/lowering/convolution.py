@@ -1,12 +1,19 @@
 """Convolution as a matrix product whose left operand is a view of sliding windows."""
 
-from collections.abc import Callable
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from canela.graph import ops
+from canela.graph import ops, strides
 from canela.graph.builder import emit
 from canela.graph.nodes import Concat, Convolve, Node
+from canela.graph.staged import Assemble, Keep
 from canela.types import sizes
-from canela.types.sizes import Shape, Size, axes
+from canela.types.sizes import Shape, Size, axes, estimate
+
+_MOST_PHASES = 16
 
 
 def _spread(x: Node, spread: tuple[int, ...]) -> Node:
@@ -19,7 +26,7 @@ def _spread(x: Node, spread: tuple[int, ...]) -> Node:
     )
 
 
-def _padded(x: Node, widths: list[tuple[Size, Size]]) -> Node:
+def padded(x: Node, widths: list[tuple[Size, Size]]) -> Node:
     for axis, (before, after) in reversed(list(enumerate(widths, 1))):
         first, last = (
             ops.full((*x.shape[:axis], width, *x.shape[axis + 1 :]), 0, x.dtype)
@@ -29,6 +36,24 @@ def _padded(x: Node, widths: list[tuple[Size, Size]]) -> Node:
         shape = (*x.shape[:axis], before + x.shape[axis] + after, *x.shape[axis + 1 :])
         x = emit(Concat(axis), parts, shape, x.dtype) if len(parts) > 1 else parts[0]
     return x
+
+
+def _phase(
+    op: Convolve, x: Node, w: Node, phase: Sequence[int], shape: Shape
+) -> tuple[Convolve, Node]:
+    """The plain convolution, and its filter, that gives every `spread`-th result from `phase` on.
+
+    Those results all meet the same taps, so none of the zeros between x's elements is multiplied.
+    """
+    padding, dilation = [], []
+    for axis, (start, gap, step) in enumerate(zip(phase, op.spread, op.dilation, strict=True)):
+        first, every = start - estimate(op.padding[axis][0]), gap // math.gcd(gap, step)
+        taps = [t for t in range(estimate(w.shape[axis])) if (first + t * step) % gap == 0]
+        met = [(first + tap * step) // gap for tap in taps] or [0]
+        w = ops.slice_axis(w, axis, min(taps, default=0), len(taps), every)
+        padding.append((-met[0], met[-1] + shape[1 + axis] - x.shape[1 + axis]))
+        dilation.append(every * step // gap)
+    return replace(op, padding=tuple(padding), dilation=tuple(dilation), spread=op.stride), w
 
 
 def convolve(
@@ -42,10 +67,23 @@ def convolve(
     """`reduce` and `product` are the target's; the latter takes counts of batch and depth axes."""
     if 0 in x.shape or 0 in w.shape:
         return ops.full(result, 0, x.dtype)
+    if max(op.stride, default=0) == 1 < math.prod(op.spread) <= _MOST_PHASES:
+        parts = {}
+        for phase in itertools.product(*map(range, op.spread)):
+            starts, steps = (0, *phase, 0), (1, *op.spread, 1)
+            shape = tuple(map(sizes.ceil_divide, map(operator.sub, result, starts), steps))
+            plain, taps = _phase(op, x, w, phase, shape)
+            part = convolve(plain, x, taps, shape, reduce, product)
+            parts[ops.slice_index(shape, starts, steps)] = part
+        return emit(Assemble(tuple(parts)), list(parts.values()), result, x.dtype)
     rank, groups = len(op.stride), op.groups
     channels, filters = w.shape[-2], w.shape[-1] // groups
     widths = [(sizes.maximum(before, 0), sizes.maximum(after, 0)) for before, after in op.padding]
-    x = _padded(_spread(x, op.spread), widths)
+    x = padded(_spread(ops.reshape(x, (*x.shape[:-1], groups * channels)), op.spread), widths)
+    # A row of the window is then one run of memory. Options decide that, never a size's value.
+    by_rows = groups == 1 and op.dilation[-1] == 1 and 1 not in w.shape[-3:-1]
+    if by_rows and not strides.mergeable(x, rank):
+        x = emit(Keep("a convolution reads it with the channels last"), [x], x.shape, x.dtype)
 
     shape = (groups, *result[:-1], *w.shape[:-1])
     group, image, *others, channel = axes(shape)
@@ -67,5 +105,9 @@ def convolve(
         taps = ops.broadcast_to(ops.move_axis(windows, 0, windows.ndim - 2), whole)
         terms = taps * ops.broadcast_to(ops.reshape(w, whole[1 + rank :]), whole)
         return ops.reshape(reduce("add", terms, tuple(range(1 + rank, 1 + 2 * rank))), result)
-    done = product(windows, weights, 1, rank + 1)
+    if by_rows:
+        run = w.shape[-3] * channels
+        windows = ops.reshape(windows, (*windows.shape[:-2], run))
+        weights = ops.reshape(weights, (*weights.shape[:-3], run, filters))
+    done = product(windows, weights, 1, weights.ndim - 2)
     return ops.reshape(ops.move_axis(done, 0, done.ndim - 2), result)

@@ -41,6 +41,23 @@ def test_transposes_and_broadcasts(shape):
     agree(turned, sample(*shape), sample(shape[-1]))
 
 
+@pytest.mark.parametrize("dtype", [bool, np.int16, np.float32, np.float64])
+def test_blocks_are_turned_in_registers(dtype):
+    def mixed(x, y):
+        turned = ops.move_axis(x, 2, 1)
+        return turned, ops.apply("maximum", turned, y)
+
+    agree(mixed, sample(2, 601, 83, dtype=dtype), sample(2, 83, 601, dtype=dtype))
+
+
+def test_large_results_stream_in_rows_that_are_not_aligned():
+    def differences(x):
+        left, right = (ops.slice_axis(x, 1, start, x.shape[1] - 1) for start in (0, 1))
+        return left - right, x + 1.0
+
+    agree(differences, sample(1400, 1500, dtype=np.float64), symbolic=[False])
+
+
 def test_concatenation_and_padding():
     def joined(a, b):
         return ops.concatenate([a * b, a + b], 1), ops.pad(a, [(1, 2), (3, 0)], 7.0)

@@ -66,6 +66,8 @@ def test_attention(shape):
         (2, 7, 10, 1, 1, 1, 2, -1),
         (3, 7, 10, 1, 1, 1, 2, 2),
         (1, 7, 10, 1, 1, 1, 3, 0),
+        (4, 6, 10, 2, 1, 2, 4, 5),
+        (3, 4, 5, 1, 1, 3, 2, 1),
     ],
 )
 def test_convolutions(window, channels, filters, groups, stride, dilation, spread, padding):
@@ -75,6 +77,21 @@ def test_convolutions(window, channels, filters, groups, stride, dilation, sprea
 
     x, w = sample(2, 17, 13, channels), sample(window, window, channels // groups, filters)
     agree(convolve, x, w, tolerance=2e-6)
+
+
+@pytest.mark.parametrize("owned", [False, True])
+@pytest.mark.parametrize(
+    ("image", "filters", "padding"),
+    [((2, 17, 13, 19), 37, 1), ((1, 4, 4, 16), 16, 0), ((1, 9, 30, 130), 150, -1)],
+)
+def test_winograd_convolutions(image, filters, padding, owned):
+    w = sample(3, 3, image[-1], filters)
+
+    def convolve(x, given):
+        taps = ops.constant(w) if owned else given
+        return ops.convolve(x, taps, [1, 1], [(padding, padding)] * 2, [1, 1]) + 1.0
+
+    agree(convolve, sample(*image), w, tolerance=4e-6 if owned else 2e-6)
 
 
 @pytest.mark.parametrize("size", [1, 5, 40, 150, 470])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from canela.graph.builder import emit, specialise
+from canela.graph.builder import emit, hint, same, specialise
 from canela.graph.nodes import Contract, Convolve, Node
 from canela.graph.ops.checks import require_at_least, require_same
 from canela.graph.ops.elementwise import cast
@@ -50,6 +50,9 @@ def convolve(
         )
         space.append((padded - window) // stride[axis] + 1)
     wide = dtypes.computed_in(x.dtype)
+    if len(space) == 2 and None not in map(hint, w.shape) and all(same(n, 3) for n in w.shape[:2]):
+        # Its channels choose between a direct sum and Winograd's, so they must be known.
+        w = reshape(w, tuple(map(specialise, w.shape)))
     if max(spread, default=1) > 1:
         # Which taps meet which elements then decides the order of the sums.
         w = reshape(w, (*map(specialise, w.shape[:-2]), *w.shape[-2:]))

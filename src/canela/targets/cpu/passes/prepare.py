@@ -9,6 +9,7 @@ from canela.graph.nodes import Graph, Node
 from canela.graph.rewrite import all_nodes, rewrite
 from canela.lowering.convolution import convolve
 from canela.targets.cpu.machine import Machine
+from canela.targets.cpu.passes import winograd
 from canela.targets.cpu.passes.products import contract, product
 from canela.targets.cpu.passes.reductions import Reducer
 from canela.targets.cpu.passes.tables import tabulate
@@ -39,6 +40,8 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
                 return substitute(machine, *operands)
             case op.Convolve():
                 x, w = operands
+                if fast := winograd.convolve(machine, node.op, x, w, node.shape):
+                    return fast
                 multiply = partial(product, reducer)
                 return convolve(node.op, x, w, node.shape, reducer.reduce, multiply)
         return None

@@ -138,13 +138,15 @@ def store_strided(
 ) -> None:
     """Lane k writes its values from `k * stride` on."""
     count, active, first = lanes.count, lanes.active, values[0]
-    if stride == len(values) and isinstance(active, int):
-        joined = _interleave(out, values, active)
-        if streaming and lanes.full:
-            alignment = min(joined.lanes * _BYTES[joined.element], out.machine.vector_bytes)
-            out.line(f"store {joined}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
-        else:
-            out.store(joined, pointer)
+    step = integer(stride) if isinstance(stride, int) else stride
+    if len(values) == count > 1 and isinstance(active, int):
+        for row in _transpose(out, values)[:active]:
+            out.store(row, pointer)
+            pointer = out.advance(pointer, first.element, step)
+    elif streaming and stride == len(values) and lanes.full:
+        _stream(out, _interleave(out, values, count), pointer)
+    elif stride == len(values) and isinstance(active, int):
+        out.store(_interleave(out, values, active), pointer)
     elif stride == 1 and _has_masks(out, first.element):
         arguments = [first, pointer, integer(1, "i32"), lanes.mask(out)]
         out.call(f"@llvm.masked.store.{first.suffix}.p0", arguments, "void")
@@ -152,17 +154,49 @@ def store_strided(
         out.store(
             out.shuffle(first, range(count)[::-1]), out.advance(pointer, first.element, 1 - count)
         )
+    elif not isinstance(active, int):
+        scatter(out, pointer, values, out.binary("mul", numbers(range(count), "i64"), step), lanes)
     else:
-        step = integer(stride) if isinstance(stride, int) else stride
-        if not isinstance(active, int):
-            scatter(
-                out, pointer, values, out.binary("mul", numbers(range(count), "i64"), step), lanes
-            )
-            return
         for lane in range(active):
             for k, value in enumerate(values):
                 out.store(out.extract(value, lane), out.advance(pointer, first.element, k))
             pointer = out.advance(pointer, first.element, step)
+
+
+def _stream(out: Writer, value: Value, pointer: Value) -> None:
+    """Past the caches, unless the address is not aligned, as a C caller's output may not be."""
+    low_bits = out.binary("and", out.cast("ptrtoint", pointer, "i64"), integer(63))
+    with out.when(out.binary("icmp eq", low_bits, integer(0))):
+        out.line(f"store {value}, {pointer}, align 64, !nontemporal !{{i32 1}}")
+    with out.when(out.binary("icmp ne", low_bits, integer(0)), rare=True):
+        out.store(value, pointer)
+
+
+def _transpose(out: Writer, square: Sequence[Value]) -> list[Value]:
+    """Zips within groups of 16 bytes and then trades groups, each of which is one instruction."""
+    side, rows = len(square), list(square)
+    group = min(side, 16 // _BYTES[rows[0].element])
+    half = group // 2
+    zips = [
+        [k - k % group + upper + k % group // 2 + k % 2 * side for k in range(side)]
+        for upper in (0, half)
+    ]
+    for _ in range(group.bit_length() - 1):
+        rows = [
+            out.shuffle(rows[first + k], picks, rows[first + k + half])
+            for first in range(0, side, group)
+            for k in range(half)
+            for picks in zips
+        ]
+    while group < side:
+        low = [k + side - group if k & group else k for k in range(side)]
+        trades = low, [k + group for k in low]
+        rows = [
+            out.shuffle(rows[k & ~group], trades[k & group > 0], rows[k | group])
+            for k in range(side)
+        ]
+        group *= 2
+    return rows
 
 
 def _interleave(out: Writer, values: Sequence[Value], active: int) -> Value:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from canela.fusion.grouping import Group
 from canela.fusion.stages import Stage, Storage
 from canela.ir import scalar
-from canela.ir.loops import Body, For, Store, Vector
+from canela.ir.loops import Assign, Body, For, Store, Vector
 from canela.ir.scalar import Buffer, Expr, Variable
 from canela.lowering.reshaping import choose_loops, counters, point_in
 from canela.lowering.values import Values
@@ -136,6 +136,16 @@ class Frame:
     def counter(self, stem: str, extent: Size) -> Symbol:
         return sizes.symbol(self.name(stem), 0, extent - 1)
 
+    def strips(self, loop: Loop, length: int) -> tuple[Callable[[Body], Body], Loop]:
+        """Cuts a loop: what repeats a body for each strip, and the loop over one strip."""
+        if sizes.nonnegative(length - loop.counts[0]):
+            return lambda body: body, loop
+        start = sizes.symbol(self.name("block"))
+        rests = {count % length if isinstance(count, int) else count for count in loop.counts} - {0}
+        stop = sizes.minimum(start + length, loop.stop) if rests else start + length
+        strip = Loop(loop.counter, start, stop, (length, *sorted(rests, key=str)))
+        return lambda body: (For(start, loop.start, loop.stop, body, length),), strip
+
     def allocate(self, stem: str, dtype: DType, count: Size) -> Buffer:
         buffer = Buffer(self.name(stem), dtype)
         self.scratch.append((buffer, self.scratch_bytes))
@@ -196,6 +206,21 @@ class Frame:
 
     def store(self, storage: Storage, index: Shape, value: Expr) -> Store:
         return Store(*self.address(storage, index), (value,))
+
+    def together(self, statements: Sequence[Store | Assign], width: int) -> Body:
+        """Statements whose values were all meant to be computed before anything is stored."""
+        stores = [s for s in statements if isinstance(s, Store)]
+        stored = {store.buffer for store in stores}
+        first: list[Assign] = []
+
+        def held(value: Expr) -> Expr:
+            if stored.isdisjoint(value.uses) or len(statements) == 1:
+                return value
+            first.append(Assign(self.variable("held", value.dtype, width), value))
+            return scalar.read(first[-1].variable)
+
+        stores = [replace(store, values=tuple(map(held, store.values))) for store in stores]
+        return (*first, *(s for s in statements if isinstance(s, Assign)), *stores)
 
 
 def locate(stage: Stage, position: Shape) -> tuple[Shape, Shape]:

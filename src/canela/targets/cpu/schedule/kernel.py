@@ -8,10 +8,18 @@ from canela.fusion.explanation import source_lines
 from canela.fusion.grouping import Group
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
-from canela.graph.staged import Product
+from canela.graph.staged import Product, Winograd
 from canela.ir.loops import Body, For, Kernel, free_symbols
 from canela.targets.cpu.machine import Machine
-from canela.targets.cpu.schedule import ordered, pointwise, product, reduction, sorting, triangular
+from canela.targets.cpu.schedule import (
+    ordered,
+    pointwise,
+    product,
+    reduction,
+    sorting,
+    triangular,
+    winograd,
+)
 from canela.targets.cpu.schedule.frame import Frame
 from canela.types import sizes
 from canela.types.sizes import Shape, Symbol, axes, counter
@@ -26,6 +34,7 @@ _OWN_NESTS: dict[type, Callable[[Frame, Stage], Body]] = {
     op.Substitute: triangular.substitute,
     op.Reduce: reduction.column_nest,
     Product: product.nest,
+    Winograd: winograd.nest,
 }
 
 

@@ -10,17 +10,15 @@ from dataclasses import dataclass
 from canela.fusion.stages import Stage
 from canela.graph.staged import Product
 from canela.ir import scalar
-from canela.ir.loops import Assign, Body, For, If, Prefetch, Statement, Store, Vector
-from canela.ir.scalar import Buffer, Expr, read
-from canela.lowering.combining import accumulate
+from canela.ir.loops import Body, For, Store
+from canela.ir.scalar import Buffer, Expr
 from canela.lowering.reshaping import point_in
 from canela.targets.cpu import summation
-from canela.targets.cpu.schedule import lanes, tiling
+from canela.targets.cpu.schedule import lanes, tiling, turning
 from canela.targets.cpu.schedule.frame import Frame, Layout, Loop, locate, within
+from canela.targets.cpu.schedule.registers import RegisterTile
 from canela.types import sizes
-from canela.types.sizes import Shape, Size, Symbol, ceil_divide
-
-_UNROLL = 4
+from canela.types.sizes import Shape, Size, ceil_divide
 
 
 @dataclass(frozen=True)
@@ -75,6 +73,8 @@ def _pack(tile: _Tile, outer: Shape, run: Loop) -> tuple[Body, tuple[Buffer, Siz
     loads = [part.attribute[1] for part in scalar.postorder([value]) if part.op == "load"]
     order = [run, each] if all(sizes.coefficient(o, lane) in (0, 1) for o in loads) else [each, run]
     body = within(order, Loop.over(lane, panel).vector(width, (copy,)))
+    if turning.is_turned(value, run, Loop.over(lane, panel)):
+        body = each.serial(turning.copy(frame, copy, run, Loop.over(lane, panel)))
     if any(count % panel != 0 for count in columns.counts):
         clear = Loop.over(lane, panel).vector(
             width, (Store(packed, offset, (scalar.constant(0, packed.dtype),)),)
@@ -84,66 +84,33 @@ def _pack(tile: _Tile, outer: Shape, run: Loop) -> tuple[Body, tuple[Buffer, Siz
     return body, (packed, size)
 
 
-def _register_tile(
-    tile: _Tile,
-    number: Size,
-    row: Symbol,
-    outer: Shape,
-    run: Loop,
-    first: Expr | None,
-    packed: tuple[Buffer, Size] | None,
+def _panels(
+    tile: _Tile, outer: Shape, run: Loop, first: Expr | None, packed: tuple[Buffer, Size] | None
 ) -> Body:
-    frame, panel, dtype = tile.frame, tile.product.panel, tile.sums.dtype
-    width = frame.machine.vector_bytes // max(dtype.itemsize, 4)
-    lane = frame.counter("lane", width)
-    cells = [(r, v) for r in range(tile.height) for v in range(0, panel, width)]
-    totals = {cell: frame.variable("sum", dtype, width) for cell in cells}
+    """One run of terms, for the whole tile."""
+    frame, panel, rows, columns = tile.frame, tile.product.panel, tile.rows, tile.columns
+    registers = RegisterTile(frame, tile.height, panel, run)
+    number = frame.counter("panel", ceil_divide(columns.counts[0], panel))
+    top = sizes.symbol(frame.name("top"))
+    count = ceil_divide(columns.stop - columns.start, panel)
 
-    def step(k: Size) -> list[Statement]:
-        left = [tile.left(row + r, (*outer, k)) for r in range(tile.height)]
+    def right(k: Size, column: Size, number: Size = number) -> Expr:
         if packed:
-            right = {
-                v: scalar.load(packed[0], number * packed[1] + (k - run.start) * panel + v + lane)
-                for _, v in cells
-            }
-        else:
-            absolute = tile.columns.start // panel + number
-            right = {v: tile.right((absolute, *outer, k, v + lane)) for _, v in cells}
-        return [
-            Assign(total, accumulate(left[r], right[v], read(total)))
-            for (r, v), total in totals.items()
-        ]
+            return scalar.load(packed[0], number * packed[1] + (k - run.start) * panel + column)
+        return tile.right((columns.start // panel + number, *outer, k, column))
 
-    body: list[Statement] = [Assign(total, scalar.constant(0, dtype)) for total in totals.values()]
-    unroll = next(n for n in (_UNROLL, 3, 2, 1) if n == 1 or all(c % n == 0 for c in run.counts))
-    steps = [s for k in range(unroll) for s in step(run.counter + k)]
-    body.append(For(run.counter, run.start, run.stop, tuple(steps), unroll))
-    places = {
-        (r, v): (row - tile.rows.start + r) * tile.pitch + number * panel + v + lane
-        for r, v in cells
-    }
-    if first is not None:
-        add = (
-            Assign(total, scalar.load(tile.sums, places[cell]) + read(total))
-            for cell, total in totals.items()
-        )
-        body.append(If(~first, tuple(add)))
-    body += [Store(tile.sums, places[cell], (read(total),)) for cell, total in totals.items()]
-    return (Vector(lane, 0, width, width, tuple(body), 0),)
-
-
-def _prefetch(tile: _Tile, number: Size, row: Symbol, outer: Shape, run: Loop) -> Body:
-    """Each register tile asks for its share of the next panel."""
-    panel, count = tile.product.panel, ceil_divide(tile.rows.counts[0], tile.height)
-    value = tile.right((tile.columns.start // panel + number + 1, *outer, run.start, 0))
-    if value.op != "load" or not isinstance(count, int) or count == 1:
-        return ()
-    buffer, start = value.attribute
-    line = 64 // buffer.dtype.itemsize
-    lines = -(-sizes.estimate(run.counts[0]) * panel // (line * count))
-    k = tile.frame.counter("line", lines)
-    share = (row - tile.rows.start) // tile.height * lines
-    return (For(k, 0, lines, (Prefetch(buffer, start + (share + k) * line),)),)
+    # After the last panel comes the next run of the first.
+    wraps = (number + 1) // ceil_divide(columns.counts[0], panel)
+    following = right(run.start + wraps * run.counts[0], 0, number + 1 - wraps * count)
+    inner = registers.multiply(
+        lambda row, k: tile.left(top + row, (*outer, k)),
+        right,
+        tile.sums,
+        lambda row, column: (top - rows.start + row) * tile.pitch + number * panel + column,
+        first,
+        () if packed else registers.prefetch(following, top, rows),
+    )
+    return (For(number, 0, count, (For(top, rows.start, rows.stop, inner, tile.height),)),)
 
 
 def nest(frame: Frame, stage: Stage) -> Body:
@@ -158,7 +125,8 @@ def nest(frame: Frame, stage: Stage) -> Body:
         start = frame.positions[product.batch]
         rows = Loop(only.counter, start, start + 1, (1,))
     columns = frame.loops[len(frame.grid) - 1] if tiled else Loop.over(only.counter, node.shape[-1])
-    height = tiling.register_rows(frame.machine, stage)
+    count = sizes.product(node.shape[product.batch : -1])
+    height = tiling.register_rows(frame.machine, product.panel, node.dtype, count)
     panels = ceil_divide(columns.counts[0], product.panel)
     # A pitch that is a multiple of 4 KB would put all rows of the register tile in one cache set.
     pitch = panels * product.panel + (
@@ -186,13 +154,7 @@ def nest(frame: Frame, stage: Stage) -> Body:
     packed = None
     if not product.packed:
         body, packed = _pack(tile, taps, run)
-    number = frame.counter("panel", panels)
-    row = sizes.symbol(frame.name("top"))
-    inner = _register_tile(tile, number, row, taps, run, first, packed)
-    if product.packed:
-        inner = _prefetch(tile, number, row, taps, run) + inner
-    down = For(row, rows.start, rows.stop, inner, height)
-    body += (For(number, 0, ceil_divide(columns.stop - columns.start, product.panel), (down,)),)
+    body += _panels(tile, taps, run, first, packed)
     if split:
         body = (For(begin, 0, sizes.maximum(depth, 1), body, summation.DEPTH),)
     return within(outer, body) + _deliver(tile, tiled, has_rows)

@@ -72,13 +72,11 @@ def row_nest(frame: Frame, maps: Sequence[Stage], reductions: Sequence[Stage]) -
     steps = [
         s for a, x in zip(accumulators, elements, strict=True) for s in a.take(x, swept.counter)
     ]
-    body = pointwise.simultaneous(frame, [*stores, *steps], width)
+    body = frame.together([*stores, *steps], width)
     if blocks:
-        start = sizes.symbol(frame.name("block"))
-        stop = sizes.minimum(start + length, swept.stop)
-        body = Loop(swept.counter, start, stop, (length, *swept.counts)).vector(width, body)
+        each_block, block = frame.strips(swept, length)
         ends = (step for accumulator in accumulators for step in accumulator.end_block())
-        body = (For(start, swept.start, swept.stop, (*body, *ends), length),)
+        body = each_block((*block.vector(width, body), *ends))
     else:
         body = swept.vector(width, body)
     starts = (step for accumulator in accumulators for step in accumulator.start(swept.start))

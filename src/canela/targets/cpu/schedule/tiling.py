@@ -6,10 +6,11 @@ from canela.fusion import legality
 from canela.fusion.grouping import Group
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
-from canela.graph.staged import Product
+from canela.graph.staged import Product, Winograd
 from canela.lowering.reshaping import choose_loops, counters, point_in
 from canela.targets.cpu.machine import Machine
 from canela.types import sizes
+from canela.types.dtypes import DType
 from canela.types.sizes import Shape, Size, Symbol, axes, estimate
 
 _TILE_BYTES = 8 << 10
@@ -41,16 +42,13 @@ def offsets_of(stage: Stage, skipped: set[Storage]) -> list[Size]:
     return offsets + stage.formulas
 
 
-def register_rows(machine: Machine, stage: Stage) -> int:
+def register_rows(machine: Machine, panel: int, dtype: DType, rows: Size) -> int:
     """The rows of a product's register tile: those that waste least, of enough to hide latency."""
-    product = stage.value.op
-    assert isinstance(product, Product)
-    vectors = product.panel * max(stage.value.dtype.itemsize, 4) // machine.vector_bytes
+    vectors = panel * max(dtype.itemsize, 4) // machine.vector_bytes
     most = min(12, (machine.registers - vectors - 1 - (not machine.complete)) // vectors)
-    rows = sizes.product(stage.value.shape[product.batch : -1])
     if not isinstance(rows, int):
         return most
-    return min(range(most, 0, -1), key=lambda r: -(-rows // r) * (max(r * vectors, 8) + 0.4))
+    return min(range(most, 0, -1), key=lambda r: -(-rows // r) * (max(r * vectors, 9.5) + 0.4))
 
 
 def _round_up(size: Size, multiple: int) -> Size:
@@ -70,6 +68,8 @@ def tile(group: Group, local: set[Storage], machine: Machine) -> tuple[Axis, ...
     offsets = [offset for stage in group.stages for offset in offsets_of(stage, local)]
     if products := legality.products(group.stages):
         return _tile_product(group, products, machine)
+    if isinstance(group.stages[0].value.op, Winograd) and not group.stages[0].copies:
+        return _tile_winograd(group.stages[0], machine)
     loops = choose_loops(axes(shape), shape, offsets)
     itemsize = max(stage.storage.dtype.itemsize for stage in group.stages)
     inner = max((_row_elements(stage, group.shared) for stage in group.stages), key=estimate)
@@ -148,7 +148,7 @@ def _tile_product(group: Group, products: list[Stage], machine: Machine) -> tupl
     assert isinstance(product, Product)
     batch, columns = first.domain[: product.batch], first.domain[-1]
     rows = sizes.product(first.domain[product.batch : -1])
-    step = register_rows(machine, first)
+    step = register_rows(machine, product.panel, first.value.dtype, rows)
     count = estimate(sizes.product(batch))
     grid = [Axis(size, 1) for size in batch]
     if group.shared < len(first.domain):
@@ -168,3 +168,14 @@ def _tile_product(group: Group, products: list[Stage], machine: Machine) -> tupl
     if count < _ENOUGH_TILES and product.packed:
         height = _even(rows, max(estimate(height) * count // _ENOUGH_TILES, step), step)
     return (*grid, *([Axis(rows, height)] if rows != 1 else []), Axis(columns, width))
+
+
+def _tile_winograd(stage: Stage, machine: Machine) -> tuple[Axis, ...]:
+    """Few rows, as each is a whole window of every channel; the columns are cut only if need be."""
+    (rows, columns), panel = stage.domain, estimate(stage.value.operands[1].shape[-1])
+    step = register_rows(machine, panel, stage.value.dtype, rows)
+    height = _even(rows, min(max(estimate(rows) // _ENOUGH_TILES, 2 * step), 5 * step), step)
+    few = estimate(sizes.ceil_divide(rows, height)) < _ENOUGH_TILES
+    return Axis(rows, height), Axis(
+        columns, _even(columns, _PRODUCT_COLUMNS, panel) if few else columns
+    )

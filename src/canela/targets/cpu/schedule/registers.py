@@ -1,0 +1,76 @@
+"""The register tile: a few rows of a matrix product by one panel of its columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from canela.ir import scalar
+from canela.ir.loops import Assign, Body, For, If, Prefetch, Statement, Store, Vector
+from canela.ir.scalar import Buffer, Expr, read
+from canela.lowering.combining import accumulate
+from canela.targets.cpu.schedule.frame import Frame, Loop
+from canela.types import sizes
+from canela.types.sizes import Size, estimate
+
+_UNROLL = 4
+_LINE = 64
+
+
+@dataclass(frozen=True)
+class RegisterTile:
+    frame: Frame
+    height: int
+    panel: int
+    run: Loop
+    """Over the terms of each sum."""
+
+    @property
+    def unroll(self) -> int:
+        even = (n for n in (_UNROLL, 3, 2) if all(count % n == 0 for count in self.run.counts))
+        return next(even, 1)
+
+    def multiply(
+        self,
+        left: Callable[[int, Size], Expr],
+        right: Callable[[Size, Size], Expr],
+        sums: Buffer,
+        place: Callable[[int, Size], Size],
+        first: Expr | None = None,
+        ahead: Body = (),
+    ) -> Body:
+        """`sums[place(row, column)]` becomes the sum of `left(row, k) * right(k, column)`.
+
+        Where `first` is false, it grows by that instead. `ahead` runs once for `unroll` terms.
+        """
+        frame, run, dtype = self.frame, self.run, sums.dtype
+        width = frame.machine.vector_bytes // max(dtype.itemsize, 4)
+        lane = frame.counter("lane", width)
+        columns = [start + lane for start in range(0, self.panel, width)]
+        cells = [(row, column) for row in range(self.height) for column in columns]
+        totals = {cell: frame.variable("sum", dtype, width) for cell in cells}
+
+        def step(k: Size) -> list[Statement]:
+            a, b = [left(row, k) for row in range(self.height)], {c: right(k, c) for c in columns}
+            return [
+                Assign(total, accumulate(a[row], b[column], read(total)))
+                for (row, column), total in totals.items()
+            ]
+
+        steps = (s for k in range(self.unroll) for s in step(run.counter + k))
+        body: list[Statement] = [Assign(x, scalar.constant(0, dtype)) for x in totals.values()]
+        body.append(For(run.counter, run.start, run.stop, (*ahead, *steps), self.unroll))
+        if first is not None:
+            add = (Assign(x, scalar.load(sums, place(*c)) + read(x)) for c, x in totals.items())
+            body.append(If(~first, tuple(add)))
+        body += [Store(sums, place(*cell), (read(total),)) for cell, total in totals.items()]
+        return (Vector(lane, 0, width, width, tuple(body), 0),)
+
+    def prefetch(self, following: Expr, top: Size, rows: Loop) -> Body:
+        """Asks for this tile's share of the packed panel whose first element is `following`."""
+        if following.op != "load":
+            return ()
+        buffer, start = following.attribute
+        each = -(-self.panel // sizes.ceil_divide(estimate(rows.counts[0]), self.height))
+        terms = (top - rows.start) // self.height * self.run.counts[0]
+        start += (terms + self.run.counter - self.run.start) * each
+        lines = range(0, estimate(self.unroll * each), _LINE // buffer.dtype.itemsize)
+        return tuple(Prefetch(buffer, start + offset) for offset in lines)

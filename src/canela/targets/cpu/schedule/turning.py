@@ -1,0 +1,66 @@
+"""Transposed reads: square blocks are turned in registers, so that no access is a gather."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from canela.ir import scalar
+from canela.ir.loops import Body, For, Store
+from canela.ir.scalar import Expr
+from canela.targets.cpu.schedule.frame import Frame, Loop
+from canela.types import sizes
+from canela.types.sizes import Size, estimate
+
+_LEAST_SIDE = 8
+_ROWS = 64
+_ROW_BYTES = 512
+"""A block of `_ROWS` such rows is turned at a time."""
+
+
+def is_turned(value: Expr, along: Loop, across: Loop) -> bool:
+    """Whether the value is a load that is contiguous `along`, and far from that `across`."""
+    if value.op != "load" or scalar.definitions(offset := value.attribute[1]):
+        return False
+    stride = sizes.coefficient(offset, across.counter)
+    return (
+        sizes.coefficient(offset, along.counter) == 1
+        and stride is not None
+        and min(abs(estimate(size)) for size in (stride, along.counts[0], across.counts[0]))
+        >= _LEAST_SIDE
+    )
+
+
+def copy(frame: Frame, store: Store, along: Loop, across: Loop) -> Body:
+    """Loops around the store of a turned load, to a place that is contiguous `across`."""
+    source, offset = store.values[0].attribute
+    side = min(frame.machine.vector_bytes // source.dtype.itemsize, 16)
+    start = sizes.symbol(frame.name("block"))
+
+    def at(size: Size, k: int) -> Size:
+        return sizes.substitute(size, {across.counter: start + k})
+
+    values = tuple(scalar.load(source, at(offset, k)) for k in range(side))
+    square = along.vector(side, (Store(store.buffer, at(store.offset, 0), values),))
+    if all(count % side == 0 for count in across.counts):
+        return (For(start, across.start, across.stop, square, side),)
+    middle = across.start + (across.stop - across.start) // side * side
+    rest = replace(across, start=middle).serial(along.vector(side, (store,)))
+    return (For(start, across.start, middle, square, side), *rest)
+
+
+def stage(
+    frame: Frame, turned: Sequence[Expr], along: Loop, across: Loop, width: int, stores: list[Store]
+) -> Body:
+    """Runs the stores a block at a time, each after turning what it reads into scratch memory."""
+    down, rows = frame.strips(along, _ROWS)
+    right, columns = frame.strips(across, _ROW_BYTES // max(x.dtype.itemsize for x in turned))
+    body: Body = ()
+    loads = {}
+    for load in turned:
+        line = 64 // load.dtype.itemsize
+        pitch = (sizes.ceil_divide(columns.counts[0], line) + 1) * line
+        block = frame.allocate("turned", load.dtype, rows.counts[0] * pitch)
+        place = (rows.counter - rows.start) * pitch + columns.counter - columns.start
+        body += copy(frame, Store(block, place, (load,)), rows, columns)
+        loads[load] = scalar.load(block, place)
+    stores = [replace(s, values=tuple(scalar.replace(x, loads) for x in s.values)) for s in stores]
+    return down(right(body + rows.serial(columns.vector(width, frame.together(stores, width)))))

@@ -1,0 +1,122 @@
+"""The loop nest of a Winograd convolution. All that lies between its steps stays in cache."""
+
+from collections.abc import Callable, Sequence
+
+from canela.fusion.stages import Stage
+from canela.graph.staged import Matrix, Winograd
+from canela.ir import scalar
+from canela.ir.loops import Body, For, Store
+from canela.ir.scalar import Buffer, Expr
+from canela.targets.cpu.schedule import tiling
+from canela.targets.cpu.schedule.frame import Frame, Loop, within
+from canela.targets.cpu.schedule.registers import RegisterTile
+from canela.types import sizes
+from canela.types.sizes import Size, ceil_divide
+
+
+def _times(matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
+    results = []
+    for row in matrix:
+        terms = sorted((t for t in zip(row, values, strict=True) if t[0]), key=lambda t: t[0] != 1)
+        total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * terms[0][0]
+        for factor, value in terms[1:]:
+            total = total + value if factor == 1 else scalar.muladd(value, factor, total)
+        results.append(total)
+    return results
+
+
+def _transform(
+    frame: Frame,
+    matrix: Matrix,
+    load: Callable[[Size, Size], Expr],
+    between: tuple[Buffer, Callable[[Size, Size], Size]],
+    store: Callable[[Size, Size, Expr], Store],
+    vector: Loop,
+) -> Body:
+    """`matrix @ square @ matrix.T`, first by columns and then by rows."""
+    (buffer, place), count, side = between, len(matrix), len(matrix[0])
+    width = vector.fitted(2 * frame.machine.vector_bytes // buffer.dtype.itemsize)
+    columns, rows = (Loop.over(frame.counter("line", n), n) for n in (side, count))
+    j, i = columns.counter, rows.counter
+    down = _times(matrix, [load(k, j) for k in range(side)])
+    along = _times(matrix, [scalar.load(buffer, place(i, k)) for k in range(side)])
+    first = [Store(buffer, place(k, j), (value,)) for k, value in enumerate(down)]
+    second = [store(i, k, value) for k, value in enumerate(along)]
+    return (
+        *columns.serial(vector.vector(width, frame.together(first, width))),
+        *rows.serial(vector.vector(width, frame.together(second, width))),
+    )
+
+
+def nest(frame: Frame, stage: Stage) -> Body:
+    node = stage.value
+    assert isinstance(node.op, Winograd)
+    (windows, filters), dtype = node.operands, node.dtype
+    side, (depth, panel) = windows.shape[1], filters.shape[2:]
+    assert isinstance(panel, int)
+    tiles, columns = frame.loops[0], frame.loops[1]
+    height = tiling.register_rows(frame.machine, panel, dtype, node.shape[0])
+    channels = Loop.over(frame.counter("channel", depth), depth)
+    registers = RegisterTile(frame, height, panel, channels)
+
+    # Both hold a plane for each element of a window, and in that a row for each tile.
+    rows = ceil_divide(tiles.counts[0], height) * height
+    inputs = frame.allocate("inputs", dtype, side * side * (rows * depth + 16))
+    sums = frame.allocate("sums", dtype, side * side * (rows * panel + 16))
+
+    def at(plane: Size, tile: Size, width: Size) -> Size:
+        return plane * (rows * width + 16) + (tile - tiles.start) * width
+
+    def input_place(i: Size, j: Size) -> Size:
+        return at(i * side + j, tiles.counter, depth) + channels.counter
+
+    # The rows that fill out the last register tile repeat the last real one.
+    filled = tiles.start + ceil_divide(tiles.stop - tiles.start, height) * height
+    row = frame.counter("row", node.shape[0] + height)
+    real = frame.values.position(scalar.index(sizes.minimum(row, tiles.stop - 1)), node.shape[0])
+
+    def filled_place(i: Size, j: Size) -> Size:
+        return sizes.substitute(input_place(i, j), {tiles.counter: row})
+
+    enter = _transform(
+        frame,
+        node.op.before,
+        lambda i, j: frame.values.of(stage, windows, (real, i, j, channels.counter)),
+        (inputs, filled_place),
+        lambda i, j, value: Store(inputs, filled_place(i, j), (value,)),
+        channels,
+    )
+
+    number = frame.counter("panel", filters.shape[0])
+    planes = Loop.over(frame.counter("plane", side * side), side * side)
+    top, plane = sizes.symbol(frame.name("top")), planes.counter
+    products = registers.multiply(
+        lambda r, k: scalar.load(inputs, at(plane, top + r, depth) + k),
+        lambda k, column: frame.values.of(stage, filters, (number, plane, k, column)),
+        sums,
+        lambda r, column: at(plane, top + r, panel) + column,
+        ahead=registers.prefetch(
+            frame.values.of(stage, filters, (number, plane + 1, 0, 0)), top, tiles
+        ),
+    )
+
+    lanes = Loop.over(frame.counter("lane", panel), panel)
+
+    def sum_place(i: Size, j: Size) -> Size:
+        return at(i * side + j, tiles.counter, panel) + lanes.counter
+
+    column = number * panel + lanes.counter
+    leave = _transform(
+        frame,
+        node.op.after,
+        lambda i, j: scalar.load(sums, sum_place(i, j)),
+        (sums, sum_place),
+        lambda i, j, value: frame.store(stage.storage, (tiles.counter, i, j, column), value),
+        lanes,
+    )
+    each_panel = planes.serial((For(top, tiles.start, tiles.stop, products, height),))
+    each_panel += within([tiles], leave)
+    return (
+        For(row, tiles.start, filled, enter),
+        For(number, columns.start // panel, columns.stop // panel, each_panel),
+    )
