@@ -14,8 +14,10 @@ from canela.types.dtypes import INT64
 from canela.types.sizes import Shape, Size
 
 
-def checked_index(index: Node, size: Size, axis: int, wrap: bool = True) -> Node:
-    """`index` as int64 in `range(size)`; raises IndexError. With `wrap`, -1 is the last."""
+def checked_index(
+    index: Node, size: Size, axis: int, wrap: bool = True, error: type[Exception] = IndexError
+) -> Node:
+    """`index` as int64 in `range(size)`, or else `error`. With `wrap`, -1 is the last."""
     index, limit = cast(index, INT64), size_value(size)
     wrapped = where(index < 0, index + limit, index) if wrap else index
     outside = (wrapped < 0) | (wrapped >= limit)
@@ -24,7 +26,7 @@ def checked_index(index: Node, size: Size, axis: int, wrap: bool = True) -> Node
         if index.shape:
             offender = emit(Reduce("maximum", tuple(range(index.ndim))), (offender,), (), INT64)
         message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
-        check(~reduce("maximum", outside), IndexError, message.format, (offender, limit))
+        check(~reduce("maximum", outside), error, message.format, (offender, limit))
     return wrapped
 
 
