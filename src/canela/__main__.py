@@ -1,0 +1,7 @@
+"""`python -m canela`."""
+
+import sys
+
+from canela.frontends.cli import main
+
+sys.exit(main())

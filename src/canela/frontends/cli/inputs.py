@@ -1,0 +1,93 @@
+"""Opens the model that a command names, and makes up the inputs that it was not given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import canela
+from canela.errors import CanelaError
+from canela.frontends.cli.arrays import parse, read_inputs
+from canela.runtime.system import set_threads
+from canela.types import dtypes
+from canela.types.dtypes import Array
+
+if TYPE_CHECKING:
+    from canela.frontends.onnx.description import Declared
+    from canela.onnx import Model
+
+
+def open_model(
+    path: Path, options: Sequence[str], target: str = "cpu", threads: int | None = None
+) -> tuple[Model, dict[str, Array]]:
+    """The model, and the inputs that the `--input` options give."""
+    if threads is not None:
+        set_threads(threads)
+    model: Model = canela.onnx.load(path, target)
+    return model, read_inputs(options, {x.name: x.dtype for x in model.inputs})
+
+
+def protect(output: Path | None, path: Path, model: Model, options: Sequence[str]) -> None:
+    """Refuses to write over a file that the command reads."""
+    names = [x.name for x in model.inputs]
+    sources = [path, *(parse(option, names)[1] for option in options)]
+    if output is not None and output.exists() and any(map(output.samefile, sources)):
+        raise CanelaError(f"{output} is also read by this command.", "Choose another output.")
+
+
+def dynamic_axes(declared: Declared) -> dict[int, str]:
+    """The label of each. One that the model does not name is called `INPUT:AXIS`."""
+    return {
+        axis: size or f"{declared.name}:{axis}"
+        for axis, size in enumerate(declared.shape or ())
+        if not isinstance(size, int)
+    }
+
+
+def require_labels(model: Model, labels: Sequence[str]) -> None:
+    known = [*{label: None for x in model.inputs for label in dynamic_axes(x).values()}]
+    for label in labels:
+        if label not in known:
+            raise CanelaError(f"the model has no dynamic size {label!r}; it has {known or 'none'}.")
+
+
+def known_sizes(model: Model, given: Mapping[str, Array], options: Sequence[str]) -> dict[str, int]:
+    """By label, from the `--size` options and the inputs that are given."""
+    sizes = {}
+    for option in options:
+        label, _, count = option.rpartition("=")
+        if not label or not count.isdecimal():
+            raise CanelaError(f"--size is {option!r}.", "Write it as in --size batch=8.")
+        sizes[label] = int(count)
+    require_labels(model, [*sizes])
+    chosen = dict(sizes)
+    for x in model.inputs:
+        for axis, label in dynamic_axes(x).items():
+            if x.name in given and axis < given[x.name].ndim:
+                sizes[label] = size = given[x.name].shape[axis]
+                if chosen.get(label, size) != size:
+                    raise CanelaError(f"input {x.name!r} has {label}={size}, unlike --size.")
+    return sizes
+
+
+def completed(
+    model: Model, given: Mapping[str, Array], sizes: Mapping[str, int], default: int
+) -> dict[str, Array]:
+    """Floats are drawn from 0 to 1. Anything else is all ones, which suits masks and indices."""
+    inputs, generator = dict(given), np.random.default_rng(0)
+    for x in model.inputs:
+        if x.name in given:
+            continue
+        if x.shape is None:
+            raise CanelaError(f"the model gives no shape for {x.name!r}.", "Pass it with --input.")
+        labels = dynamic_axes(x)
+        shape = [
+            size if isinstance(size, int) else sizes.get(labels[axis], default)
+            for axis, size in enumerate(x.shape)
+        ]
+        values = generator.random(shape, np.float32) if dtypes.is_float(x.dtype) else np.ones(shape)
+        inputs[x.name] = np.asarray(values, x.dtype)
+    return inputs
