@@ -14,7 +14,8 @@ import sys
 import numpy as np
 
 from benchmarks import ulp
-from benchmarks.function_engines import ENGINES, markdown_row
+from benchmarks.function_engines import ENGINES
+from benchmarks.report import markdown_row
 from canela.catalogue import CATALOGUE
 from canela.graph import ops
 from canela.graph.builder import Builder

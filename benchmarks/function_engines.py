@@ -46,7 +46,3 @@ def pytorch(name, arrays):
 
 
 ENGINES = {"Canela": canela, "NumPy": numpy, "XLA": xla, "PyTorch": pytorch}
-
-
-def markdown_row(*cells):
-    return "| " + " | ".join(map(str, cells)) + " |"

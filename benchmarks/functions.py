@@ -17,7 +17,8 @@ import time
 import numpy as np
 
 from benchmarks import ulp
-from benchmarks.function_engines import ENGINES, markdown_row
+from benchmarks.function_engines import ENGINES
+from benchmarks.report import markdown_row
 from canela.catalogue import CATALOGUE
 
 DOMAINS = {

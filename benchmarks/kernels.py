@@ -1,17 +1,40 @@
 """Fused kernels beside NumPy, `jax.jit` and `torch.compile`, on all cores.
 
-python -m benchmarks.kernels [--suite workloads|fields] [-k REGEX]
+python -m benchmarks.kernels [--suite workloads|fields] [-k REGEX] [--chart FILE]
 """
 
+import argparse
+import multiprocessing
+import os
 import statistics
 import timeit
+from pathlib import Path
 
 import numpy as np
 
 import canela
-from benchmarks import race
+from benchmarks import race, report
 
 SUITES = {"workloads": "The twelve kernels", "fields": "Kernels from other fields"}
+PEERS = ["XLA", "Inductor"]
+
+
+def _spin():
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    while True:
+        pass
+
+
+def beside_a_busy_core(suite, options):
+    """How many times longer Canela takes while another process keeps one core busy."""
+    alone = argparse.Namespace(**vars(options) | {"engines": ["Canela"]})
+    quiet = race.race(suite, alone)
+    rival = multiprocessing.get_context("spawn").Process(target=_spin, daemon=True)
+    rival.start()
+    busy = race.race(suite, alone)
+    rival.kill()
+    return {name: f"{busy[name]['Canela'] / quiet[name]['Canela']:.1f}" for name in quiet}
 
 
 def first_calls(suite, options):
@@ -42,12 +65,20 @@ def warm_call():
 def main():
     parser = race.parser(__doc__, ["Canela", "NumPy", "XLA", "Inductor"])
     parser.add_argument("--suite", nargs="+", choices=SUITES, default=list(SUITES))
-    parser.add_argument("--no-latency", action="store_true", help="skip first and warm calls")
+    parser.add_argument("--quick", action="store_true", help="only the race on a quiet machine")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the leads")
     options = parser.parse_args()
+    leads = {}
     for suite in options.suite:
         times = race.race(f"benchmarks.{suite}", options)
-        race.report(SUITES[suite], times, ["XLA", "Inductor"])
-    if not options.no_latency:
+        columns = report.shares(f"benchmarks.{suite}", times)
+        if not options.quick:
+            columns["slower with a busy core"] = beside_a_busy_core(f"benchmarks.{suite}", options)
+        report.table(SUITES[suite], times, PEERS, columns=columns)
+        leads[SUITES[suite]] = report.leads(times, PEERS)
+    if options.chart:
+        report.chart(leads, "Speed as a multiple of the faster of XLA and Inductor", options.chart)
+    if not options.quick:
         first_calls(f"benchmarks.{options.suite[0]}", options)
         warm_call()
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import race
+from benchmarks import race, report
 from benchmarks.race import normal
 
 
@@ -108,7 +108,8 @@ ENGINES = race.ENGINES | {"NumPy": on_numpy}
 def main():
     peers = ["PyTorch", "NumPy", "XLA"]
     options = race.parser(__doc__, ["Canela", *peers]).parse_args()
-    race.report("Library calls", race.race("benchmarks.products", options), peers)
+    times = race.race("benchmarks.products", options)
+    report.table("Library calls", times, peers, columns=report.shares("benchmarks.products", times))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import warnings
 
 import numpy as np
 
-from benchmarks import race
+from benchmarks import race, report
 
 NAMES = ["cavity_flow", "n_body", "corners", "reaction_diffusion", "binomial_options"]
 MODULES = {name: importlib.import_module(f"examples.programs.{name}") for name in NAMES}
@@ -47,7 +47,7 @@ ENGINES = {"Canela": on_canela, "NumPy": on_numpy, "Numba": on_numba}
 
 def main():
     options = race.parser(__doc__, list(ENGINES)).parse_args()
-    race.report("Whole programs", race.race("benchmarks.programs", options), ["NumPy"], ["Numba"])
+    report.table("Whole programs", race.race("benchmarks.programs", options), ["NumPy"], ["Numba"])
 
 
 if __name__ == "__main__":

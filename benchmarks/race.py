@@ -15,8 +15,6 @@ import time
 from functools import partial
 
 import numpy as np
-from rich.console import Console
-from rich.table import Table
 
 ROUNDS = 3
 
@@ -93,6 +91,8 @@ def _serve(suite, engine, pipe):
                     times.append(time.perf_counter() - start)
                 time.sleep(0.1)  # Lets spinning threads go to sleep before the next engine's turn.
                 pipe.send(statistics.median(times))
+            case ("stop",):
+                return
 
 
 class Runner:
@@ -112,7 +112,9 @@ class Runner:
         return self.pipe.recv()
 
     def close(self):
-        self.process.kill()
+        if self.process.is_alive():
+            self.pipe.send(("stop",))
+        self.process.join()
         self.cache.cleanup()
 
 
@@ -162,31 +164,3 @@ def race(suite, options):
         for runner in runners.values():
             runner.close()
     return times
-
-
-def leads(times, peers):
-    """Canela's lead over the fastest of the peers, for the cases that one of them ran."""
-    return {
-        name: min(row[peer] for peer in peers if peer in row) / row["Canela"]
-        for name, row in times.items()
-        if not row.keys().isdisjoint(peers)
-    }
-
-
-def report(title, times, *rivals):
-    """Print milliseconds, and the lead over each group of peers."""
-    engines = list(dict.fromkeys(engine for row in times.values() for engine in row))
-    columns = {f"lead over {', '.join(peers)}": leads(times, peers) for peers in rivals}
-    columns = {label: column for label, column in columns.items() if column}
-    table = Table("ms", *engines, *columns, title=title)
-    for name, row in times.items():
-        table.add_row(
-            name,
-            *(f"{row[engine] * 1e3:.3g}" if engine in row else "" for engine in engines),
-            *(f"{column[name]:.2f}" if name in column else "" for column in columns.values()),
-        )
-    table.add_section()
-    for label, summary in (("geometric mean", statistics.geometric_mean), ("least", min)):
-        figures = (f"{summary(column.values()):.2f}" for column in columns.values())
-        table.add_row(label, *[""] * len(engines), *figures)
-    Console(width=120).print(table)

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 from canela.catalogue import Intrinsic
 from canela.errors import Location
 from canela.graph.operators import Operators
-from canela.graph.staged import Assemble, Keep, Product, Unrolled
+from canela.graph.staged import Assemble, Keep, Product, Unrolled, Winograd
 from canela.types.dtypes import Array, DType
 from canela.types.sizes import Shape, Size, Symbol, product
 
@@ -164,6 +164,8 @@ class Convolve:
     dilation: tuple[int, ...]
     spread: tuple[int, ...]
     groups: int
+    gradient_of: Convolve | None = None
+    """Tells a library that this is the gradient of that convolution's filter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,8 +194,8 @@ class Extern:
     name: str
     address: int
     results: tuple[tuple[Shape, DType], ...]
-    reference: Callable[..., Any] = field(compare=False)
-    """The operands as NumPy arrays to a sequence of results, for the interpreter."""
+    reference: Callable[..., Any] | None = field(compare=False)
+    """The operands as NumPy arrays to a sequence of results. A `routine` is never interpreted."""
     routine: Callable[..., Any] | None = None
     """If set, the target's own library routine, which runs on the device in place of `address`."""
 
@@ -249,7 +251,7 @@ Op: TypeAlias = (
     Input | Constant | Iota | Map | Cast | View | Update | Concat | Gather | Scatter | Nonzero
     | Reduce | Scan | Sort | Search | Contract | Convolve | Cholesky | Substitute | Extern
     | Cond | While | Result | Check | Bind | Write
-    | Keep | Assemble | Unrolled | Product
+    | Keep | Assemble | Unrolled | Product | Winograd
 )  # fmt: skip
 
 

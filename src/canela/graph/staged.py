@@ -51,7 +51,7 @@ class Product:
 
 @dataclass(frozen=True, slots=True)
 class Winograd:
-    """(windows[tiles, n, n, depth], filters[panels, n * n, depth, panel]) to [tiles, m, m, columns].
+    """(windows[tiles, n, n, depth], filters[panels, n * n, depth, panel]) to [tiles, m, m, k].
 
     Each window is multiplied on both sides by `before`, each of its elements by that of the filter,
     and the sum over the depth on both sides by `after`.
