@@ -146,14 +146,17 @@ Step: TypeAlias = Launch | Read | Require | Call | Branch | Loop | Swap | Alloca
 Steps: TypeAlias = tuple[Step, ...]
 
 
-def launches(steps: Steps) -> Iterator[Launch]:
+def walk(steps: Steps) -> Iterator[Step]:
     """In the order of writing, with those inside branches and loops."""
     for step in steps:
+        yield step
         match step:
-            case Launch():
-                yield step
             case Branch(then=first, otherwise=second) | Loop(test=first, body=second):
-                yield from launches(first + second)
+                yield from walk(first + second)
+
+
+def launches(steps: Steps) -> Iterator[Launch]:
+    return (step for step in walk(steps) if isinstance(step, Launch))
 
 
 @dataclass(frozen=True, slots=True)

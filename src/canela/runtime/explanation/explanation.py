@@ -30,7 +30,7 @@ class Explanation:
 
     @cached_property
     def text(self) -> str:
-        return text.report(self.summaries, self.profile)
+        return text.report(self.summaries, self.profile, self.program.plan)
 
     def title(self, kernel: int) -> str:
         """A kernel's operations, on one short line."""

@@ -1,8 +1,10 @@
 """An explanation as plain text."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from canela.errors import Location
+from canela.lowering.plan import Call, Plan, walk
 from canela.runtime.explanation.summary import Summary, listing, standings
 from canela.runtime.profiling import Profile
 
@@ -48,11 +50,23 @@ def promotions(summaries: Sequence[Summary]) -> list[Location]:
     return list(dict.fromkeys(line for summary in summaries for line in summary.promotions))
 
 
-def report(summaries: Sequence[Summary], profile: Profile | None) -> str:
+def library_calls(plan: Plan) -> list[str]:
+    """Whatever is not among these runs in the generated kernels."""
+    calls = Counter(
+        f"{step.failure.location}: {step.name}" if step.failure.location else step.name
+        for step in walk(plan.steps)
+        if isinstance(step, Call) and step.routine is not None
+    )
+    return [call + f", called {count} times" * (count > 1) for call, count in calls.items()]
+
+
+def report(summaries: Sequence[Summary], profile: Profile | None, plan: Plan) -> str:
     lines = [headline(summaries)]
     for summary in summaries:
         again = f", launched {summary.launches} times" if summary.launches > 1 else ""
         lines += ["", f"kernel {summary.number}{again}", *(f"  {x}" for x in _kernel(summary))]
+    if calls := library_calls(plan):
+        lines += ["", "library calls:", *(f"  {call}" for call in calls)]
     if widened := promotions(summaries):
         lines += ["", "promoted to float64:"]
         lines += [f"  {line}: {line.text}".rstrip(": ") for line in widened[:_MOST_PLACES]]
