@@ -93,7 +93,7 @@ def evaluate(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
             while _run(condition, state, symbols)[0]:
                 state[: len(body.outputs)] = _run(body, state, symbols)
             return state
-        case op.Extern(reference=reference):
+        case op.Extern(reference=reference) if reference is not None:
             return reference(*operands)
         case _:
             shape = _shape(node.shape, symbols)

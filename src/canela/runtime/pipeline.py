@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
+from types import ModuleType
 
-from canela.errors import UnsupportedError
+from canela.errors import DeviceError, UnsupportedError
 from canela.fusion.grouping import Group
 from canela.graph import verifier as graph_verifier
 from canela.graph.nodes import Graph
@@ -19,8 +20,8 @@ from canela.runtime.memory import plan_memory
 from canela.targets.cpu import target as _default_target  # noqa: F401  No first call imports it.
 from canela.targets.interface import Entry, Rendered, Target
 
-TARGETS = {"cpu": "Cpu"}
-"""The class in each target's `target` module."""
+TARGETS = ("cpu", "cuda", "sycl")
+"""Each has a module `target`, with `select(options, cached)` and `describe(cached)`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,11 +54,31 @@ class Program:
 
 
 def find_target(name: str) -> Target:
+    """Options may follow the name, as in "cuda:sm_90"."""
+    name, *options = name.split(":")
+    return _module(name).select(options, cached)
+
+
+def describe_target(name: str) -> str:
+    """A line for each of its devices; or what is missing, and the cure."""
+    try:
+        return "\n".join(_module(name).describe(cached))
+    except DeviceError as error:
+        return str(error)
+
+
+def _module(name: str) -> ModuleType:
     if name not in TARGETS:
         raise UnsupportedError(
             f"there is no target {name!r}.", f"Choose from: {', '.join(TARGETS)}."
         )
-    return getattr(import_module(f"canela.targets.{name}.target"), TARGETS[name])()
+    try:
+        return import_module(f"canela.targets.{name}.target")
+    except ModuleNotFoundError as error:
+        raise DeviceError(
+            f"the target {name!r} needs the module {error.name}.",
+            f'Install it with: pip install "canela[{name}]"',
+        ) from error
 
 
 def compile_graph(graph: Graph, target: str | Target = "cpu") -> Program:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from canela.errors import UnsupportedError
+from canela.runtime.resident import is_mirror
 from canela.types.dtypes import Array, DType
 
 
@@ -33,6 +35,11 @@ def is_same_view(first: Array, second: Array) -> bool:
 
 
 def native_copy(array: Array) -> Array:
+    if is_mirror(array):
+        raise UnsupportedError(
+            "the function writes to a device array that is interleaved with another argument.",
+            "Pass the array that holds them both, and slice it inside the function.",
+        )
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
 

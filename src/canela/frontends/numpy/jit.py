@@ -9,8 +9,8 @@ from functools import cached_property, partial, reduce, update_wrapper, wraps
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
-from canela.errors import TracingError
-from canela.frontends.numpy import registry
+from canela.errors import TracingError, UnsupportedError
+from canela.frontends.numpy import registry, resident
 from canela.frontends.numpy.capture import specialising
 from canela.frontends.numpy.capture.calls import Transparent, recorded
 from canela.frontends.numpy.capture.history import History
@@ -69,6 +69,8 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program for these arguments. Nothing is run, and nothing outside is changed."""
+        if self._is_on_device(args, kwargs):
+            return resident.inspect(self._mirrored.compile, args, kwargs)
         with _compiling:
             return self._keep(self._capture(args, kwargs)).program
 
@@ -79,6 +81,8 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         """
         from canela.runtime.explanation import explain
 
+        if self._is_on_device(args, kwargs):
+            return resident.inspect(partial(self._mirrored.explain, profile=profile), args, kwargs)
         with _compiling:
             captured = self._capture(args, kwargs)
             program = self._keep(captured).program
@@ -94,6 +98,8 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if active() is not None:
             return recorded(self.function)(*args, **kwargs)
+        if self._is_on_device(args, kwargs):
+            return resident.call(self._mirrored, args, kwargs)
         compiled = 0
         while True:
             known = self._specialisations
@@ -111,6 +117,13 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
                 if set(self._specialisations) <= set(known):
                     self._compile_for_call(args, kwargs)
                     compiled += 1
+
+    def _is_on_device(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        return str(self.target).startswith("cuda") and resident.has_device_arrays(args, kwargs)
+
+    @cached_property
+    def _mirrored(self) -> "_Mirrored":
+        return _Mirrored(self.function, self.target)
 
     def _prefer(self, chosen: _Specialisation, known: tuple[_Specialisation, ...]) -> None:
         self.__call__ = chosen.first
@@ -177,6 +190,22 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         twin.__kwdefaults__ = function.__kwdefaults__
         twin.__qualname__ += "._twin"
         return twin
+
+
+class _Mirrored(Jitted[..., Any]):
+    """The specialisations of a function for the mirrors of device arrays."""
+
+    def _is_on_device(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        return False
+
+    def _link(self, captured: specialising.Capture) -> _Specialisation:
+        if captured.script.has_effects:
+            raise UnsupportedError(
+                f"`{name_of(self.function)}` is given device arrays, and changes Python state "
+                "outside itself.",
+                "Return the new values, or write them into arrays that are arguments.",
+            )
+        return super()._link(captured)
 
 
 class _Method(partial[Any]):

@@ -1,8 +1,11 @@
 """Derivatives of matrix products, convolution and factorisation."""
 
+from dataclasses import replace
+
 from canela.graph import ops
 from canela.graph.autodiff.movement import add_through
 from canela.graph.autodiff.sweep import Sweep
+from canela.graph.builder import emit
 from canela.graph.library.convolutions import reversed_filter
 from canela.graph.library.factorisation import transposed, triangular_solve
 from canela.graph.nodes import Convolve, Node, View
@@ -80,7 +83,9 @@ def _filter_gradient(forward: Convolve, x: Node, w: Node, cotangent: Node) -> No
         groups,
         forward.spread,
     )
-    return ops.move_axis(gradient, 0, rank)
+    assert isinstance(gradient.op, Convolve)
+    marked = replace(gradient.op, gradient_of=forward)
+    return ops.move_axis(emit(marked, gradient.operands, gradient.shape, gradient.dtype), 0, rank)
 
 
 def _lower_triangle(a: Node) -> Node:

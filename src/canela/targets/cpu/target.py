@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from canela.errors import UnsupportedError
 from canela.fusion import profit
 from canela.fusion.grouping import Group, Objection
 from canela.fusion.stages import Storage
@@ -51,3 +52,15 @@ class Cpu:
         module = Module(self.machine)
         source = render(kernels, module)
         return Code(source, [kernel.name for kernel in kernels], module.foreign, self.machine)
+
+
+def select(options: Sequence[str], cached: Cached) -> Cpu:
+    if options:
+        raise UnsupportedError(
+            "the CPU target has no options.", "Choose its instructions with CANELA_CPU_FEATURES."
+        )
+    return Cpu()
+
+
+def describe(cached: Cached) -> list[str]:
+    return [f"{host().architecture}, {host().name}"]

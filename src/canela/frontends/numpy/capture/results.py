@@ -31,6 +31,7 @@ def conclude(recorder: Recorder, result: Any, location: Location | None) -> list
     for function, args, kwargs in recorder.replays:
         callee = recorder.script.constant(function)
         writer.emit(f"{callee}(*{writer.value(args)}, **{writer.value(kwargs)})")
+    recorder.script.has_effects = bool(recorder.script.epilogue)
     writer.emit(f"return {writer.value(result)}")
     return writer.outputs
 

@@ -23,6 +23,8 @@ class Script:
         self._class_bodies: dict[type, str] = {}
         self._variables = 0
         self.epilogue: list[str] = []
+        self.has_effects = False
+        """Whether the epilogue changes anything outside, besides returning the result."""
 
     def constant(self, value: Any) -> str:
         if value is None or value is True or value is False:

@@ -50,7 +50,8 @@ def batched(steps: Steps) -> tuple[Any, ...]:
     """The same steps, with a `Batch` for each run of those that only queue work."""
     result: list[Any] = []
     for queues, run in groupby(steps, _only_queues):
-        result += [_batch(tuple(run))] if queues else map(_with_batched_arms, run)
+        alike = tuple(run)
+        result += [_batch(alike)] if queues else map(_with_batched_arms, alike)
     return tuple(result)
 
 

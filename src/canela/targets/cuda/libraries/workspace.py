@@ -1,0 +1,17 @@
+"""Scratch memory that all library calls on a device share, since they run one after another."""
+
+from canela.targets.cuda.device import CudaDevice
+from canela.targets.gpu.host.pool import Lease
+
+_LEAST_BYTES = 32 << 20
+"""What cuBLAS's manual recommends for Hopper."""
+_LARGEST: dict[CudaDevice, Lease] = {}
+
+
+def workspace(device: CudaDevice, size: int = 0) -> Lease:
+    """Recorded calls hold its address, so a workspace that is outgrown is not freed."""
+    held = _LARGEST.get(device)
+    if held is None or held.capacity < size:
+        least = 2 * held.capacity if held else _LEAST_BYTES
+        held = _LARGEST[device] = device.pool.allocate(max(size, least))
+    return held
