@@ -83,8 +83,15 @@ def _module(name: str) -> ModuleType:
 
 def compile_graph(graph: Graph, target: str | Target = "cpu") -> Program:
     backend = find_target(target) if isinstance(target, str) else target
+    return lower_graph(prepare_graph(graph, backend), backend)
+
+
+def prepare_graph(graph: Graph, backend: Target) -> Graph:
     graph_verifier.verify(graph)
-    graph = assemble(backend.prepare(simplify(graph)))
+    return assemble(backend.prepare(simplify(graph)))
+
+
+def lower_graph(graph: Graph, backend: Target) -> Program:
     lowered = lower(graph, backend.schedule, backend.objection)
     for kernel in lowered.kernels:
         loop_verifier.verify(kernel)
