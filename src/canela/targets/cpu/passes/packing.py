@@ -1,5 +1,7 @@
 """Cuts the columns of a product's right operand into panels, each of which is contiguous."""
 
+import mmap
+
 import numpy as np
 
 from canela.graph import nodes as op
@@ -53,7 +55,17 @@ def pack_constant(b: Array, batch: int, panel: int) -> Array:
         width = min(panel, b.shape[-1] - k * panel)
         part[..., :width] = b[..., k * panel : k * panel + width]
         part[..., width:] = 0
+    _release_pages(b)
     return packed
+
+
+def _release_pages(array: Array) -> None:
+    """Weights that are mapped from a file need not stay resident beside their packed copy."""
+    owner: object = array
+    while (base := getattr(owner, "base", None)) is not None:
+        owner = base
+    if isinstance(owner, memoryview) and owner.readonly and isinstance(owner.obj, mmap.mmap):
+        owner.obj.madvise(mmap.MADV_DONTNEED)
 
 
 def pack(b: Node, batch: int, panel: int) -> Node:
