@@ -51,6 +51,7 @@ def register_intrinsic(
     *,
     expansion: Callable[..., Expr] | None = None,
     pointer: Any = None,
+    device_source: str | None = None,
     external: Any = None,
     shape_rule: Callable[..., Any] | None = None,
     derivative: Callable[..., Any] | None = None,
@@ -60,6 +61,7 @@ def register_intrinsic(
     prototypes: each as "(float32, int32) -> float32". For an expansion, the default is all floats.
     expansion: scalar expressions to a scalar expression. It fuses and vectorises.
     pointer: a scalar C function, or one for each prototype.
+    device_source: C++ that defines `name` for CUDA and SYCL, alone or beside `pointer`.
     external: a C function `int32_t f(DLTensor **tensors, int32_t count)`, or one for each
         prototype. `shape_rule` takes the arguments' shapes, and gives the shape of each result.
     derivative: for the scalar forms, NumPy code from the arguments to their partial derivatives.
@@ -69,13 +71,21 @@ def register_intrinsic(
         raise ValueError(f"a name is ASCII letters, digits and underscores, not {name!r}")
     if name in CATALOGUE or (hasattr(module, name) and name not in _REGISTERED):
         raise ValueError(f"the name {name!r} is taken by Canela itself; choose another")
-    if sum(form is not None for form in (expansion, pointer, external)) != 1:
-        raise TypeError("give exactly one of expansion=, pointer= and external=")
+    if not isinstance(device_source, str | None):
+        raise TypeError(f"device_source= is C++ text, not {type(device_source).__name__}")
+    foreign = device_source if pointer is None else pointer
+    if sum(form is not None for form in (expansion, foreign, external)) != 1:
+        raise TypeError(
+            "give exactly one of expansion=, pointer= and external=; "
+            "device_source= goes with pointer=, or in its place"
+        )
     if (external is None) != (shape_rule is None):
         raise TypeError("external= and shape_rule= go together")
     signatures = _signatures(prototypes, expansion)
     if shape_rule is None:
-        define = partial(_expanded, expansion) if expansion else partial(_foreign, name, pointer)
+        define = partial(_foreign, name, pointer, device_source)
+        if expansion:
+            define = partial(_expanded, expansion)
         run = partial(calls.apply, _intrinsic(name, signatures, define, derivative))
     elif derivative is None:
         addresses = _addresses(external, signatures)
@@ -150,15 +160,18 @@ def _expanded(expansion: Callable[..., Expr], signatures: Sequence[_Signature]) 
     return bodies
 
 
-def _foreign(name: str, pointer: Any, signatures: Sequence[_Signature]) -> list[Expr]:
+def _foreign(
+    name: str, pointer: Any, source: str | None, signatures: Sequence[_Signature]
+) -> list[Expr]:
     bodies = []
-    for k, (address, signature) in enumerate(
-        zip(_addresses(pointer, signatures), signatures, strict=True)
-    ):
+    addresses = [None] * len(signatures) if pointer is None else _addresses(pointer, signatures)
+    for k, (address, signature) in enumerate(zip(addresses, signatures, strict=True)):
         if not {*signature.arguments, *signature.results}.isdisjoint(dtypes.HALVES):
             raise TypeError(f"a scalar C function cannot pass half types, as in {signature}")
         symbol = f"user{len(_POINTERS)}_{k}_{name}"
-        function = scalar.Foreign(symbol, signature.arguments, signature.results[0], address)
+        function = scalar.Foreign(
+            symbol, signature.arguments, signature.results[0], address, name, source
+        )
         bodies.append(scalar.call(function, _arguments(signature)))
     return bodies
 

@@ -62,6 +62,8 @@ def operand_indices(node: Node, index: Shape) -> Iterator[tuple[Node, Shape]]:
             yield from ((operand, index) for operand in operands[1:])
         case op.Search():
             yield from ((operands[0], (ANYWHERE,)), (operands[1], index))
+        case staged.Merge():
+            yield from ((operands[0], (*index[:-1], ANYWHERE)), (operands[1], ()))
         case op.Nonzero():
             yield operands[0], (ANYWHERE,)
         case op.Cholesky():

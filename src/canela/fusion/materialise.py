@@ -183,7 +183,7 @@ def choose_stored(graph: Graph) -> Storing:
         match node.op:
             case op.View() if is_expanding(node):
                 repeated.add(node.operands[0])
-            case op.Gather() | op.Search() | op.Substitute():
+            case op.Gather() | op.Search() | op.Substitute() | staged.Merge():
                 repeated.add(node.operands[0])
             case staged.Product() | staged.Winograd():
                 for operand in node.operands:

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 from canela.catalogue import Intrinsic
 from canela.errors import Location
 from canela.graph.operators import Operators
-from canela.graph.staged import Assemble, Keep, Product, Unrolled, Winograd
+from canela.graph.staged import Assemble, Keep, Merge, Product, Unrolled, Winograd
 from canela.types.dtypes import Array, DType
 from canela.types.sizes import Shape, Size, Symbol, product
 
@@ -102,6 +102,8 @@ class Scatter:
     """
 
     combine: Intrinsic | None = None
+    grouped: bool = False
+    """A pass's promise: values with one destination are neighbours along the last axis."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,7 +253,7 @@ Op: TypeAlias = (
     Input | Constant | Iota | Map | Cast | View | Update | Concat | Gather | Scatter | Nonzero
     | Reduce | Scan | Sort | Search | Contract | Convolve | Cholesky | Substitute | Extern
     | Cond | While | Result | Check | Bind | Write
-    | Keep | Assemble | Unrolled | Product | Winograd
+    | Keep | Assemble | Unrolled | Merge | Product | Winograd
 )  # fmt: skip
 
 

@@ -36,6 +36,15 @@ class Unrolled:
 
 
 @dataclass(frozen=True, slots=True)
+class Merge:
+    """(x[..., n], 0-d int64 length): one pass of a merge sort along the last axis.
+
+    Each run of that length is sorted, as by `Sort`. The result is the position in x of each
+    element once the runs are merged in pairs.
+    """
+
+
+@dataclass(frozen=True, slots=True)
 class Product:
     """(a[*batch, *rows, *depth], b[*batch, *depth, n]) to [*batch, *rows, n], summed over depth.
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from canela.ir.scalar import Buffer, Expr, Variable, definitions
-from canela.ir.threads import Collective, Exchange
+from canela.ir.scalar import Buffer, Expr, Variable, definitions, read
+from canela.ir.threads import Define, TeamReduce, Threaded, ThreadIndex, Transfer
 from canela.types.sizes import Size, Symbol, symbols_of
 
 
@@ -20,6 +20,8 @@ class For:
     stop: Size
     body: Body
     step: Size = 1
+    unrolled: bool = False
+    """On a GPU, so that the arrays that the counter indexes can live in registers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,7 @@ class While:
 
 @dataclass(frozen=True, slots=True)
 class If:
-    """Branches on a condition that is the same in all lanes."""
+    """Branches on a condition that is the same in all lanes, though not in all GPU threads."""
 
     condition: Expr
     then: Body
@@ -83,7 +85,7 @@ class Prefetch:
     offset: Size
 
 
-Statement: TypeAlias = For | Vector | While | If | Assign | Store | Prefetch | Collective
+Statement: TypeAlias = For | Vector | While | If | Assign | Store | Prefetch | Threaded
 Body: TypeAlias = tuple[Statement, ...]
 
 
@@ -108,6 +110,8 @@ class Kernel:
     """Buffers that are private to a thread, each with its offset in bytes."""
     scratch_bytes: Size = 0
     notes: tuple[str, ...] = ()
+    threads: int = 1
+    """Of a GPU block. A block does units `begin`, `begin + end` and so on: `end` counts blocks."""
 
 
 def walk(body: Body) -> Iterator[Statement]:
@@ -126,8 +130,8 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
     match statement:
         case While(condition=value) | If(condition=value) | Assign(value=value):
             return (value,)
-        case Exchange(value=value):
-            return (value,)
+        case TeamReduce(variable=variable):
+            return (read(variable),)
         case Store(values=values, offset=offset):
             return (*values, *definitions(offset))
     return ()
@@ -142,15 +146,21 @@ def indices(statement: Statement) -> tuple[Size, ...]:
             return start, stop
         case Store(offset=offset) | Prefetch(offset=offset):
             return (offset,)
+        case Define(value=value):
+            return (value,)
+        case Transfer(offset=offset, slot=slot, count=count):
+            return offset, slot, count
     return ()
 
 
 def free_symbols(body: Body) -> set[Symbol]:
-    """Those that are used, but are neither a loop's counter nor computed."""
+    """Those that are used, but are neither a loop's counter, nor defined, nor computed."""
     used: set[object] = set()
     counters: set[Symbol] = set()
     for statement in walk(body):
         used.update(symbols_of(*indices(statement)), *(x.uses for x in expressions(statement)))
         if isinstance(statement, For | Vector):
             counters.add(statement.counter)
+        elif isinstance(statement, ThreadIndex | Define):
+            counters.add(statement.symbol)
     return {s for s in used if isinstance(s, Symbol) and s.definition is None} - counters

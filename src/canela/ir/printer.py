@@ -67,8 +67,13 @@ def _body(body: Body, indent: str, lines: list[str]) -> None:
                 text = f"{'shared' if shared else 'private'} {buffer.name}: {buffer.dtype}[{count}]"
             case threads.Barrier():
                 text = "barrier"
-            case threads.Exchange(variable, _, distance):
-                text = f"{variable.name} = {values[0]} of thread ^ {distance}"
+            case threads.Define(symbol, value):
+                text = f"{symbol} = {value}"
+            case threads.Transfer(memory, offset, registers, slot, _, count, store):
+                sides = f"{registers.name}[{slot}:]", f"{memory.name}[{offset}:]"
+                text = f"{sides[store]} = {count} of {sides[not store]}"
+            case threads.TeamReduce(variable, kind, team, spacing):
+                text = f"{variable.name} = {kind} over {team} threads, {spacing} apart"
         lines.append(indent + text)
         if isinstance(statement, loops.For | loops.Vector | loops.While):
             _body(statement.body, indent + "  ", lines)

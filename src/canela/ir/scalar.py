@@ -98,12 +98,17 @@ class Function:
 
 @dataclass(frozen=True, slots=True)
 class Foreign:
-    """A scalar C function. Code calls it by `name`, which the linker resolves to `address`."""
+    """A scalar function of the user's, as C code for the CPU, as source for a GPU, or as both."""
 
     name: str
     parameters: tuple[DType, ...]
     result: DType
-    address: int
+    address: int | None
+    """Code calls it by `name`, which the linker resolves to this."""
+    label: str = ""
+    """The user's own name for it."""
+    source: str | None = None
+    """C++ that defines a function called `label`."""
 
 
 class Expr:

@@ -1,10 +1,10 @@
-"""The statements that only a block of GPU threads has. Every thread of the block runs each."""
+"""The statements that only a block of GPU threads has."""
 
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from canela.ir.scalar import Buffer, Expr, Variable
-from canela.types.sizes import Symbol
+from canela.ir.scalar import Buffer, Variable
+from canela.types.sizes import Size, Symbol
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,6 +12,14 @@ class ThreadIndex:
     """Gives `symbol` the thread's number within its block."""
 
     symbol: Symbol
+
+
+@dataclass(frozen=True, slots=True)
+class Define:
+    """Gives `symbol` a value, which lies within its bounds, for the rest of the body."""
+
+    symbol: Symbol
+    value: Size
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,17 +32,39 @@ class Declare:
 
 
 @dataclass(frozen=True, slots=True)
-class Barrier:
-    """Waits for the block. What any thread wrote before it, all can read after it."""
+class Transfer:
+    """Moves `count` elements, at most `lanes`, between memory and an array of the thread's own.
+
+    A full packet at an aligned address moves in accesses of up to 128 bits.
+    """
+
+    memory: Buffer
+    offset: Size
+    registers: Buffer
+    slot: Size
+    lanes: int
+    count: Size
+    store: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Exchange:
-    """Sets `variable` to the `value` of the thread whose number differs in the bit `distance`."""
+class Barrier:
+    """All threads of the block reach it. What any wrote before it, all can read after it."""
+
+
+@dataclass(frozen=True, slots=True)
+class TeamReduce:
+    """All threads of the block reach it. Each gets its team's combination of `variable`.
+
+    A team is `team` threads that are `spacing` apart; both are powers of two. A float sum is
+    folded in halves. `scratch` is shared, with an element for each thread.
+    """
 
     variable: Variable
-    value: Expr
-    distance: int
+    kind: str
+    team: int
+    spacing: int
+    scratch: Buffer
 
 
-Collective: TypeAlias = ThreadIndex | Declare | Barrier | Exchange
+Threaded: TypeAlias = ThreadIndex | Define | Declare | Transfer | Barrier | TeamReduce

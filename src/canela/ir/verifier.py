@@ -6,7 +6,7 @@ from canela.errors import VerificationError
 from canela.ir import loops
 from canela.ir.loops import Assign, Body, For, If, Kernel, Prefetch, Store, Vector, While
 from canela.ir.scalar import Variable
-from canela.ir.threads import Declare, Exchange, ThreadIndex
+from canela.ir.threads import Declare, Define, ThreadIndex, Transfer
 from canela.types.dtypes import BOOL
 from canela.types.sizes import Symbol, symbols_of
 
@@ -28,6 +28,8 @@ def _verify(
         used: set[Hashable] = {*symbols_of(*loops.indices(statement))}
         used.update(*(expr.uses for expr in loops.expressions(statement)))
         used.update([statement.buffer] if isinstance(statement, Store | Prefetch) else [])
+        if isinstance(statement, Transfer):
+            used.update([statement.memory, statement.registers])
         for thing in used - scope - assigned:
             require(
                 isinstance(thing, Symbol) and thing.definition is not None,
@@ -57,7 +59,9 @@ def _verify(
                 _verify(name, inside, scope, assigned, vector)
             case ThreadIndex(defined) | Declare(defined):
                 assigned.add(defined)
-            case Assign(variable, value) | Exchange(variable, value):
+            case Define(symbol):
+                scope = scope | {symbol}
+            case Assign(variable, value):
                 require(value.dtype == variable.dtype, f"{variable.name} is given {value.dtype}")
                 require(
                     not vector or variable.lanes in (1, vector.lanes),

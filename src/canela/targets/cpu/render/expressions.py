@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from canela.catalogue import software
+from canela.errors import UnsupportedError
 from canela.ir import scalar
 from canela.ir.scalar import Buffer, Expr, Foreign, Function, Table, Variable
 from canela.targets.cpu.render import indices, instructions, memory
@@ -273,6 +274,11 @@ def _call_c(out: Writer, function: Foreign, arguments: list[Value]) -> Value:
         else value
         for value, dtype in zip(arguments, function.parameters, strict=True)
     ]
+    if function.address is None:
+        raise UnsupportedError(
+            f"{function.label} has only device source, which the CPU target cannot run.",
+            'Register it with pointer= too, or use target="cuda" or "sycl".',
+        )
     out.module.foreign[function.name] = function.address
     result = out.call(f"@{function.name}", widened, memory_type(function.result))
     return (

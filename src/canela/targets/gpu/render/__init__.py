@@ -1,0 +1,1 @@
+"""Renders GPU kernels as C++, in the dialect of CUDA or of SYCL."""
