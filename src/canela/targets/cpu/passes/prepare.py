@@ -1,43 +1,37 @@
 """The graph as the CPU's schedules want it."""
 
-from collections import defaultdict
 from functools import partial
 
-from canela.errors import Location
 from canela.graph import nodes as op
 from canela.graph.nodes import Graph, Node
 from canela.graph.rewrite import all_nodes, rewrite
+from canela.lowering.borders import read_through
 from canela.lowering.convolution import convolve
+from canela.lowering.steadiness import SUMMING, unsteady_places
+from canela.lowering.triangular import cholesky, substitute
 from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.passes import winograd
 from canela.targets.cpu.passes.products import contract, product
 from canela.targets.cpu.passes.reductions import Reducer
 from canela.targets.cpu.passes.tables import tabulate
-from canela.targets.cpu.passes.triangular import cholesky, substitute
-from canela.types.sizes import Shape
-
-_MOST_STEADY_SHAPES = 6
 
 
 def prepare(graph: Graph, machine: Machine) -> Graph:
-    graph = tabulate(graph)
-    shapes: defaultdict[Location | None, set[Shape]] = defaultdict(set)
-    for node in all_nodes(graph):
-        if isinstance(node.op, op.Reduce | op.Contract | op.Convolve | op.Cholesky | op.Substitute):
-            shapes[node.location].add(node.operands[0].shape)
+    graph = read_through(tabulate(graph))
+    unsteady = unsteady_places(graph)
+    by_blocks = partial(contract, Reducer(machine, steady=False))
 
     def rule(node: Node, operands: list[Node]) -> Node | None:
-        looped = node.location is not None and node.location.line > 0
-        reducer = Reducer(machine, not looped or len(shapes[node.location]) <= _MOST_STEADY_SHAPES)
+        reducer = Reducer(machine, node.location not in unsteady)
         match node.op:
             case op.Reduce(kind, axes):
                 return reducer.reduce(kind, operands[0], axes)
             case op.Contract():
                 return contract(reducer, *operands)
             case op.Cholesky():
-                return cholesky(machine, *operands)
+                return cholesky(by_blocks, *operands)
             case op.Substitute():
-                return substitute(machine, *operands)
+                return substitute(by_blocks, *operands)
             case op.Convolve():
                 x, w = operands
                 if fast := winograd.convolve(machine, node.op, x, w, node.shape):
@@ -46,4 +40,5 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
                 return convolve(node.op, x, w, node.shape, reducer.reduce, multiply)
         return None
 
-    return rewrite(graph, rule) if shapes else graph
+    needed = any(isinstance(node.op, SUMMING) for node in all_nodes(graph))
+    return rewrite(graph, rule) if needed else graph

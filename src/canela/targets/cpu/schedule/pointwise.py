@@ -6,8 +6,9 @@ from dataclasses import replace
 from canela.fusion.stages import Stage
 from canela.ir import scalar
 from canela.ir.loops import Body, Store
+from canela.lowering import borders
 from canela.targets.cpu.schedule import lanes, streaming, turning
-from canela.targets.cpu.schedule.frame import Frame, locate, within
+from canela.targets.cpu.schedule.frame import Frame, Loop, locate, within
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, Symbol, estimate
 
@@ -47,10 +48,49 @@ def _interleaved(stores: list[Store], counter: Symbol) -> list[Store]:
 
 
 def nest(frame: Frame, stages: Sequence[Stage]) -> Body:
-    loops, position = frame.space(stages)
+    return _within_borders(frame, stages, *frame.space(stages))
+
+
+def _within_borders(
+    frame: Frame, stages: Sequence[Stage], loops: list[Loop], position: Shape
+) -> Body:
+    """Where an index bends near the ends of the lanes' axis, those are done element by element."""
     stores = compute(frame, stages, stages, position)
     if not loops or not stores:
         return frame.together(stores, 1)
+    parts = list(scalar.postorder(store.values[0] for store in stores))
+    indices = [part.attribute[1] for part in parts if part.op == "load"]
+    indices += [part.attribute for part in parts if part.op == "index"]
+    axis = len(loops) - 1 - (len(loops) > 1 and estimate(loops[-1].counts[0]) <= lanes.UNROLLED)
+    loop = loops[axis]
+    if (inner := borders.interior(indices, loop.counter)) is None:
+        return _vectorised(frame, stages, loops, position, stores)
+    assert inner.low is not None
+    assert inner.high is not None
+    start = sizes.minimum(sizes.maximum(loop.start, inner.low), loop.stop)
+    stop = sizes.maximum(sizes.minimum(loop.stop, inner.high + 1), start)
+    side = frame.counter("side", 2)
+    ends = replace(
+        loop, start=loop.start + side * (stop - loop.start), stop=start + side * (loop.stop - start)
+    )
+    edges = within(
+        [*loops[:axis], Loop.over(side, 2), ends, *loops[axis + 1 :]], frame.together(stores, 1)
+    )
+    count = stop - start
+    loops[axis] = Loop(
+        inner, start, stop, (count,) if isinstance(count, int) else (loop.counts[0], count)
+    )
+    position = tuple(sizes.substitute(p, {loop.counter: inner}) for p in position)
+    frame.forwarded.clear()
+    return (
+        _vectorised(frame, stages, loops, position, compute(frame, stages, stages, position))
+        + edges
+    )
+
+
+def _vectorised(
+    frame: Frame, stages: Sequence[Stage], loops: list[Loop], position: Shape, stores: list[Store]
+) -> Body:
     values = [store.values[0] for store in stores]
     axis, unrolled = lanes.choose_axis(frame.machine, loops, values, [s.offset for s in stores])
     if unrolled:
