@@ -4,15 +4,16 @@ import itertools
 import os
 import secrets
 import threading
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
 
 from canela.errors import CanelaError, LimitError, Location, UnsupportedError, VerificationError
+from canela.frontends.chunked import is_chunked
 from canela.frontends.onnx import files
 from canela.frontends.onnx.batch_norm import fold_batch_norms
 from canela.frontends.onnx.description import Declared, describe
@@ -27,11 +28,14 @@ from canela.graph import builder, ops
 from canela.graph.nodes import Graph, Node
 from canela.runtime import pipeline
 from canela.runtime.explanation import Explanation, explain
+from canela.runtime.recall import Recalled, recall
 from canela.types import sizes
 from canela.types.dtypes import UINT64, Array
 from canela.types.sizes import Shape, Size, Symbol
 
 _KEPT_VALUES = 64
+_Runnable: TypeAlias = pipeline.Program | Recalled
+_Compiled = TypeVar("_Compiled", bound=_Runnable)
 
 
 class Model:
@@ -43,7 +47,7 @@ class Model:
     compilations: int
 
     def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto, target: str) -> None:
-        self._target = pipeline.find_target(target)
+        self._target, self._target_name = pipeline.find_target(target), target
         path = None if isinstance(source, onnx.ModelProto) else Path(source)
         self._name = "the model" if path is None else str(path)
         self._storage = Storage(path)
@@ -64,8 +68,8 @@ class Model:
         self._by_value: tuple[str, ...] = ()
         self._first_shapes: dict[str, tuple[int, ...]] = {}
         # By the optional inputs that are given and the values of those that carry shapes or axes.
-        self._programs: dict[Hashable, list[pipeline.Program]] = {}
-        self._recent: list[pipeline.Program] = []
+        self._programs: dict[Hashable, list[_Runnable]] = {}
+        self._recent: list[_Runnable] = []
         self._entropy: int | None = None
         self._draws = itertools.count()
         self._lock = threading.Lock()
@@ -79,6 +83,8 @@ class Model:
                 for program in self._recent:
                     if (results := program.entry(*arguments)) is not None:
                         return dict(zip(self.outputs, results, strict=True))
+        if any(map(is_chunked, inputs.values())):
+            return self._lazily(inputs)
         arrays = self._checked(inputs)
         for program in self._candidates(arrays):
             if (results := program.entry(*arrays.values(), *self._hidden())) is not None:
@@ -90,7 +96,7 @@ class Model:
         for file in self._storage.in_use:
             file.require_unchanged()
         with self._lock:
-            return self._compile(self._checked(inputs))
+            return self._compile(self._checked(inputs), pipeline.compile_graph)
 
     def explain(self, /, profile: Any = False, **inputs: Any) -> Explanation:
         """What fused, what did not and why, by node; with `profile=True`, each kernel's time."""
@@ -121,6 +127,17 @@ class Model:
                 )
             return graph, [*arrays, *["entropy"] * (self._entropy is not None)]
 
+    def _lazily(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        from canela.frontends.dask.calls import call_model
+
+        def translated(stand_ins: Mapping[str, Any]) -> tuple[Graph, list[Array]]:
+            arrays = self._checked(stand_ins)
+            graph, _ = self.graph(arrays, {name: x.shape for name, x in arrays.items()}, {})
+            return graph, [*arrays.values(), *self._hidden()]
+
+        results = call_model(translated, inputs, self._target_name)
+        return dict(zip(self.outputs, results, strict=True))
+
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
         try:
@@ -150,14 +167,14 @@ class Model:
         carried = [(name, arrays[name]) for name in self._by_value if name in arrays]
         return tuple(arrays), tuple((name, x.shape, x.tobytes()) for name, x in carried)
 
-    def _candidates(self, arrays: Mapping[str, Array]) -> Iterator[pipeline.Program]:
+    def _candidates(self, arrays: Mapping[str, Array]) -> Iterator[_Runnable]:
         """The programs that may fit and, once all have refused, a new one."""
-        tried: list[pipeline.Program] = []
+        tried: list[_Runnable] = []
         while True:
             with self._lock:
                 kept = self._programs.get(self._key(arrays), [])
                 untried = [p for p in kept if not any(p is other for other in tried)]
-                new = None if untried else self._compile(arrays)
+                new = None if untried else self._compile(arrays, recall)
             if new is not None:
                 try:
                     yield new
@@ -167,10 +184,10 @@ class Model:
             yield from untried
             tried += untried
 
-    def _compile(self, arrays: Mapping[str, Array]) -> pipeline.Program:
+    def _compile(self, arrays: Mapping[str, Array], build: Callable[..., _Compiled]) -> _Compiled:
         with self._naming_the_file():
             graph = self._optimised(self._translate(arrays))
-            program = pipeline.compile_graph(graph, self._target)
+            program = build(graph, self._target)
         self._storage.release_pages()
         self.compilations += 1
         self._first_shapes = {name: x.shape for name, x in arrays.items()} | self._first_shapes
@@ -211,8 +228,9 @@ class Model:
                 except ValuesNeeded as needed:
                     self._by_value += tuple(n for n, x in parameters.items() if x in needed.inputs)
                     continue
-                for name, output in zip(self.outputs, outputs, strict=True):
-                    _require_room(name, output)
+                if chosen is None:  # Otherwise it runs in chunks, or on another machine.
+                    for name, output in zip(self.outputs, outputs, strict=True):
+                        _require_room(name, output)
                 return graph.finish(outputs)
 
     def _shapes(self, arrays: Mapping[str, Array]) -> tuple[dict[str, Shape], dict[Symbol, int]]:
@@ -238,7 +256,9 @@ class Model:
 
 def _fitted(declared: Declared, value: Any) -> Array:
     what, dtype = f"input {declared.name!r}", declared.dtype
-    if isinstance(value, np.ma.MaskedArray):
+    if type(value) is not np.ndarray and isinstance(
+        value, np.ma.MaskedArray
+    ):  # np.ma loads slowly.
         raise InputError(f"{what} is a masked array, whose mask would be lost; use .filled()")
     try:
         array = np.asarray(value)

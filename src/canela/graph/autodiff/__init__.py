@@ -1,5 +1,5 @@
 """Reverse-mode differentiation of graphs. Gradients are ordinary nodes, so it applies again."""
 
-from canela.graph.autodiff.reverse import Pullback, linearise
+from canela.graph.autodiff.reverse import Pullback, gradients, linearise
 
-__all__ = ["Pullback", "linearise"]
+__all__ = ["Pullback", "gradients", "linearise"]

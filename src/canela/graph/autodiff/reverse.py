@@ -9,7 +9,7 @@ from canela.graph import nodes as op
 from canela.graph import ops
 from canela.graph.autodiff import elementwise, linear, movement, reductions
 from canela.graph.autodiff.sweep import Sweep, no_derivative
-from canela.graph.builder import current
+from canela.graph.builder import Builder, current
 from canela.graph.nodes import Graph, Node
 from canela.graph.rewrite import replay
 from canela.types import dtypes
@@ -46,6 +46,16 @@ def linearise(
     with _location_kept():
         values = replay(graph, skipped | dict(zip(graph.inputs, arguments, strict=True)))
     return [values[node] for node in graph.outputs], partial(_pull_back, graph, values, chosen)
+
+
+def gradients(function: Callable[..., Node], arguments: Sequence[Node], given: Node) -> list[Node]:
+    """The cotangent of each argument, given that of the result. Other nodes count as constant."""
+    with Builder(parent=current()) as inner:
+        result = function(*(ops.parameter("x", x.shape, x.dtype) for x in arguments))
+        graph = inner.finish([result])
+    chosen = range(len(arguments))
+    _, pullback = linearise(graph, [*arguments, *inner.captures], chosen, again=True)
+    return pullback([ops.reshape(ops.cast(given, result.dtype), result.shape)])
 
 
 @contextmanager

@@ -24,7 +24,7 @@ def softmax(x: Node, axes: Sequence[int]) -> Node:
     if 0 in x.shape:
         return x
     weights = ops.apply("exp", _shifted(x, axes))
-    return ops.cast(weights / ops.reduce("add", weights, axes, keepdims=True), x.dtype)
+    return ops.cast(weights * (1 / ops.reduce("add", weights, axes, keepdims=True)), x.dtype)
 
 
 def log_softmax(x: Node, axes: Sequence[int]) -> Node:
@@ -87,9 +87,16 @@ def attention(
         raise ValueError(f"{shapes} need at least two axes each")
     ops.require_same(q.shape[-1], k.shape[-1], f"{shapes}: the depths {{}} and {{}} differ")
     ops.require_same(k.shape[-2], v.shape[-2], f"{shapes}: there are {{}} keys but {{}} values")
+    scores = attention_scores(q, k, mask, causal, scale)
+    return ops.cast(ops.matmul(softmax(scores, [scores.ndim - 1]), widen(v)), q.dtype)
+
+
+def attention_scores(
+    q: Node, k: Node, mask: Node | None, causal: bool, scale: Node | float | None
+) -> Node:
     scores = ops.matmul(widen(q), ops.move_axis(widen(k), k.ndim - 1, k.ndim - 2))
     if scale is None:
-        scale = _inverse_root(sizes.maximum(q.shape[-1], 1))
+        scale = inverse_root(sizes.maximum(q.shape[-1], 1))
     scores = scores * (ops.cast(scale, scores.dtype) if isinstance(scale, Node) else scale)
     if mask is not None and mask.dtype == BOOL:
         scores = ops.where(mask, scores, float("-inf"))
@@ -98,10 +105,10 @@ def attention(
     if causal:
         pairs = scores.shape[-2:]
         scores = ops.where(ops.iota(pairs, 1) <= ops.iota(pairs, 0), scores, float("-inf"))
-    return ops.cast(ops.matmul(softmax(scores, [scores.ndim - 1]), widen(v)), q.dtype)
+    return scores
 
 
-def _inverse_root(size: sizes.Size) -> Node | float:
+def inverse_root(size: sizes.Size) -> Node | float:
     if isinstance(size, int):
         return size**-0.5
     return 1.0 / ops.apply("sqrt", ops.cast(ops.size_value(size), FLOAT64))

@@ -158,13 +158,14 @@ def average_pool(
     ceil_mode: bool = False,
     channels_last: bool = False,
     count_padding: bool = True,
+    divisor: int | None = None,
 ) -> Node:
     """What a window reaches past the padding, in `ceil_mode`, is never counted."""
     slides = _slides(x, window, stride, padding, dilation, ceil_mode, channels_last)
     windows = _windows(widen(to_channels_last(x, channels_last)), slides, 0, clamp=False)
     total = ops.reduce("add", windows, range(len(slides) + 1, windows.ndim - 1))
     shape = (*total.shape[1:-1], 1)
-    count = sizes.product(
+    count = divisor or sizes.product(
         slide.taps_within(output, -slide.before, slide.size + slide.after)
         if count_padding
         else slide.taps_within(output, 0, slide.size)

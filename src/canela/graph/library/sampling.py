@@ -7,12 +7,15 @@ from itertools import product
 from typing import Literal, TypeAlias
 
 from canela.graph import ops
+from canela.graph.library.normalisation import widen
 from canela.graph.nodes import Node
-from canela.types.dtypes import INT64
+from canela.types import dtypes
+from canela.types.dtypes import FLOAT64, INT64
 from canela.types.sizes import Size
 
 Border: TypeAlias = Callable[[Node, Size], Node]
 """(int64 position, the axis's size) to the position that is read. One out of range reads zero."""
+BorderName: TypeAlias = Literal["zeros", "border", "reflection"]
 Tap: TypeAlias = tuple[Node, Node]
 """An int64 position and its weight."""
 
@@ -49,6 +52,16 @@ def total(terms: Sequence[Node]) -> Node:
 
 def inside(position: Node, size: Size) -> Node:
     return (position >= 0) & (position < ops.size_value(size))
+
+
+def within(taps: Sequence[Tap], size: Size) -> list[Tap]:
+    """With no weight on the positions past an edge."""
+    return [(at, ops.where(inside(at, size), weight, 0)) for at, weight in taps]
+
+
+def normalised(taps: Sequence[Tap]) -> list[Tap]:
+    whole = total([weight for _, weight in taps])
+    return [(at, weight / whole) for at, weight in taps]
 
 
 def resample_axis(x: Node, axis: int, taps: Sequence[Tap]) -> Node:
@@ -89,3 +102,36 @@ def reflect(point: Node, size: Size, through_centres: bool) -> Node:
     span = ops.cast(ops.size_value(size), point.dtype) - (1 - 2 * margin)
     folded = ops.apply("remainder", point + margin, span * 2)
     return ops.where(span > 0, ops.apply("minimum", folded, span * 2 - folded) - margin, 0)
+
+
+def grid_sample(
+    x: Node, grid: Node, kernel: Kernel | None, border: BorderName, corners: bool
+) -> Node:
+    """`x` is [batch, channels, *space] and `grid` is [batch, *points, axes], the last axis first.
+
+    Coordinates run from -1 to 1: between the corner elements' centres or else their far edges.
+    With no kernel, the nearest element is read.
+    """
+    rank = x.ndim - 2
+    ops.require_same(grid.shape[-1], rank, "the grid has {} coordinates for {} axes")
+    ops.require_same(grid.shape[0], x.shape[0], "the batch sizes {} and {} differ")
+
+    def mirrored(at: Node, size: Size) -> Node:
+        return ops.cast(reflect(ops.cast(at, FLOAT64), size, corners), INT64)
+
+    taps = []
+    for axis, size in enumerate(x.shape[2:]):
+        picked = ops.slice_axis(widen(grid), grid.ndim - 1, rank - 1 - axis, 1)
+        unit = ops.move_axis(picked, grid.ndim - 1, 1) + 1
+        extent = ops.cast(ops.size_value(size), unit.dtype)
+        point = unit / 2 * (extent - 1) if corners else (unit * extent - 1) / 2
+        if kernel is None:
+            point = reflect(point, size, corners) if border == "reflection" else point
+            taps.append([(ops.cast(ops.apply("rint", point), INT64), ops.constant(1, unit.dtype))])
+        else:
+            taps.append(kernel.taps(point))
+    lead = (*x.shape[:2], *(1,) * rank)
+    image = widen(x) if dtypes.is_float(x.dtype) else ops.cast(x, FLOAT64)
+    rule = {"zeros": None, "border": clamp, "reflection": mirrored}[border]
+    terms = sample_terms(image, [ops.iota(lead, 0), ops.iota(lead, 1)], taps, rule)
+    return ops.cast(total(terms), x.dtype)

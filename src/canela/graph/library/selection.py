@@ -3,7 +3,7 @@
 from canela.graph import ops
 from canela.graph.builder import emit
 from canela.graph.nodes import Combiner, Node, Reduce
-from canela.types import dtypes
+from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, INT64
 from canela.types.sizes import Size
 
@@ -24,6 +24,14 @@ def first_true(mask: Node) -> Node:
     missing = dtypes.limits(INT64)[1]
     first = _extreme("minimum", ops.where(mask, ops.iota(mask.shape, mask.ndim - 1), missing))
     return ops.where(first < missing, first, -1)
+
+
+def coordinates(mask: Node) -> list[Node]:
+    """For each axis, where along it the true elements are, in C order."""
+    flat, strides = ops.nonzero(mask), sizes.contiguous_strides(mask.shape)
+    wholes = [ops.apply("floor_divide", flat, ops.size_value(stride)) for stride in strides]
+    pairs = zip(wholes, mask.shape, strict=True)
+    return [ops.apply("remainder", whole, ops.size_value(size)) for whole, size in pairs]
 
 
 def pop_smallest(x: Node, axis: int) -> tuple[Node, Node]:

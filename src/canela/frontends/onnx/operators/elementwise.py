@@ -7,6 +7,7 @@ from functools import reduce
 from canela.frontends.onnx.operators.table import choice, operator
 from canela.frontends.onnx.tensors import element_type
 from canela.graph import nodes, ops
+from canela.graph.library import arithmetic
 from canela.graph.library.normalisation import widen
 from canela.graph.nodes import Node
 from canela.types import dtypes
@@ -86,7 +87,7 @@ def mean(*operands: Node) -> Node:
 @operator("Div")
 def divide(a: Node, b: Node) -> Node:
     if dtypes.is_integer(a.dtype):
-        return ops.apply("floor_divide", a - ops.apply("fmod", a, b), b)
+        return arithmetic.truncated_quotient(a, b)
     # Other divisions stay exact, since a Floor or Round may follow.
     value = ops.uniform_value(b)
     power_of_two = value is not None and math.frexp(value)[0] == 0.5 and 1e-4 < value < 1e4
@@ -114,10 +115,7 @@ def power(x: Node, y: Node) -> Node:
         product = reduce(_applying("multiply"), [widen(x)] * int(exponent))
         return ops.broadcast_to(ops.cast(product, x.dtype), ops.broadcast_shapes(x.shape, y.shape))
     if dtypes.is_integer(x.dtype) and dtypes.is_integer(y.dtype):
-        base, count = ops.cast(x, INT64), ops.cast(y, INT64)
-        whole = ops.apply("power", base, ops.apply("absolute", count))
-        fraction = (count < 0) & (ops.apply("absolute", base) > 1)
-        return ops.cast(ops.where(fraction, 0, whole), x.dtype)
+        return ops.cast(arithmetic.integer_power(ops.cast(x, INT64), ops.cast(y, INT64)), x.dtype)
     wide = FLOAT64 if dtypes.is_integer(x.dtype) or y.dtype == FLOAT64 else widen(x).dtype
     return ops.cast(ops.apply("power", ops.cast(x, wide), ops.cast(y, wide)), x.dtype)
 
@@ -220,13 +218,8 @@ def softsign(x: Node) -> Node:
 
 @operator("Gelu")
 def gelu(x: Node, *, approximate: str = "none") -> Node:
-    wide = widen(x)
-    if choice("approximate", approximate, {"none": False, "tanh": True}):
-        slope = math.sqrt(2 / math.pi)
-        step = ops.apply("tanh", wide * (wide * wide * (0.044715 * slope) + slope))
-    else:
-        step = ops.apply("erf", wide * math.sqrt(0.5))
-    return ops.cast(wide * 0.5 * (step + 1), x.dtype)
+    by_tanh = choice("approximate", approximate, {"none": False, "tanh": True})
+    return ops.cast(arithmetic.gelu(widen(x), by_tanh), x.dtype)
 
 
 @operator("ai.onnx.ml.Binarizer")

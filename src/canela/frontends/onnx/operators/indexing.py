@@ -6,6 +6,7 @@ from canela.frontends.onnx import known
 from canela.frontends.onnx.known import axis_of
 from canela.frontends.onnx.operators.table import choice, operator
 from canela.graph import builder, library, nodes, ops
+from canela.graph.library import selection
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, FLOAT64, INT64
@@ -148,12 +149,9 @@ def top_k(
 
 @operator("NonZero")
 def nonzero(x: Node) -> Node:
-    flat = ops.nonzero(ops.cast(x, BOOL))
-    rows = []
-    for size, stride in zip(x.shape, sizes.contiguous_strides(x.shape), strict=True):
-        whole = ops.apply("floor_divide", flat, ops.size_value(stride))
-        rows.append(ops.expand_dims(ops.apply("remainder", whole, ops.size_value(size)), [0]))
-    return ops.concatenate(rows, 0) if rows else ops.full((0, flat.size), 0, INT64)
+    mask = ops.reshape(ops.cast(x, BOOL), x.shape or (1,))
+    rows = [ops.expand_dims(row, [0]) for row in selection.coordinates(mask)]
+    return ops.slice_axis(ops.concatenate(rows, 0), 0, 0, x.ndim)
 
 
 @operator("Compress")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from canela.frontends.onnx import known
 from canela.frontends.onnx.operators.table import choice, operator
@@ -108,9 +108,8 @@ def _filter(
         squeeze = min(stretch.given_scale or ratio, 1.0) or 1.0
     taps = kernel.taps(point, math.ceil(kernel.radius / squeeze), squeeze)
     if exclude_outside:
-        taps = [(at, ops.where(sampling.inside(at, stretch.old), w, 0)) for at, w in taps]
-    total = sampling.total([weight for _, weight in taps])
-    return [(at, w / total) for at, w in taps] if antialias or exclude_outside else taps
+        taps = sampling.within(taps, stretch.old)
+    return sampling.normalised(taps) if antialias or exclude_outside else taps
 
 
 @operator("Resize")
@@ -184,31 +183,8 @@ def grid_sample(
 ) -> Node:
     kernels = {"nearest": None, "linear": Kernel("linear"), "cubic": Kernel("cubic")}
     kernel = choice("mode", mode.removeprefix("bi"), kernels)
-    rank, corners = x.ndim - 2, bool(align_corners)
-    ops.require_same(grid.shape[-1], rank, "the grid has {} coordinates for {} axes")
-    ops.require_same(grid.shape[0], x.shape[0], "the batch sizes {} and {} differ")
-
-    def mirrored(at: Node, size: Size) -> Node:
-        return ops.cast(sampling.reflect(ops.cast(at, FLOAT64), size, corners), INT64)
-
-    borders = {"zeros": None, "border": sampling.clamp, "reflection": mirrored}
-    border = choice("padding_mode", padding_mode, borders)
-    taps = []
-    for axis, size in enumerate(x.shape[2:]):
-        picked = ops.slice_axis(widen(grid), grid.ndim - 1, rank - 1 - axis, 1)
-        unit = ops.move_axis(picked, grid.ndim - 1, 1) + 1
-        extent = ops.cast(ops.size_value(size), unit.dtype)
-        point = unit / 2 * (extent - 1) if corners else (unit * extent - 1) / 2
-        if kernel is None:
-            point = sampling.reflect(point, size, corners) if border is mirrored else point
-            nearest = ops.cast(ops.apply("rint", point), INT64)
-            taps.append([(nearest, ops.constant(1, unit.dtype))])
-        else:
-            taps.append(kernel.taps(point))
-    lead = (*x.shape[:2], *(1,) * rank)
-    image = widen(x) if dtypes.is_float(x.dtype) else ops.cast(x, FLOAT64)
-    terms = sampling.sample_terms(image, [ops.iota(lead, 0), ops.iota(lead, 1)], taps, border)
-    return ops.cast(sampling.total(terms), x.dtype)
+    border = choice("padding_mode", padding_mode, {x: x for x in get_args(sampling.BorderName)})
+    return sampling.grid_sample(x, grid, kernel, border, bool(align_corners))
 
 
 @operator("DeformConv")

@@ -1,54 +1,16 @@
 """Fourier transforms and the mel filter bank. A complex number is a last axis of two."""
 
-import math
-
 from canela.frontends.onnx import known
 from canela.frontends.onnx.operators.shapes import pieces
 from canela.frontends.onnx.operators.table import operator
 from canela.frontends.onnx.tensors import element_type
 from canela.graph import builder, ops
+from canela.graph.library.fourier import transform
 from canela.graph.library.normalisation import widen
 from canela.graph.nodes import Node
 from canela.types import sizes
 from canela.types.dtypes import FLOAT64, INT64
 from canela.types.sizes import Size
-
-_DIRECT_LENGTH = 512
-
-
-def _turns(rows: Size, columns: Size, length: Size, sign: int, like: Node) -> tuple[Node, Node]:
-    """The real and imaginary parts of `exp(sign * 2 pi i * row * column / length)`."""
-    row, column = sizes.axes((rows, columns))
-    steps = ops.cast(ops.formula((rows, columns), row * column % length), FLOAT64)
-    angle = steps * (sign * 2 * math.pi) / ops.cast(ops.size_value(length), FLOAT64)
-    cosine, sine = (ops.cast(ops.apply(name, angle), like.dtype) for name in ("cos", "sin"))
-    return cosine, sine
-
-
-def _transform(real: Node, imaginary: Node | None, sign: int) -> tuple[Node, Node]:
-    """Along the last axis: a matrix product or, if long, one step of Cooley and Tukey's method."""
-    *lead, length = real.shape
-    factor = 1
-    if isinstance(length, int) and length > _DIRECT_LENGTH:
-        factor = max(k for k in range(1, math.isqrt(length) + 1) if length % k == 0)
-    if factor == 1:
-        cosine, sine = _turns(length, length, length, sign, real)
-        first, second = ops.matmul(real, cosine), ops.matmul(real, sine)
-        if imaginary is None:
-            return first, second
-        return first - ops.matmul(imaginary, sine), second + ops.matmul(imaginary, cosine)
-    rest = length // factor
-
-    def swapped(x: Node) -> Node:
-        return ops.move_axis(x, x.ndim - 1, x.ndim - 2)
-
-    def strided(x: Node) -> Node:
-        return swapped(ops.reshape(x, (*lead, rest, factor)))
-
-    a, b = _transform(strided(real), imaginary and strided(imaginary), sign)
-    cosine, sine = _turns(factor, rest, length, sign, real)
-    a, b = _transform(swapped(a * cosine - b * sine), swapped(a * sine + b * cosine), sign)
-    return ops.reshape(swapped(a), real.shape), ops.reshape(swapped(b), real.shape)
 
 
 def _fitted(x: Node, length: Size) -> Node:
@@ -84,7 +46,7 @@ def fourier(
         twice, whole = ops.iota((length,), 0) * 2, ops.size_value(length)
         copies = ops.cast((twice > 0) & (twice < whole), INT64) + ops.cast(twice <= whole, INT64)
         parts = [part * ops.cast(copies, part.dtype) for part in parts]
-    results = _transform(parts[0], parts[1] if parts[1:] else None, 1 if inverse else -1)
+    results = transform(parts[0], parts[1] if parts[1:] else None, 1 if inverse else -1)
     kept = [ops.expand_dims(part, [last]) for part in results[: 1 if from_half else 2]]
     result = ops.move_axis(ops.concatenate(kept, last), last - 1, along)
     if inverse:

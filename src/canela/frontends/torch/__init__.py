@@ -1,0 +1,1 @@
+"""The `torch.compile` back end: graphs of ATen operators, from AOTAutograd, to Canela's."""

@@ -1,0 +1,82 @@
+"""One graph from AOTAutograd as a function, which compiles a program when none fits its call."""
+
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from canela.errors import VerificationError
+from canela.frontends.torch import parameters
+from canela.frontends.torch.operators.table import as_node
+from canela.frontends.torch.results import split_results
+from canela.frontends.torch.symbols import Symbols
+from canela.frontends.torch.tensors import as_array, memory_order
+from canela.frontends.torch.translate import Translator, draws, require_supported
+from canela.graph import ops
+from canela.graph.builder import Builder
+from canela.graph.nodes import Graph, Node
+from canela.runtime import pipeline
+from canela.types.dtypes import INT64, Array
+
+
+class CompiledGraph:
+    _boxed_call = True
+    """Tells AOTAutograd to pass one list, which is emptied so that saved tensors can be freed."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        require_supported(module)
+        self.programs: list[pipeline.Program] = []
+        self._module = module
+        self._placeholders = module.graph.find_nodes(op="placeholder")
+        self._computed, self._finish = split_results(module.graph)
+        writes = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+        self._written = [self._placeholders.index(node.args[0]) for node in writes]
+        self._draws = draws(module)
+        self._lock = threading.Lock()
+
+    def __call__(self, given: list[Any]) -> list[Any]:
+        arguments = given.copy()
+        given.clear()
+        # The seed comes from PyTorch's generator, so `torch.manual_seed` governs it.
+        seed = [int(torch.randint(2**63 - 1, (), device="cpu"))] if self._draws else []
+        return self._finish(arguments, self._run([*arguments, *seed]))
+
+    def _run(self, arguments: Sequence[Any]) -> tuple[Array, ...]:
+        arrays = [as_array(x) if isinstance(x, torch.Tensor) else x for x in arguments]
+        for program in self.programs:
+            if (results := program.entry(*arrays)) is not None:
+                return results
+        if shared := self._written_and_shared(arguments):
+            copies = [x.clone() if k in shared else x for k, x in enumerate(arguments)]
+            results = self._run(copies)
+            for k in shared:
+                arguments[k].detach().copy_(copies[k].detach())
+            return results
+        with self._lock:
+            program = pipeline.compile_graph(self._translate(arrays))
+            entry = program.entry
+            self.programs.append(program)
+        if (results := entry(*arrays)) is None:
+            raise VerificationError("the program compiled for these tensors refused them.")
+        return results
+
+    def _written_and_shared(self, arguments: Sequence[Any]) -> list[int]:
+        """A program writes only to memory that no other argument reaches."""
+        homes = [x.untyped_storage().data_ptr() if torch.is_tensor(x) else 0 for x in arguments]
+        tenants = Counter(homes)
+        return [k for k in self._written if homes[k] and tenants[homes[k]] > 1]
+
+    def _translate(self, arrays: Sequence[Any]) -> Graph:
+        with Builder() as builder:
+            symbols, traced = Symbols(), [node.meta["val"] for node in self._placeholders]
+            inputs = parameters.declare(traced, arrays[: len(traced)], symbols)
+            seed = ops.parameter("seed", (), INT64) if self._draws else None
+            values = Translator(symbols, seed).run(self._module, inputs)
+            return builder.finish([_laid_out(values[x], x.meta["val"]) for x in self._computed])
+
+
+def _laid_out(value: Any, fake: Any) -> Node:
+    return ops.transpose(value, memory_order(fake)) if torch.is_tensor(fake) else as_node(value)

@@ -1,0 +1,35 @@
+"""Every operator that is not traced through PyTorch's own decomposition."""
+
+from canela.frontends.torch.operators import (
+    activations,
+    control,
+    creation,
+    draws,
+    elementwise,
+    embeddings,
+    indexing,
+    linear,
+    normalisation,
+    pooling,
+    reductions,
+    resampling,
+    views,
+)
+from canela.frontends.torch.operators.table import OPERATORS
+
+__all__ = [
+    "OPERATORS",
+    "activations",
+    "control",
+    "creation",
+    "draws",
+    "elementwise",
+    "embeddings",
+    "indexing",
+    "linear",
+    "normalisation",
+    "pooling",
+    "reductions",
+    "resampling",
+    "views",
+]

@@ -1,0 +1,61 @@
+"""Sampling at the points of a grid, and resizing with antialiasing.
+
+Plain resizing is traced through PyTorch's own definition, which ends in gathers.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from canela.frontends.torch.operators.table import operator
+from canela.graph import builder, ops
+from canela.graph.autodiff import gradients
+from canela.graph.library import sampling
+from canela.graph.library.sampling import Kernel
+from canela.graph.nodes import Node
+from canela.types import dtypes
+from canela.types.dtypes import FLOAT32, FLOAT64
+from canela.types.sizes import Size
+
+_KERNELS = (Kernel("linear"), None, Kernel("cubic"))
+_BORDERS: tuple[sampling.BorderName, ...] = ("zeros", "border", "reflection")
+
+
+@operator("grid_sampler_2d", "grid_sampler_3d")
+def grid_sample(x: Node, grid: Node, mode: int, border: int, corners: bool) -> Node:
+    return sampling.grid_sample(x, grid, _KERNELS[mode], _BORDERS[border], corners)
+
+
+@operator("grid_sampler_2d_backward", "grid_sampler_3d_backward")
+def grid_sample_gradients(gradient: Node, x: Node, grid: Node, *rest: Any) -> list[Node]:
+    return gradients(lambda x, grid: grid_sample(x, grid, *rest[:3]), [x, grid], gradient)
+
+
+def smooth_resize(
+    kernel: Kernel, x: Node, extents: Sequence[Size], corners: bool, *scales: float | None
+) -> Node:
+    """Where an axis shrinks, the kernel is stretched to cover all the pixels."""
+    image = ops.cast(x, FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
+    for axis, extent, scale in zip((2, 3), extents, (*scales, None, None), strict=False):
+        old, new = builder.specialise(x.shape[axis]), builder.specialise(extent)
+        if corners:
+            step = (old - 1) / (new - 1) if new > 1 else 0.0
+        else:
+            step = 1 / scale if scale else old / new
+        point, width = (ops.cast(ops.iota((new,), 0), FLOAT64) + 0.5) * step - 0.5, max(step, 1.0)
+        taps = kernel.taps(point, math.ceil(kernel.radius * width), 1 / width)
+        image = sampling.resample_axis(image, axis, sampling.normalised(sampling.within(taps, old)))
+    return image if dtypes.is_float(x.dtype) else ops.apply("rint", image)
+
+
+def smooth_resize_gradient(
+    kernel: Kernel, gradient: Node, extents: Sequence[Size], shape: Sequence[Size], *rest: Any
+) -> Node:
+    blank = ops.full(tuple(shape), 0, gradient.dtype)
+    return gradients(lambda x: smooth_resize(kernel, x, extents, *rest), [blank], gradient)[0]
+
+
+for _name, _kernel in (("bilinear", Kernel("linear")), ("bicubic", Kernel("cubic", -0.5))):
+    operator(f"_upsample_{_name}2d_aa.default")(partial(smooth_resize, _kernel))
+    operator(f"_upsample_{_name}2d_aa_backward")(partial(smooth_resize_gradient, _kernel))

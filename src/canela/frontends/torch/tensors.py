@@ -1,0 +1,58 @@
+"""PyTorch's tensors and types as NumPy's, and back, without a copy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+
+from canela.types import dtypes
+from canela.types.dtypes import BFLOAT16, INT16, Array, DType
+
+ELEMENT_TYPES: dict[torch.dtype, DType] = {getattr(torch, x.name): x for x in dtypes.ALL}
+
+
+class _Exported:
+    """Hands a tensor to NumPy. `Tensor.numpy` would forbid its storage ever to be resized."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return torch._C._to_dlpack_versioned(self.tensor)
+
+
+def as_array(tensor: torch.Tensor) -> Array:
+    if tensor.dtype is torch.bfloat16:
+        return as_array(tensor.view(torch.int16)).view(BFLOAT16)
+    return np.from_dlpack(_Exported(tensor.resolve_neg()))  # type: ignore[arg-type]
+
+
+def as_tensor(array: Array) -> torch.Tensor:
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(INT16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def hints(sizes: Sequence[int | torch.SymInt]) -> list[int]:
+    """The values that they had while PyTorch traced, or large ones where those depend on data."""
+    return [size if isinstance(size, int) else optimization_hint(size) for size in sizes]
+
+
+def memory_order(tensor: torch.Tensor) -> list[int]:
+    """The axes, from the one with the longest stride."""
+    shape, strides = hints(tensor.shape), hints(tensor.stride())
+    return sorted(range(tensor.ndim), key=lambda axis: (-strides[axis], shape[axis] == 1))
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether its elements have neither gaps between them nor places in common."""
+    shape, strides, reach = hints(tensor.shape), hints(tensor.stride()), 1
+    for axis in reversed(memory_order(tensor)):
+        if shape[axis] != 1 and strides[axis] != reach:
+            return 0 in shape
+        reach *= shape[axis]
+    return True

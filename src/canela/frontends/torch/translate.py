@@ -1,0 +1,137 @@
+"""Walks a graph of ATen operators, and builds each one's nodes."""
+
+import operator
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import count
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.utils._pytree import tree_leaves
+
+from canela.errors import Location, UnsupportedError
+from canela.frontends.torch.operators import OPERATORS
+from canela.frontends.torch.operators.table import Call, Operator
+from canela.frontends.torch.symbols import SYMBOLIC, Symbols
+from canela.frontends.torch.tensors import ELEMENT_TYPES, as_array
+from canela.graph import builder, ops
+from canela.graph.nodes import Node
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+
+
+@cache
+def find_operator(target: Any) -> Operator | None:
+    if isinstance(target, HigherOrderOperator):
+        return OPERATORS.get(f"{target.namespace}.{target.name()}")
+    if not isinstance(target, OpOverload):
+        return None
+    if any(argument.is_out for argument in target._schema.arguments):
+        return None
+    name = str(target).removeprefix("aten.")
+    return OPERATORS.get(name) or OPERATORS.get(name.rpartition(".")[0])
+
+
+def _all_nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
+    for part in module.modules():
+        if isinstance(part, fx.GraphModule):
+            yield from part.graph.nodes
+
+
+def _is_arithmetic(node: fx.Node) -> bool:
+    """Whether it gives a Python number that follows from the symbols."""
+    numeric = isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
+    return numeric and node.target is not operator.getitem and find_operator(node.target) is None
+
+
+def require_supported(module: fx.GraphModule) -> None:
+    missing = set()
+    for node in _all_nodes(module):
+        plain = node.op != "call_function" or node.target is operator.getitem
+        if not (plain or find_operator(node.target) or _is_arithmetic(node)):
+            missing.add(str(node.target))
+        if node.kwargs.get("generator") is not None:
+            missing.add(f"{node.target} with a generator")
+        if isinstance(fake := node.meta.get("val"), torch.Tensor):
+            if fake.dtype not in ELEMENT_TYPES:
+                missing.add(f"tensors of {fake.dtype}")
+            if fake.device.type != "cpu":
+                missing.add(f"tensors on {fake.device.type}")
+            if fake.layout != torch.strided:
+                missing.add(f"tensors in {fake.layout}")
+    if missing:
+        raise UnsupportedError(
+            f"these are not supported: {', '.join(sorted(missing))}.",
+            "Move them into a function marked @torch.compiler.disable, which PyTorch runs itself.",
+        )
+
+
+def draws(module: fx.GraphModule) -> bool:
+    """Whether the graph needs a seed."""
+    targets = (x for node in _all_nodes(module) for x in (node.target, *node.args[:1]))
+    found = (find_operator(x) for x in targets if isinstance(x, OpOverload))
+    return any(entry is not None and "seed" in entry.keywords for entry in found)
+
+
+def _location(node: fx.Node) -> Location:
+    """Named, with no line: a model's layers repeat one line, but are not the passes of a loop."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return Location(f"{node.target} at {':'.join(frames[-1])}" if frames else str(node.target))
+
+
+class Translator:
+    def __init__(self, symbols: Symbols, seed: Node | None) -> None:
+        self._symbols, self._seed, self._streams = symbols, seed, count()
+
+    def run(self, module: fx.GraphModule, inputs: Sequence[Any]) -> dict[fx.Node, Any]:
+        """The value of each node."""
+        values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                values[node] = self._attribute(operator.attrgetter(node.target)(module))
+            elif node.op == "call_function":
+                builder.current().location = _location(node)
+                values[node] = self._call(node, values)
+        return values
+
+    def _attribute(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):  # A literal: parameters and buffers are arguments.
+            return ops.constant(as_array(value).copy())
+        return partial(self._subgraph, value)
+
+    def _subgraph(self, module: fx.GraphModule, *inputs: Any) -> list[Any]:
+        values = self.run(module, inputs)
+        return [values[x] for x in tree_leaves(module.graph.output_node().args[0])]
+
+    def _call(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
+        traced = node.meta.get("val")
+        if _is_arithmetic(node):
+            return self._symbols.value(traced)
+        operands, options = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        if node.target is operator.getitem:
+            return operands[0][operands[1]]
+        entry = find_operator(node.target)
+        assert entry is not None
+        options = {name: value for name, value in options.items() if name in entry.keywords}
+        if "call" in entry.keywords:
+            options["call"] = Call(node, values, self._symbols)
+        if "seed" in entry.keywords:
+            assert self._seed is not None
+            options["seed"] = self._seed + next(self._streams)
+        return self._fitted(entry.build(*operands, **options), traced)
+
+    def _fitted(self, value: Any, traced: Any) -> Any:
+        """In the type that PyTorch gives it, so that a half type is rounded once."""
+        if value is None or traced is None:
+            return value
+        if isinstance(traced, tuple | list):
+            return [self._fitted(*pair) for pair in zip(value, traced, strict=True)]
+        if not isinstance(traced, torch.Tensor):
+            self._symbols.learn(traced, value)
+            return value
+        for size, own in zip(traced.shape, value.shape, strict=True):
+            self._symbols.learn(size, own)
+        return ops.cast(value, ELEMENT_TYPES[traced.dtype])
