@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from canela.errors import TracingError, UnsupportedError
+from canela.frontends.chunked import ChunkedArrayError
 from canela.frontends.numpy import registry, resident
 from canela.frontends.numpy.capture import specialising
 from canela.frontends.numpy.capture.calls import Transparent, recorded
@@ -112,11 +113,17 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
                     f"What `{name_of(self.function)}` reads keeps changing while it is compiled.",
                     "Pass the values that another thread is changing as arguments.",
                 )
-            with _compiling:
-                # Another thread may have compiled it while this one waited.
-                if set(self._specialisations) <= set(known):
-                    self._compile_for_call(args, kwargs)
-                    compiled += 1
+            try:
+                with _compiling:
+                    # Another thread may have compiled it while this one waited.
+                    if set(self._specialisations) <= set(known):
+                        self._compile_for_call(args, kwargs)
+                        compiled += 1
+            except ChunkedArrayError:
+                break
+        from canela.frontends.dask.calls import call_function
+
+        return call_function(self.function, args, kwargs, self.target)
 
     def _is_on_device(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         return str(self.target).startswith("cuda") and resident.has_device_arrays(args, kwargs)

@@ -224,7 +224,7 @@ def from_formula(formula: Formula) -> Any:
     """The traced number that a formula gives. A value of any other kind is specialised."""
     trace, value = context.tracing(), formula.value
     if type(value) is int and trace.script.decide(_is_modest, formula):
-        return TracedInt(trace.int_input(formula))
+        return from_size(trace.int_input(formula))
     if type(value) in (float, complex):
         return (TracedFloat if type(value) is float else TracedComplex)(formula)
     if type(value) is tuple:

@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from canela.frontends.chunked import ChunkedArrayError
 from canela.frontends.numpy import adapters, arguments, boundary, context, registry
 from canela.frontends.numpy.arguments import Argument, Identity, Loan, Plan
 from canela.frontends.numpy.array import TracedArray, TracedScalar
@@ -102,6 +103,14 @@ class Trace:
         self.scalars.update(zip(parts, sources, strict=True))
         return TracedScalar(Storage(parts, owner=self.builder), (), ())
 
+    def stand_in(self, array: Any) -> Any:
+        """The ndarray that is lifted in place of a Dask array. Only a lazy call has one."""
+        raise ChunkedArrayError(
+            "a Dask array has no single program, and only a call can take one.",
+            "Pass one of its chunks, such as `x.blocks[0].compute()`.",
+            context.here(),
+        )
+
     def is_writeable(self, x: TracedArray) -> bool:
         """The flag, to which the trace is then tied if it is an argument's."""
         for argument in self.arguments:
@@ -161,7 +170,7 @@ class Trace:
         self.builder.hints[symbol] = hint
         return symbol
 
-    def int_input(self, formula: Formula) -> Symbol:
+    def int_input(self, formula: Formula) -> Size:
         if formula not in self._ints:
             symbol = self._ints[formula] = self._symbol("k", formula.value, -INT_LIMIT, INT_LIMIT)
             self.symbols[symbol] = lambda: formula

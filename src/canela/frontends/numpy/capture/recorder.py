@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from canela.errors import CanelaError, TracingError
+from canela.frontends.chunked import is_chunked
 from canela.frontends.numpy.capture import foreign
 from canela.frontends.numpy.capture.history import History
 from canela.frontends.numpy.capture.kinds import (
@@ -164,6 +165,8 @@ class Recorder:
             self.require_equal(variable, value)
         elif cls is np.ndarray:
             return self._array(source, None)
+        elif is_chunked(value):
+            return self._array(source, self.trace.stand_in)
         elif (issubclass(cls, tuple) and not is_stateless(value)) or cls in (slice, MethodType):
             return self._composite(source)
         elif issubclass(cls, BuiltinFunctionType | MethodWrapperType) and _has_receiver(value):

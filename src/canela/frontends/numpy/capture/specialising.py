@@ -26,11 +26,15 @@ class Capture:
 
 
 def capture(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    history: History,
+    new_trace: Callable[[Trace | None], Trace] = Trace,
 ) -> Capture:
     previous, symbolic_ints = None, True
     while True:
-        with Trace(previous) as trace:
+        with new_trace(previous) as trace:
             recorder = Recorder(trace, history, symbolic_ints)
             try:
                 captured = _trace(recorder, function, args, kwargs)

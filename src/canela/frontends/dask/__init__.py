@@ -1,0 +1,1 @@
+"""Runs a traced graph over the chunks of Dask arrays. Only a call with such an array imports it."""
