@@ -55,8 +55,8 @@ class Bridge:
 
 
 def load_bridge(cached: Cached) -> Bridge:
-    runtime = _installed("intel-sycl-rt", "lib/libsycl.so")
-    processor_driver = _installed("intel-opencl-rt", "lib/libintelocl.so")
+    runtime = _installed("intel-sycl-rt", "libsycl.so")
+    processor_driver = _installed("intel-opencl-rt", "libintelocl.so")
     source = Path(__file__).with_suffix(".cpp").read_text()
     image = cached([source, RUNTIME_VERSION, *_FLAGS], lambda: _compile(source, runtime))
     # The descriptor stays open: the loader knows a library by its path, so no other may take it.
@@ -76,7 +76,7 @@ def load_bridge(cached: Cached) -> Bridge:
     return Bridge(bridge.library, devices)
 
 
-def _installed(package: str, ending: str) -> Path:
+def _installed(package: str, name: str) -> Path:
     try:
         distribution = metadata.distribution(package)
     except metadata.PackageNotFoundError:
@@ -87,9 +87,9 @@ def _installed(package: str, ending: str) -> Path:
             _INSTALL,
         )
     for file in distribution.files or ():
-        if file.match(ending):
+        if file.name == name:
             return Path(file.locate()).resolve()
-    raise DeviceError(f"the package {package} lacks {ending}.", _INSTALL)
+    raise DeviceError(f"the package {package} lacks {name}.", _INSTALL)
 
 
 def _compiler() -> list[str]:

@@ -5,6 +5,7 @@ its lowest element to its highest are copied.
 """
 
 from collections.abc import Sequence
+from ctypes import memmove
 from typing import NamedTuple
 
 import numpy as np
@@ -49,10 +50,11 @@ class Shipment:
     def send(self, device: Device, base: int) -> None:
         if self._small:
             gathered = np.empty(self._gathered_bytes, np.uint8)
+            start = address_of(gathered)
             for position in self._small:
-                array = self.pieces[position].array
-                _mirror(gathered, self.offsets[position], array)[...] = array
-            device.copy_in(base, address_of(gathered), gathered.size)
+                array, low, high = self.pieces[position]
+                memmove(start + self.offsets[position] + low, address_of(array) + low, high - low)
+            device.copy_in(base, start, gathered.size)
         for position in self._large:
             array, low, high = self.pieces[position]
             device.copy_in(base + self.offsets[position] + low, address_of(array) + low, high - low)
@@ -68,7 +70,7 @@ def fetch_into(device: Device, piece: Piece, source: int) -> None:
         return
     span = np.empty(high - low, np.uint8)
     device.copy_out(address_of(span), source + low, span.size)
-    array[...] = _mirror(span, -low, array)
+    array[...] = np.ndarray(array.shape, array.dtype, span, -low, array.strides)
 
 
 def fetch(device: Device, source: int, shape: Sequence[int], dtype: DType) -> Array:
@@ -76,7 +78,3 @@ def fetch(device: Device, source: int, shape: Sequence[int], dtype: DType) -> Ar
     if array.size:
         device.copy_out(address_of(array), source, array.nbytes)
     return array
-
-
-def _mirror(memory: Array, offset: int, array: Array) -> Array:
-    return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
