@@ -33,7 +33,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if not _is_open(size) or size == result[axis]:
                 continue
-            if result[axis] == 1:
+            if not _is_open(result[axis]) and builder.same(result[axis], 1):
                 result[axis] = size
             elif _is_open(result[axis]):
                 result[axis] = _joined(result[axis], size)

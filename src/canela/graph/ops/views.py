@@ -79,6 +79,12 @@ def _is_one(size: Size) -> bool:
     return size == 1 or (builder.hint(size) is not None and builder.same(size, 1))
 
 
+def _stretches(size: Size, other: Size) -> bool:
+    """Whether `size` is 1. That takes no guard where a size of 1 would give the same result."""
+    value = builder.hint(size)
+    return not (value != 1 and (other == 1 or value == builder.hint(other))) and _is_one(size)
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """A size that depends on data counts as not 1, and `broadcast_to` checks it when it runs."""
     if all(shape == shapes[0] for shape in shapes):
@@ -87,9 +93,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result: list[Size] = [1] * rank
     for shape in shapes:
         for axis, size in enumerate(shape, rank - len(shape)):
-            if size == result[axis] or _is_one(size):
+            if size == result[axis] or _stretches(size, result[axis]):
                 continue
-            if result[axis] == 1:
+            if _stretches(result[axis], size):
                 result[axis] = size
             elif builder.hint(size - result[axis]) is not None:
                 if not builder.same(size, result[axis]):
@@ -116,7 +122,7 @@ def broadcast_to(x: Node, shape: Shape) -> Node:
     index: list[Size] = []
     skipped = len(shape) - x.ndim
     for have, want, axis in zip(x.shape, shape[skipped:], axes(shape)[skipped:], strict=True):
-        if have != want and _is_one(have):
+        if have != want and _stretches(have, want):
             index.append(0)
         else:
             message = "operands could not be broadcast together: an axis of size {} against {}"
