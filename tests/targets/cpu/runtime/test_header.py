@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -63,9 +62,6 @@ def layout_assertions():
 @pytest.mark.parametrize("language", TOOLS)
 def test_a_host_program_uses_the_whole_interface_without_python(tmp_path, language):
     compiler, emulator, architecture = TOOLS[language]
-    for tool in (compiler[0], *emulator):
-        if not shutil.which(tool):
-            pytest.skip(f"{tool} is not installed")
     architecture = architecture or host().architecture
     (tmp_path / "core.o").write_bytes(compile_native(CORE, architecture))
     (tmp_path / "kernels.o").write_bytes(plans.kernel_object(architecture))

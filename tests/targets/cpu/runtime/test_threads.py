@@ -1,3 +1,5 @@
+import ctypes
+import functools
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,8 +9,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from canela.errors import CanelaError
+from canela.targets.cpu.machine import host
 from canela.targets.cpu.runtime.core.driver import PARALLEL_WORK
+from canela.targets.cpu.runtime.core.processors import MOST_THREADS, cgroup_processors
+from canela.targets.cpu.runtime.image import compile_native
 from canela.targets.cpu.runtime.library import get_threads, set_threads
+from canela.targets.cpu.runtime.loader import keep_forever, load
 from canela.targets.cpu.runtime.processors import cgroup_quota, default_threads
 from canela.types.sizes import symbol
 from tests.targets.cpu.runtime.plans import increment, linked, parameter, program, visits
@@ -138,3 +144,13 @@ def test_the_quota_is_the_least_on_the_way_to_the_root(tmp_path, membership, fil
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert cgroup_quota(tmp_path) == quota
+    assert native_processors()(bytes(tmp_path)) == math.ceil(min(quota, MOST_THREADS))
+
+
+@functools.cache
+def native_processors():
+    """The same rule, as a host without Python runs it."""
+    name = cgroup_processors.__name__
+    code = load([compile_native([cgroup_processors], host().architecture)], [name], {})
+    keep_forever(code)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(code[name])
