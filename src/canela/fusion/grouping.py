@@ -16,6 +16,8 @@ from canela.types.sizes import estimate
 
 _NEIGHBOURS = 4
 """How many earlier kernels are tried for each stage."""
+_SLIGHT = 1 << 15
+"""Work that is not worth a kernel of its own, such as filling an array's borders."""
 
 Objection: TypeAlias = Callable[
     [Sequence[Stage], Sequence[Stage], tuple[int, int], int], str | None
@@ -73,12 +75,16 @@ def _merge(first: _Task, second: _Task, objection: Objection, depends: bool) -> 
     else:
         return "another kernel has to run between the two"
     shared = legality.shared_axes(a.stages, b.stages, min(a.shared, b.shared))
-    if not depends and (shared < max(a.shared, b.shared) or legality.products(a.stages + b.stages)):
+    stages = a.stages + b.stages
+    slight = _weight(first) + _weight(second) <= _SLIGHT
+    if not depends and (
+        legality.products(stages) or (shared < max(a.shared, b.shared) and not slight)
+    ):
         return "the two are independent"
-    why = legality.obstacle(a.stages + b.stages, shared)
+    why = legality.obstacle(stages, shared)
     if why := why or objection(a.stages, b.stages, (a.shared, b.shared), shared):
         return why
-    second.item, second.time = Group(a.stages + b.stages, shared, cut=a.cut), time
+    second.item, second.time = Group(stages, shared, cut=a.cut), time
     first.merged = second
     for task in first.before:
         task.after.discard(first)
@@ -115,6 +121,7 @@ def group(
             whole = item.whole if isinstance(item, Stage) else None
             if whole is None or wholes.get(storage) is not whole:
                 needs += writers.pop(storage, []) + readers.pop(storage, [])
+            siblings += writers[storage][-2:]
             wholes[storage] = whole
             writers[storage].append(task)
             if storage.role == "argument":

@@ -65,6 +65,8 @@ def objection(
     enough = min(_ENOUGH_ROWS, max(2, min(_rows(earlier, before[0]), _rows(later, before[1]))))
     if found and shared < len(found[0].domain):
         enough = 4 * _ENOUGH_ROWS
+    if not shared:
+        return "it needs the other's whole result, and one thread is too few for both"
     if _rows(stages, shared) < enough:
         return "the two have too few rows in common to keep the threads busy"
     return None

@@ -1,5 +1,6 @@
-"""The whole way from a graph to a program."""
+"""The whole way from a graph to a program. At level 5, its logger shows each form on the way."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +9,11 @@ from types import ModuleType
 
 from canela.errors import DeviceError, UnsupportedError
 from canela.fusion.grouping import Group
+from canela.graph import printer as graph_printer
 from canela.graph import verifier as graph_verifier
 from canela.graph.nodes import Graph
 from canela.graph.simplify import assemble, simplify
+from canela.ir import printer as loop_printer
 from canela.ir import verifier as loop_verifier
 from canela.ir.loops import Kernel
 from canela.lowering.plan import Plan, launches
@@ -22,6 +25,9 @@ from canela.targets.interface import Entry, Rendered, Target
 
 TARGETS = ("cpu", "cuda", "sycl")
 """Each has a module `target`, with `select(options, cached)` and `describe(cached)`."""
+_LOG = logging.getLogger("canela")
+_DUMP = 5
+"""Below DEBUG, which applications turn on for reasons of their own."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,12 +94,17 @@ def compile_graph(graph: Graph, target: str | Target = "cpu") -> Program:
 
 def prepare_graph(graph: Graph, backend: Target) -> Graph:
     graph_verifier.verify(graph)
-    return assemble(backend.prepare(simplify(graph)))
+    prepared = assemble(backend.prepare(simplify(graph)))
+    if _LOG.isEnabledFor(_DUMP):
+        _LOG.log(_DUMP, "traced:\n%s\nprepared:\n%s", *map(graph_printer.show, (graph, prepared)))
+    return prepared
 
 
 def lower_graph(graph: Graph, backend: Target) -> Program:
     lowered = lower(graph, backend.schedule, backend.objection)
     for kernel in lowered.kernels:
+        if _LOG.isEnabledFor(_DUMP):
+            _LOG.log(_DUMP, "%s", loop_printer.show(kernel))
         loop_verifier.verify(kernel)
     code = backend.render(lowered.kernels)
     return Program(lowered.kernels, plan_memory(lowered.plan), lowered.groups, code)

@@ -111,3 +111,12 @@ def test_all_pairs(depth):
         return squares, ops.reduce("argmin", squares, [1]), pull
 
     agree(distances, sample(101, depth), sample(300, depth), tolerance=2e-6)
+
+
+def test_a_reduction_does_not_see_a_later_write():
+    def doubled(x):
+        total = ops.reduce("add", x, [0])
+        ops.write(x, x + x)
+        return total
+
+    agree(doubled, sample(100, dtype=np.int64))

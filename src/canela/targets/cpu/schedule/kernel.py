@@ -88,7 +88,8 @@ def _relation(nest: _Nest, stage: Stage) -> tuple[bool, bool]:
             pairs.append((other, stage.written))
         for writer, index in pairs:
             depends = True
-            aligned &= not _is_row_reduction(writer) and index == writer.written
+            # A nest runs its maps before its reductions, so nothing may wait for one of those.
+            aligned &= not any(map(_is_row_reduction, (writer, other))) and index == writer.written
     return depends, aligned
 
 
