@@ -51,7 +51,7 @@ def _positions(code: CodeType) -> list[int]:
 
 
 def _user_location(frame: FrameType | None) -> Location | None:
-    """The site covers the nearest callers too, so two calls of a helper are not taken for a loop."""
+    """The site covers the nearest callers, so two calls of a helper are not taken for a loop."""
     frames: list[FrameType] = []
     while frame is not None and len(frames) < _CALLERS:
         if not _is_library(frame.f_code.co_filename):
