@@ -1,0 +1,36 @@
+import pytest
+
+from canela.targets.gpu.host.pool import Pool
+from tests.targets.gpu.host.doubles import PythonDevice
+
+
+def test_a_block_is_reused_for_a_similar_size():
+    pool = Pool(PythonDevice())
+    pool.give(first := pool.take(100_000))
+    assert 100_000 <= first.capacity <= 112_500
+    assert pool.take(100_001) == first
+
+
+def test_addresses_do_not_depend_on_the_order_of_release():
+    pool = Pool(PythonDevice())
+    leases = sorted(pool.take(512) for _ in range(3))
+    for k in (1, 2, 0):
+        pool.give(leases[k])
+    assert [pool.take(512) for _ in range(3)] == leases
+
+
+def test_idle_blocks_make_room_and_a_failure_costs_nothing():
+    pool = Pool(PythonDevice(capacity=4096))
+    pool.give(pool.take(3072))
+    held = pool.take(2048)
+    with pytest.raises(MemoryError):
+        pool.take(3072)
+    pool.abandon(held, reuse=True)
+    assert pool.take(4096).capacity == 4096
+
+
+def test_idle_memory_is_bounded():
+    pool = Pool(device := PythonDevice())
+    for megabytes in (8, 10, 12, 14, 16, 18, 20):
+        pool.give(pool.take(megabytes << 20))
+    assert sorted(size >> 20 for _, size in device.blocks.values()) == [16, 18, 20]
