@@ -1,7 +1,20 @@
 import os
 import tempfile
 
+import pytest
+
 # Set before Canela is imported, and inherited by every process that a test starts.
 _CACHE = tempfile.TemporaryDirectory(prefix="canela-tests-")
 os.environ["CANELA_CACHE_DIR"] = _CACHE.name
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from canela import DeviceError
+        from canela.targets.cuda.calls import gpus
+
+        try:
+            gpus()
+        except DeviceError as error:
+            (pytest.fail if os.environ.get("CANELA_REQUIRE_GPU") else pytest.skip)(error.problem)
