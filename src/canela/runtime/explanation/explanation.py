@@ -1,15 +1,22 @@
 """What `explain` returns. Nothing is worked out until it is looked at."""
 
+import html
+import os
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from canela.errors import CanelaError
-from canela.runtime.explanation import text
+from canela.runtime.explanation import page, text
 from canela.runtime.explanation.summary import Summary, summarise
 from canela.runtime.pipeline import Program
 from canela.runtime.profiling import Profile, profile
+
+_TALLEST_FRAME = 800
+"""In pixels."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +38,28 @@ class Explanation:
     @cached_property
     def text(self) -> str:
         return text.report(self.summaries, self.profile, self.program.plan)
+
+    def html(self) -> str:
+        """One self-contained page."""
+        return page.render(self.program, self.subject, self.summaries, self.profile, self.labels)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the page. The file is replaced only once all of it is written."""
+        partial = Path(path).with_name(f".canela-{secrets.token_hex(8)}")
+        try:
+            partial.write_text(self.html(), "utf-8", "replace")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _repr_html_(self) -> str:
+        """In a frame, which keeps the page's style and script apart from the notebook's."""
+        rows = sum(len(stage.computed) + 1 for _, x in self.program.launches for stage in x.stages)
+        height = min(420 + 16 * rows + 300 * bool(self.profile), _TALLEST_FRAME)
+        return (
+            f'<iframe sandbox="allow-scripts" srcdoc="{html.escape(self.html())}" '
+            f'style="width:100%;height:{height}px;border:0"></iframe>'
+        )
 
     def title(self, kernel: int) -> str:
         """A kernel's operations, on one short line."""

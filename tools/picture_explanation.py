@@ -1,0 +1,54 @@
+"""Remakes docs/images/explain.png, from a profile of a classifier on this machine. Needs Chromium."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import canela
+
+PICTURE = Path(__file__).parents[1] / "docs" / "images" / "explain.png"
+
+
+def chromium(page, *options):
+    """Runs headless Chromium on a file, with a profile of its own, and returns what it printed."""
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if browser is None:
+        raise FileNotFoundError("there is no chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", *quiet, *options]
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")  # It does not start as root otherwise.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        command = [browser, *flags, f"--user-data-dir={profile}", page.as_uri()]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120)
+
+
+@canela.jit
+def classify(x, weights, bias):
+    centred = x - x.mean(axis=0)
+    scores = centred @ weights + bias
+    e = np.exp(scores - scores.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def main():
+    random = np.random.default_rng(0)
+    arrays = [random.standard_normal(s, np.float32) / 16 for s in ((8192, 512), (512, 128), 128)]
+    with tempfile.TemporaryDirectory() as folder:
+        page, shot = Path(folder, "page.html"), Path(folder, "page.png")
+        classify.explain(*arrays, profile=True).save(page)
+        size = ["--window-size=1200,1040", "--force-device-scale-factor=1.5", "--hide-scrollbars"]
+        chromium(page, *size, f"--screenshot={shot}")
+        PICTURE.parent.mkdir(exist_ok=True)
+        Image.open(shot).convert("RGB").quantize(
+            256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE
+        ).save(PICTURE, optimize=True)
+
+
+if __name__ == "__main__":
+    main()
