@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The peers get the BLAS kernels that they would choose for this CPU.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE ORT_DISABLE_TELEMETRY=1 $(BIN)/python -m
 
-.PHONY: demo lint test test-full bench bench-programs bench-functions bench-products bench-models accuracy
+.PHONY: demo lint test test-full bench bench-programs bench-functions bench-products bench-models bench-exported accuracy
 
 demo: .venv/.demo
 	$(BIN)/python examples/tone_map.py out/tone_map.png
@@ -23,7 +23,7 @@ test-full: lint
 bench: .venv/.bench
 	$(BENCH) benchmarks.kernels
 
-bench-programs bench-functions bench-products bench-models: bench-%: .venv/.bench
+bench-programs bench-functions bench-products bench-models bench-exported: bench-%: .venv/.bench
 	$(BENCH) benchmarks.$*
 
 accuracy: .venv/.bench

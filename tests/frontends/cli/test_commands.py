@@ -112,7 +112,7 @@ class Trap:
         ("run two.onnx -i x=x.npy -i rows=far.npy -o old.npz", "index 9 is out of bounds"),
         ("run two.onnx -i in.npz -o y.npy", "cannot hold 2 outputs"),
         ("run two.onnx -i in.npz -o in.npz", "also read by this command"),
-        ("run two.onnx -i in.npz -o absent/out.npz", "absent/out.npz: No such file"),
+        ("run two.onnx -i in.npz -o absent/out.npz", "no folder absent for out.npz"),
         ("run two.onnx -i in.npz -o .", "Is a directory"),
         ("run two.onnx -i in.npz --threads 0", "number of threads is 0"),
         ("run two.onnx -i in.npz --target tpu", "there is no target 'tpu'"),

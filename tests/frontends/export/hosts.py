@@ -36,8 +36,8 @@ def build(source, *exports, compiler=("gcc", "-std=c11")):
 class Hosted:
     """Calls an export named `program` in a process of its own, and returns its outputs."""
 
-    def __init__(self, exported):
-        self.command = build(HERE / "runner.c", exported)
+    def __init__(self, exported, **options):
+        self.command = build(HERE / "runner.c", exported, **options)
         self.header = exported.header.read_text()
         outputs = re.findall(r"^ \* \d+: out .*: (\w+)\[(.*)\]", self.header, re.MULTILINE)
         self.outputs = [

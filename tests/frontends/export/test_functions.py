@@ -10,7 +10,7 @@ import pytest
 import scipy.special
 
 import canela
-from tests.frontends.export.hosts import Refused, build, hosted
+from tests.frontends.export.hosts import Hosted, Refused, build, hosted
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.standard_normal((19, 33)).T
@@ -117,14 +117,35 @@ def test_a_message_stays_text_and_is_cut_to_fit(tmp_path):
     assert len(program.message) == 1023
 
 
-def test_a_c_function_is_linked_by_its_symbol_or_refused(tmp_path):
+@pytest.mark.parametrize("cpu", [None, "aarch64"])
+def test_a_c_function_is_linked_by_its_symbol_or_refused(tmp_path, cpu):
     prototypes, x = ["(float64) -> float64"], np.linspace(0, 9, 21)
     bessel = canela.register_intrinsic("j1_c", prototypes, pointer=ctypes.CDLL("libm.so.6").j1)
-    assert_close(hosted(lambda x: bessel(x), x, tmp_path)(x), [scipy.special.j1(x)])
+    assert_close(hosted(lambda x: bessel(x), x, tmp_path, cpu=cpu)(x), [scipy.special.j1(x)])
     callback = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(abs)
     local = canela.register_intrinsic("callback", prototypes, pointer=callback)
     with pytest.raises(canela.UnsupportedError, match=r"callback is a C function with no symbol"):
         canela.export(lambda x: local(x), x, tmp_path)
+
+
+def test_an_external_function_comes_from_the_hosts_own_objects(tmp_path):
+    source, library = tmp_path / "twice.c", tmp_path / "libtwice.so"
+    source.write_text(
+        "int twice(double ***tensors, int count) { **tensors[1] = 2 * **tensors[0]; "
+        "return **tensors[0] < 0 ? count : 0; }"
+    )
+    subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", library], check=True)
+    twice = canela.register_intrinsic(
+        "twice",
+        ["(float64) -> float64"],
+        external=ctypes.CDLL(library).twice,
+        shape_rule=lambda s: s,
+    )
+    exported = canela.export(lambda x: twice(x + 1), np.ones(1), tmp_path, "program")
+    program = Hosted(exported, compiler=["gcc", source])
+    assert_close(program([2.0]), [[6.0]])
+    with pytest.raises(Refused, match="twice returned status 2"):
+        program([-2.0])
 
 
 def changes_an_array(x):

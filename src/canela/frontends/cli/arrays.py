@@ -6,11 +6,11 @@ import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
-from typing import BinaryIO
 
 import numpy as np
 
 from canela.errors import CanelaError
+from canela.runtime.files import replacing
 from canela.types.dtypes import BFLOAT16, Array, DType
 
 _MAGIC = b"\x93NUMPY", b"PK"
@@ -75,9 +75,18 @@ def _load(path: Path) -> dict[str, Array]:
     return arrays
 
 
-def write_archive(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
-    """As `np.savez`, which cannot take the names of its own parameters."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+def holds_one(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def write_outputs(path: Path, arrays: Mapping[str, Array]) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        if holds_one(path):
+            (array,) = arrays.values()
+            np.save(file, array, allow_pickle=False)
+            return
+        # `np.savez` cannot take the names of its own parameters.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)

@@ -1,11 +1,9 @@
 """The commands, each of which only joins options to the library and shows the result."""
 
-from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
-import numpy as np
 from rich.filesize import decimal
 from typer import Argument, Exit, Option, Typer
 
@@ -51,22 +49,18 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a model on inputs from files."""
-    with progress(3) as start, ExitStack() as stack:
+    with progress(3) as start:
         start("Reading the model")
         model, given = inputs.open_model(path, files, target, threads)
         inputs.protect(output, path, model, files)
-        single = output is not None and output.suffix.lower() == ".npy"
-        if single and len(model.outputs) != 1:
+        if output and arrays.holds_one(output) and len(model.outputs) != 1:
             raise CanelaError(f"{output} cannot hold {len(model.outputs)} outputs.", "Use .npz.")
-        file = output and stack.enter_context(stack.enter_context(replacing(output)).open("wb"))
         start("Compiling")
         model.compile(**given)
         start("Generating code and running")
         results = model(**given)
-        if file and single:
-            np.save(file, results[model.outputs[0]], allow_pickle=False)
-        elif file:
-            arrays.write_archive(file, results)
+        if output:
+            arrays.write_outputs(output, results)
     if as_json:
         show_json({"outputs": report.described(results), "file": output})
     else:
@@ -118,16 +112,16 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Show what fused into each kernel, what did not, and why."""
-    with progress(2) as start, ExitStack() as stack:
+    with progress(2) as start:
         start("Reading the model")
         model, given = inputs.open_model(path, files, target, threads)
         inputs.protect(html, path, model, files)
-        page = html and stack.enter_context(replacing(html))
         given = inputs.completed(model, given, inputs.known_sizes(model, given, sizes), 1)
         start("Compiling")
         explanation = model.explain(profile, **given)
-        if page:
-            page.write_text(explanation.html(), encoding="utf-8")
+        if html:
+            with replacing(html) as page:
+                page.write_text(explanation.html(), encoding="utf-8")
     if as_json:
         titles = [explanation.title(k) for k in range(len(explanation.program.kernels))]
         times = timing.kernel_times(explanation)

@@ -31,10 +31,14 @@ def open_model(
 
 
 def protect(output: Path | None, path: Path, model: Model, options: Sequence[str]) -> None:
-    """Refuses to write over a file that the command reads."""
+    """Refuses, before the long work, an output that has no folder or that the command reads."""
+    if output is None:
+        return
+    if not output.parent.is_dir():
+        raise CanelaError(f"there is no folder {output.parent} for {output.name}.")
     names = [x.name for x in model.inputs]
     sources = [path, *(parse(option, names)[1] for option in options)]
-    if output is not None and output.exists() and any(map(output.samefile, sources)):
+    if output.exists() and any(map(output.samefile, sources)):
         raise CanelaError(f"{output} is also read by this command.", "Choose another output.")
 
 

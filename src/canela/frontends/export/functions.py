@@ -18,6 +18,7 @@ from canela.frontends.numpy.array import TracedArray, TracedScalar
 from canela.frontends.numpy.capture import calls, foreign
 from canela.frontends.numpy.capture.history import History
 from canela.frontends.numpy.capture.recorder import Recorder
+from canela.frontends.numpy.capture.specialising import definition
 from canela.frontends.numpy.containers import Structure, flatten
 from canela.frontends.numpy.conversion import as_traced, checked_dtype
 from canela.frontends.numpy.numbers import PYTHON_NUMBERS, weakened
@@ -121,6 +122,7 @@ def _call(
         raise UnsupportedError(
             f"the function {effect}, which an export cannot do without Python.",
             "Pass arrays as arguments and return the results; for a warning, use canela.check.",
+            definition(function),
         )
     return result
 

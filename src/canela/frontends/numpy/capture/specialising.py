@@ -42,7 +42,7 @@ def capture(
                 previous = trace
                 continue
             except CanelaError as refusal:
-                refusal.location = refusal.location or _definition(function)
+                refusal.location = refusal.location or definition(function)
                 captured = Capture(None, recorder.script, [], refusal)
         if captured.error is None or not recorder.lifted_an_int:
             return captured
@@ -81,7 +81,7 @@ def _trace(
             raise recorder.refusal
         if isinstance(error, CanelaError):
             raise error
-        outputs = results.conclude(recorder, result, _definition(function))
+        outputs = results.conclude(recorder, result, definition(function))
     if error is not None and not recorder.trace.has_effects and len(recorder.script.epilogue) == 1:
         return Capture(None, recorder.script, [], error)
     return Capture(recorder.trace.finish(outputs), recorder.script, recorder.inputs, error)
@@ -111,7 +111,7 @@ def _code(function: Any) -> Any:
     return getattr(inspect.unwrap(function), "__code__", None)
 
 
-def _definition(function: Any) -> Location | None:
+def definition(function: Any) -> Location | None:
     code = _code(function)
     if code is None or is_own(inspect.unwrap(function)):
         return None
