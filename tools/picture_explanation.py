@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 import canela
 
@@ -39,15 +38,11 @@ def classify(x, weights, bias):
 def main():
     random = np.random.default_rng(0)
     arrays = [random.standard_normal(s, np.float32) / 16 for s in ((8192, 512), (512, 128), 128)]
+    PICTURE.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        page, shot = Path(folder, "page.html"), Path(folder, "page.png")
+        page = Path(folder, "page.html")
         classify.explain(*arrays, profile=True).save(page)
-        size = ["--window-size=1200,1040", "--force-device-scale-factor=1.5", "--hide-scrollbars"]
-        chromium(page, *size, f"--screenshot={shot}")
-        PICTURE.parent.mkdir(exist_ok=True)
-        Image.open(shot).convert("RGB").quantize(
-            256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE
-        ).save(PICTURE, optimize=True)
+        chromium(page, "--window-size=1200,940", "--hide-scrollbars", f"--screenshot={PICTURE}")
 
 
 if __name__ == "__main__":

@@ -155,10 +155,6 @@ def walk(steps: Steps) -> Iterator[Step]:
                 yield from walk(first + second)
 
 
-def launches(steps: Steps) -> Iterator[Launch]:
-    return (step for step in walk(steps) if isinstance(step, Launch))
-
-
 @dataclass(frozen=True, slots=True)
 class Parameter:
     """An argument. Its sizes and strides set the symbols that stand alone there, and must match."""

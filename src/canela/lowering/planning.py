@@ -25,14 +25,15 @@ from canela.types.sizes import Size
 
 Schedule = Callable[[Group, str], tuple[Kernel, Sequence[Storage]]]
 """A target's lowering of a group: the kernel of that name, and the storage of each buffer."""
+Outline = Sequence[tuple[int, Group] | Control]
+"""In the plan's order: each launch as its kernel and group, and what the driver does itself."""
 
 
 @dataclass(frozen=True)
 class Lowered:
     plan: Plan
     kernels: tuple[Kernel, ...]
-    groups: tuple[list[Group], ...]
-    """For each kernel, the groups that launch it."""
+    outline: Outline
 
 
 def _unreshaped(node: Node) -> Node:
@@ -70,7 +71,7 @@ def lower(graph: Graph, schedule: Schedule, objection: Objection) -> Lowered:
         for node, storage in zip(graph.outputs, placed.outputs, strict=True)
     )
     whole = Plan(parameters, graph.guards, tuple(planner.constants), steps, outputs)
-    return Lowered(whole, tuple(planner.kernels), tuple(planner.launches))
+    return Lowered(whole, tuple(planner.kernels), planner.outline)
 
 
 class _Planner:
@@ -80,7 +81,7 @@ class _Planner:
         self.constants: list[tuple[Block, Array]] = []
         self.scalars: dict[Node, Storage] = {}
         self.kernels: list[Kernel] = []
-        self.launches: list[list[Group]] = []
+        self.outline: list[tuple[int, Group] | Control] = []
         self.lowered: dict[Group, tuple[int, Sequence[Storage]]] = {}
         self.serials = count()
         self.grouped: dict[Placed, list[Group | Control]] = {}
@@ -115,6 +116,7 @@ class _Planner:
             if isinstance(item, Group):
                 steps.append(self.launch(item, self.members[item]))
             else:
+                self.outline.append(item)
                 self.control(item, steps)
         return tuple(steps)
 
@@ -123,10 +125,9 @@ class _Planner:
             kernel, storages = self.schedule(member.model, f"kernel{len(self.kernels)}")
             self.lowered[member.model] = len(self.kernels), storages
             self.kernels.append(kernel)
-            self.launches.append([])
         number, storages = self.lowered[member.model]
         kernel = self.kernels[number]
-        self.launches[number].append(caller)
+        self.outline.append((number, caller))
         addresses = (Address(self.block(member.storages[storage])) for storage in storages)
         units, work, scratch, *values = (
             sizes.substitute(size, member.values)

@@ -1,7 +1,6 @@
 """The whole way from a graph to a program. At level 5, its logger shows each form on the way."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -16,8 +15,8 @@ from canela.graph.simplify import assemble, simplify
 from canela.ir import printer as loop_printer
 from canela.ir import verifier as loop_verifier
 from canela.ir.loops import Kernel
-from canela.lowering.plan import Plan, launches
-from canela.lowering.planning import lower
+from canela.lowering.plan import Plan
+from canela.lowering.planning import Outline, lower
 from canela.runtime.cache import cached
 from canela.runtime.memory import plan_memory
 from canela.targets.cpu import target as _default_target  # noqa: F401  No first call imports it.
@@ -37,8 +36,7 @@ class Program:
     kernels: tuple[Kernel, ...]
     """One for each distinct generated kernel."""
     plan: Plan
-    groups: Sequence[Sequence[Group]]
-    """For each kernel, the groups that launch it."""
+    outline: Outline
     code: Rendered
 
     def __repr__(self) -> str:
@@ -51,8 +49,7 @@ class Program:
     @cached_property
     def launches(self) -> list[tuple[int, Group]]:
         """The kernel and the group of each launch, in the plan's order."""
-        waiting = [iter(groups) for groups in self.groups]
-        return [(x.kernel, next(waiting[x.kernel])) for x in launches(self.plan.steps)]
+        return [item for item in self.outline if isinstance(item, tuple)]
 
     @cached_property
     def entry(self) -> Entry:
@@ -107,4 +104,4 @@ def lower_graph(graph: Graph, backend: Target) -> Program:
             _LOG.log(_DUMP, "%s", loop_printer.show(kernel))
         loop_verifier.verify(kernel)
     code = backend.render(lowered.kernels)
-    return Program(lowered.kernels, plan_memory(lowered.plan), lowered.groups, code)
+    return Program(lowered.kernels, plan_memory(lowered.plan), lowered.outline, code)

@@ -25,8 +25,9 @@ _STREAM_ELEMENTS = 1 << 25
 _CHAINS = 12
 """Enough independent multiply-adds to hide their latency, and few enough for 16 registers."""
 _STEPS = 1 << 13
-_UNITS_PER_THREAD = 128
-_TRIALS = 12
+_UNITS_PER_THREAD = 48
+"""About a millisecond, so that even on a busy machine some trial is undisturbed."""
+_FEWEST_TRIALS, _ENOUGH_SECONDS = 5, 0.25
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ def _measure(threads: int) -> Roofline:
 
 
 def _best_seconds(run: Callable[[], object]) -> float:
-    times = []
-    for _ in range(_TRIALS):
+    times: list[float] = []
+    while len(times) < _FEWEST_TRIALS or sum(times) < _ENOUGH_SECONDS:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)

@@ -20,47 +20,53 @@ _MOST_ROWS = 4000
 
 
 def graph(program: Program, profile: Profile | None, labels: Mapping[str, str]) -> Element:
-    flow, blocks = Flow(labels), []
-    rows: dict[Operation, int] = {}
-    hues: dict[Operation, str] = {}
-    height = 0
-    for position, (kernel, group) in enumerate(program.launches):
-        if height > _MOST_ROWS:
-            rest = counted(len(program.launches) - position, "more launch")
-            blocks.append(tag("div.row.cut", f"and {rest}, not drawn"))
+    flow, sheet = Flow(labels), _Sheet()
+    seconds = iter([timing.seconds for timing in profile.launches] if profile else [])
+    for position, item in enumerate(program.outline):
+        if sheet.height > _MOST_ROWS:
+            sheet.remark(f"and {counted(len(program.outline) - position, 'more step')}, not drawn")
             break
-        launch = flow.launch(kernel, group)
-        if launch.cut:
-            blocks.append(tag("div.row.cut", tag("span", f"cut: {launch.cut}"), title=launch.cut))
-        blocks += map(_row, launch.arguments)
-        height += bool(launch.cut)
-        rows |= zip(launch.arguments, count(height))
-        height += len(launch.arguments) + 1
-        rows |= zip(launch.operations, count(height))
-        height += len(launch.operations)
-        hues |= dict.fromkeys(launch.operations, colour(kernel))
-        blocks.append(_box(launch, profile and profile.launches[position].seconds))
-        if position + 1 < len(program.launches) and not program.launches[position + 1][1].cut:
-            blocks.append(tag("div.row"))
-            height += 1
-    lanes = _lanes(list(rows))
+        if isinstance(item, tuple):
+            sheet.launch(flow.launch(*item), next(seconds, None))
+        else:
+            sheet.blocks += sheet.place(flow.control(item))
+    lanes = _lanes(list(sheet.rows))
     spacing = min(_LANE, _WIDEST / (max(lanes.values(), default=0) or 1))
-    points = {x: (_MARGIN + lanes[x] * spacing, (rows[x] + 0.5) * _ROW) for x in rows}
+    points = {x: (_MARGIN + lanes[x] * spacing, (k + 0.5) * _ROW) for x, k in sheet.rows.items()}
     width = max((x for x, _ in points.values()), default=0) + _MARGIN
-    lines = tag("svg", *_marks(points, hues), width=width, height=height * _ROW, aria_hidden="true")
-    return tag("div.graph", *blocks, lines, style=f"--row:{_ROW}px;--gutter:{width:.0f}px")
+    lines = tag("svg", *_marks(points, sheet.hues), width=width, height=sheet.height * _ROW)
+    return tag("div.graph", *sheet.blocks, lines, style=f"--row:{_ROW}px;--gutter:{width:.0f}px")
 
 
-def _box(launch: Launch, seconds: float | None) -> Element:
-    heading = tag(
-        "div.row.heading",
-        tag("b", f"kernel {launch.kernel}"),
-        None if seconds is None else tag("span.where", duration(seconds)),
-    )
-    return tag(
-        "a.launch", heading, *map(_row, launch.operations),
-        href=f"#kernel{launch.kernel}", data_kernel=launch.kernel, style=colour(launch.kernel),
-    )  # fmt: skip
+class _Sheet:
+    """The rows' text. All have one height, from which the lines over them are placed."""
+
+    def __init__(self) -> None:
+        self.blocks: list[Element] = []
+        self.rows: dict[Operation, int] = {}
+        self.hues: dict[Operation, str] = {}
+        self.height = 0
+
+    def place(self, operations: Sequence[Operation]) -> list[Element]:
+        self.rows |= zip(operations, count(self.height))
+        self.height += len(operations)
+        return list(map(_row, operations))
+
+    def remark(self, text: str) -> None:
+        self.blocks.append(tag("div.row.cut", tag("span", text), title=text or None))
+        self.height += 1
+
+    def launch(self, launch: Launch, seconds: float | None) -> None:
+        kernel = launch.kernel
+        if self.height and (launch.cut or not launch.arguments):
+            self.remark(launch.cut and f"cut: {launch.cut}")
+        self.blocks += self.place(launch.arguments)
+        took = None if seconds is None else tag("span.where", duration(seconds))
+        heading = tag("div.row.heading", tag("b", f"kernel {kernel}"), took)
+        self.height += 1
+        self.hues |= dict.fromkeys(launch.operations, colour(kernel))
+        link = {"href": f"#kernel{kernel}", "data_kernel": kernel, "style": colour(kernel)}
+        self.blocks.append(tag("a.launch", heading, *self.place(launch.operations), **link))
 
 
 def _row(x: Operation) -> Element:

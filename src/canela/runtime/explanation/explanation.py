@@ -37,7 +37,7 @@ class Explanation:
 
     @cached_property
     def text(self) -> str:
-        return text.report(self.summaries, self.profile, self.program.plan)
+        return text.report(self.program, self.summaries, self.profile, self.program.plan)
 
     def html(self) -> str:
         """One self-contained page."""

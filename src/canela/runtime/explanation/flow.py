@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from canela.errors import Location
 from canela.fusion import explanation as facts
 from canela.fusion.grouping import Group
+from canela.fusion.placement import Control
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
 from canela.graph.nodes import Node
@@ -13,6 +14,7 @@ from canela.types import sizes
 
 _MOST_WRITERS = 4
 """Of an array that is assigned in parts, only the latest few are drawn as its source."""
+_CONTROLS = {op.Check: "check", op.Bind: "read size", op.Cond: "branch", op.While: "loop"}
 
 
 @dataclass(eq=False)
@@ -39,26 +41,43 @@ class Flow:
     def __init__(self, labels: Mapping[str, str]) -> None:
         self.labels = labels
         self.writers: dict[Storage, list[Operation]] = {}
+        self.aliases: dict[Storage, list[Storage]] = {}
+        """For each result of a branch or loop, where its bodies leave it."""
+
+    def control(self, item: Control) -> list[Operation]:
+        """The arguments that the driver is the first to read, and then its own step."""
+        node, arguments = item.node, list[Operation]()
+        pairs = zip(node.operands, item.operands, strict=False)
+        inputs = _distinct(self._loaded(x, storage, arguments) for x, storage in pairs)
+        name = node.op.name if isinstance(node.op, op.Extern) else _CONTROLS[type(node.op)]
+        shown = ", ".join(facts.type_name(x.dtype, x.shape) for x in item.results)
+        step = Operation(name, shown, facts.line_of(node.location), inputs)
+        self.writers |= {storage: [step] for storage in (*item.lent, *item.results)}
+        for body in item.parts[isinstance(node.op, op.While) :]:
+            for result, own in zip(item.results, body.outputs, strict=True):
+                self.aliases.setdefault(result, []).append(own)
+        return [*arguments, step]
 
     def launch(self, kernel: int, group: Group) -> Launch:
         launch = Launch(kernel, group.cut, [], [])
         values: dict[Node, list[Operation]] = {}
         for stage in group.stages:
             for node, storage in stage.sources.items():
-                values[node] = self._loaded(node, storage, launch)
+                values[node] = self._loaded(node, storage, launch.arguments)
             for node in facts.in_order(stage):
                 if node not in values:
                     values[node] = self._computed(node, values, launch)
             self._store(stage, values[stage.value], stage.storage in group.private, launch)
         return launch
 
-    def _loaded(self, node: Node, storage: Storage, launch: Launch) -> list[Operation]:
+    def _loaded(self, node: Node, storage: Storage, arguments: list[Operation]) -> list[Operation]:
         """Constants and single numbers are not drawn."""
         if storage not in self.writers and isinstance(node.op, op.Input) and node.shape:
             name = self.labels.get(node.op.name, node.op.name)
-            launch.arguments.append(Operation(name, facts.type_name(node.dtype, node.shape)))
-            self.writers[storage] = launch.arguments[-1:]
-        return self.writers.get(storage, [])
+            arguments.append(Operation(name, facts.type_name(node.dtype, node.shape)))
+            self.writers[storage] = arguments[-1:]
+        inner = _distinct(self.writers.get(x, ()) for x in self.aliases.get(storage, ()))
+        return inner or self.writers.get(storage, [])
 
     def _computed(
         self, node: Node, values: Mapping[Node, list[Operation]], launch: Launch

@@ -46,7 +46,7 @@ def render(
     graph = drawing.graph(program, profile, labels)
     body = tag(
         "body",
-        tag("header", tag("h1", subject), tag("p", text.headline(summaries) + took)),
+        tag("header", tag("h1", subject), tag("p", text.headline(program) + took)),
         _promotions(summaries),
         None if profile is None else _profile(summaries, profile),
         tag(

@@ -8,7 +8,9 @@ from canela.errors import Location
 from canela.fusion import explanation as facts
 from canela.fusion.costs import arithmetic
 from canela.fusion.grouping import Group
+from canela.fusion.placement import Control
 from canela.fusion.stages import Storage
+from canela.graph.nodes import Extern
 from canela.runtime.pipeline import Program
 from canela.runtime.profiling import Profile, Timing
 from canela.types.dtypes import FLOAT64
@@ -49,16 +51,18 @@ class Standing:
 
 def summarise(program: Program) -> list[Summary]:
     writers: dict[Storage, set[int]] = {}
+    callers: list[list[Group]] = [[] for _ in program.kernels]
     feeders: list[set[int]] = [set() for _ in program.kernels]
     for number, group in program.launches:
+        callers[number].append(group)
         own = {stage.storage for stage in group.stages}
         for storage in {storage for stage in group.stages for storage, _ in stage.reads}:
             feeders[number] |= writers.get(storage, set())
         for storage in own:
             writers.setdefault(storage, set()).add(number)
     return [
-        _summary(number, groups, sorted(feeders[number]), kernel.notes)
-        for number, (kernel, groups) in enumerate(zip(program.kernels, program.groups, strict=True))
+        _summary(number, callers[number], sorted(feeders[number]), kernel.notes)
+        for number, kernel in enumerate(program.kernels)
     ]
 
 
@@ -80,6 +84,15 @@ def _summary(
         [note for note in notes if note not in sources],
         estimate(arithmetic(groups[0], FLOAT64)) / max(1, estimate(arithmetic(groups[0]))),
     )
+
+
+def external_calls(program: Program) -> dict[str, list[Location | None]]:
+    """The library routines and C functions that run between kernels, with the line of each call."""
+    calls: dict[str, list[Location | None]] = {}
+    for item in program.outline:
+        if isinstance(item, Control) and isinstance(item.node.op, Extern):
+            calls.setdefault(item.node.op.name, []).append(facts.line_of(item.node.location))
+    return calls
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:

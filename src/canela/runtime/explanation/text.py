@@ -1,11 +1,13 @@
 """An explanation as plain text."""
 
+import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from canela.errors import Location
 from canela.lowering.plan import Call, Plan, walk
-from canela.runtime.explanation.summary import Summary, listing, standings
+from canela.runtime.explanation.summary import Summary, external_calls, listing, standings
+from canela.runtime.pipeline import Program
 from canela.runtime.profiling import Profile
 
 PROMOTION_ADVICE = (
@@ -27,9 +29,10 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} us"
 
 
-def headline(summaries: Sequence[Summary]) -> str:
-    launches = sum(summary.launches for summary in summaries)
-    return f"{counted(len(summaries), 'kernel')}, {counted(launches, 'launch')}"
+def headline(program: Program) -> str:
+    counts = [counted(len(program.kernels), "kernel"), counted(len(program.launches), "launch")]
+    calls = sum(map(len, external_calls(program).values()))
+    return ", ".join([*counts, counted(calls, "external call")] if calls else counts)
 
 
 def limits(profile: Profile) -> str:
@@ -41,9 +44,10 @@ def limits(profile: Profile) -> str:
     )
 
 
-def feeding(summary: Summary) -> str:
-    numbers = listing(map(str, summary.feeders))
-    return f"kernel{'s' * (len(summary.feeders) > 1)} {numbers}" if numbers else "the one before"
+def _feeding(summary: Summary) -> str:
+    if summary.feeders in ([], [summary.number]):
+        return "the launch before"
+    return f"kernel{'s' * (len(summary.feeders) > 1)} {listing(map(str, summary.feeders))}"
 
 
 def promotions(summaries: Sequence[Summary]) -> list[Location]:
@@ -60,19 +64,28 @@ def library_calls(plan: Plan) -> list[str]:
     return [call + f", called {count} times" * (count > 1) for call, count in calls.items()]
 
 
-def report(summaries: Sequence[Summary], profile: Profile | None, plan: Plan) -> str:
-    lines = [headline(summaries)]
+def report(
+    program: Program, summaries: Sequence[Summary], profile: Profile | None, plan: Plan
+) -> str:
+    lines = [headline(program)]
     for summary in summaries:
         again = f", launched {summary.launches} times" if summary.launches > 1 else ""
         lines += ["", f"kernel {summary.number}{again}", *(f"  {x}" for x in _kernel(summary))]
     if calls := library_calls(plan):
         lines += ["", "library calls:", *(f"  {call}" for call in calls)]
+    for name, callers in external_calls(program).items():
+        again = f", called {len(callers)} times" if len(callers) > 1 else ""
+        lines += ["", f"external call {name}{again}", *_places(filter(None, callers))]
     if widened := promotions(summaries):
-        lines += ["", "promoted to float64:"]
-        lines += [f"  {line}: {line.text}".rstrip(": ") for line in widened[:_MOST_PLACES]]
-        lines += [f"  and {len(widened) - _MOST_PLACES} more"] * (len(widened) > _MOST_PLACES)
-        lines.append(PROMOTION_ADVICE)
+        lines += ["", "promoted to float64", *_places(widened)]
+        lines += textwrap.wrap(PROMOTION_ADVICE, 90, initial_indent="  ", subsequent_indent="  ")
     return "\n".join([*lines, "", table(summaries, profile)] if profile else lines)
+
+
+def _places(lines: Iterable[Location]) -> list[str]:
+    shown = [f"  {line}: {line.text}".rstrip(": ") for line in dict.fromkeys(lines)]
+    rest = len(shown) - _MOST_PLACES
+    return [*shown[:_MOST_PLACES], f"  and {rest} more"] if rest > 1 else shown
 
 
 def _kernel(summary: Summary) -> Iterator[str]:
@@ -88,7 +101,7 @@ def _kernel(summary: Summary) -> Iterator[str]:
     for array in summary.stored:
         where = f" at {array.line}" if array.line and len(summary.stored) > 1 else ""
         yield f"stores {array.type}{where}: {array.reason}"
-    yield from (f"not fused with {feeding(summary)}: {cut}" for cut in summary.cuts)
+    yield from (f"not fused with {_feeding(summary)}: {cut}" for cut in summary.cuts)
     yield from (f"note: {note}" for note in summary.notes)
 
 
