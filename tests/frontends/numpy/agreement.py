@@ -35,7 +35,13 @@ def _outcome(function, arguments):
             raise
         except Exception as error:
             return error
-    return list(results) if isinstance(results, tuple | list) else [results]
+    return _leaves(results)
+
+
+def _leaves(results):
+    if isinstance(results, tuple | list):
+        return [leaf for result in results for leaf in _leaves(result)]
+    return [results]
 
 
 def _memory_order(x):
@@ -46,7 +52,7 @@ def _memory_order(x):
     ]
 
 
-def _assert_equal(got, want, ulps, what):
+def _assert_equal(got, want, ulps, in_norm, what):
     got, want = np.asarray(got), np.asarray(want)
     assert got.shape == want.shape, what
     assert got.dtype.newbyteorder("=") == want.dtype.newbyteorder("="), what
@@ -55,12 +61,14 @@ def _assert_equal(got, want, ulps, what):
         return
     tolerance = ulps * float(ml_dtypes.finfo(want.dtype.newbyteorder("=")).eps)
     got, want = (x.astype(np.result_type(x.dtype, np.float64)) for x in (got, want))
-    np.testing.assert_allclose(got, want, tolerance, 0, err_msg=what)
-    if want.dtype.kind == "f":
+    norm = abs(want[np.isfinite(want)]).max(initial=1) if in_norm else 0
+    np.testing.assert_allclose(got, want, tolerance, tolerance * norm, err_msg=what)
+    if want.dtype.kind == "f" and not in_norm:
         assert (np.signbit(got) == np.signbit(want))[want == 0].all(), f"{what}: the sign of zero"
 
 
-def assert_call_agrees(compiled, function, build, ulps=0):
+def assert_call_agrees(compiled, function, build, ulps=0, in_norm=False):
+    """With `in_norm`, the error is measured against each array's largest element, as for a sum."""
     want_arguments, got_arguments = build(), build()
     want, got = _outcome(function, want_arguments), _outcome(compiled, got_arguments)
     if isinstance(want, Exception):
@@ -72,13 +80,13 @@ def assert_call_agrees(compiled, function, build, ulps=0):
         raise got
     for k, (g, w) in enumerate(zip(got, want, strict=True)):
         assert type(g) is type(w) or isinstance(w, np.integer), f"result {k}: {type(g)}, {type(w)}"
-        _assert_equal(g, w, ulps, f"result {k}")
+        _assert_equal(g, w, ulps, in_norm, f"result {k}")
         if isinstance(w, np.ndarray) and w.size:
             assert _memory_order(g) == _memory_order(w), f"result {k}: {g.strides}, {w.strides}"
             assert g.flags.writeable == w.flags.writeable, f"result {k}: writeable"
     for k, (g, w) in enumerate(zip(got_arguments, want_arguments, strict=True)):
         if isinstance(w, np.ndarray):
-            _assert_equal(g, w, ulps, f"argument {k} afterwards")
+            _assert_equal(g, w, ulps, in_norm, f"argument {k} afterwards")
     pairs = zip([*got, *got_arguments], [*want, *want_arguments], strict=True)
     arrays = [(k, g, w) for k, (g, w) in enumerate(pairs) if isinstance(w, np.ndarray)]
     for (j, g1, w1), (k, g2, w2) in itertools.combinations(arrays, 2):
@@ -86,11 +94,11 @@ def assert_call_agrees(compiled, function, build, ulps=0):
         assert g1 is g2 or w1 is not w2, f"identity of {j} and {k}"
 
 
-def assert_agrees(function, *builders, ulps=0):
+def assert_agrees(function, *builders, ulps=0, in_norm=False):
     """One compiled function is called on each builder's arguments in turn. Returns it."""
     compiled = canela.jit(function)
     for build in builders:
-        assert_call_agrees(compiled, function, build, ulps)
+        assert_call_agrees(compiled, function, build, ulps, in_norm)
     return compiled
 
 

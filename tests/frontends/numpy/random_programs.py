@@ -225,7 +225,7 @@ class _Writer:
         # A float that does not fit an integer type converts differently on each platform.
         if (
             x.dtype.kind in "iu"
-            and np.asarray(eval(value, {"np": np}, self.values)).dtype in FLOATS
+            and np.asarray(eval(value, {"np": np}, self.values)).dtype.kind not in "biu"
         ):
             value = "3"
         same = self.name(lambda y: y.shape == x.shape and y.dtype == x.dtype)

@@ -7,7 +7,8 @@ import canela
 from tests.frontends.numpy.agreement import COMPLEX, arrays, assert_agrees, sample
 
 NAMES = """negative conjugate square reciprocal absolute sign rint sqrt exp exp2 expm1
-log log2 log10 log1p sin cos tan sinh cosh tanh isnan isfinite"""
+log log2 log10 log1p sin cos tan sinh cosh tanh isnan isfinite
+arcsin arccos arctan arcsinh arccosh arctanh"""
 UNARY = [getattr(np, name) for name in NAMES.split()]
 
 

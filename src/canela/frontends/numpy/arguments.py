@@ -233,9 +233,11 @@ def _share_a_grid(arrays: Sequence[Array]) -> bool:
 
 
 def plan_for(trace: Trace) -> Plan:
-    """How the arguments must be traced, now that it is known which are written."""
-    groups = []
-    copied: set[Identity] = set()
+    """How the arguments must be traced, now that it is known which are written.
+
+    A plan only grows, or tracing might never settle: fixed sizes can make a write vanish.
+    """
+    groups, copied = list(trace.plan.groups), set(trace.plan.copied)
     for cluster in _clusters(trace.arguments):
         arrays = [x.formula.value for x in cluster]
         written = [x.formula.value for x in cluster if x.storage in trace.written]
@@ -261,7 +263,7 @@ def plan_for(trace: Trace) -> Plan:
             )
         else:
             copied.update(map(identity, written))
-    return Plan(tuple(groups), frozenset(copied))
+    return Plan(tuple(dict.fromkeys(groups)), frozenset(copied))
 
 
 def guard_writes(trace: Trace) -> None:

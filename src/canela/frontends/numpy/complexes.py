@@ -128,8 +128,32 @@ def _tanh(z: Parts) -> Parts:
     return _choose(size > 20, far, (beta * apply("cosh", a) * s / divisor, t / divisor))
 
 
+def _arcsin(z: Parts) -> Parts:
+    """This and the other inverse functions follow Kahan too."""
+    (a, b), (c, d) = _sqrt((1 - z[0], -z[1])), _sqrt((1 + z[0], z[1]))
+    return apply("arctan2", z[0], a * c - b * d), apply("arcsinh", a * d - b * c)
+
+
+def _arccos(z: Parts) -> Parts:
+    (a, b), (c, d) = _sqrt((1 - z[0], -z[1])), _sqrt((1 + z[0], z[1]))
+    return apply("arctan2", a, c) * 2, apply("arcsinh", b * c - a * d)
+
+
+def _arccosh(z: Parts) -> Parts:
+    angle, size = _arccos(z)
+    return apply("absolute", size), apply("copysign", angle, z[1])
+
+
+def _arctanh(z: Parts) -> Parts:
+    x, y = apply("absolute", z[0]), z[1]
+    distance = apply("hypot", 1 - x, y)
+    size = apply("log1p", x / distance * 4 / distance) * 0.25
+    angle = (apply("arctan2", y, 1 + x) + apply("arctan2", y, 1 - x)) * 0.5
+    return apply("copysign", where(apply("isinf", distance), 0, size), z[0]), angle
+
+
 def _turned(function: Callable[[Parts], Parts]) -> Callable[[Parts], Parts]:
-    """-i f(iz), which makes an odd hyperbolic function circular."""
+    """-i f(iz), which makes an odd hyperbolic function circular, and the reverse."""
 
     def circular(z: Parts) -> Parts:
         real, imaginary = function((-z[1], z[0]))
@@ -192,6 +216,12 @@ COMPLEX: dict[str, Callable[..., Parts]] = {
     "sin": _turned(_sinh),
     "cos": lambda z: _cosh((-z[1], z[0])),
     "tan": _turned(_tanh),
+    "arcsin": _arcsin,
+    "arccos": _arccos,
+    "arctan": _turned(_arctanh),
+    "arcsinh": _turned(_arcsin),
+    "arccosh": _arccosh,
+    "arctanh": _arctanh,
     "isnan": lambda z: (_any("isnan", z),),
     "isinf": lambda z: (_any("isinf", z),),
     "isfinite": lambda z: (apply("isfinite", z[0]) & apply("isfinite", z[1]),),

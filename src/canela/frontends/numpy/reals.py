@@ -1,5 +1,6 @@
 """The ufuncs on real nodes that are not simply the catalogue's entry of the same name."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,6 +30,23 @@ def _modf(x: Node) -> tuple[Node, Node]:
     return ops.apply("copysign", ops.where(ops.apply("isinf", x), 0, x - whole), x), whole
 
 
+def normal_cdf(x: Node) -> Node:
+    return ops.apply("erfc", x * -math.sqrt(0.5)) * 0.5
+
+
+def _logit(x: Node) -> Node:
+    """Near a half, the quotient would lose the digits that matter."""
+    twice = x + x - 1
+    middle = ops.apply("arctanh", twice) * 2
+    return ops.where((x > 0.3) & (x < 0.65), middle, ops.apply("log", x / (1 - x)))
+
+
+def _times_logarithm(logarithm: str) -> Callable[[Node, Node], Node]:
+    return lambda x, y: ops.where(
+        ops.apply("equal", x, 0) & ~ops.apply("isnan", y), 0, x * ops.apply(logarithm, y)
+    )
+
+
 COMPOSED: dict[str, Callable[..., Node | Sequence[Node]]] = {
     "conjugate": lambda x: x,
     "fabs": lambda x: ops.apply("absolute", x),
@@ -41,6 +59,11 @@ COMPOSED: dict[str, Callable[..., Node | Sequence[Node]]] = {
     "frexp": lambda x: (ops.apply("frexp_mantissa", x), ops.apply("frexp_exponent", x)),
     "ldexp": lambda x, exponent: ops.apply("ldexp", x, ops.cast(exponent, INT64)),
     "modf": _modf,
+    "ndtr": normal_cdf,
+    "logit": _logit,
+    "log_expit": lambda x: -ops.apply("logaddexp", -x, 0),
+    "xlogy": _times_logarithm("log"),
+    "xlog1py": _times_logarithm("log1p"),
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
+from types import MethodType
 from typing import Any, TypeVar
 
 from canela.frontends.numpy.context import locate
@@ -60,4 +61,6 @@ def substitute(original: Any) -> Callable[..., Any] | None:
         return None
     if function is not None:
         return _located(function)
+    if type(original) is MethodType and original.__func__ in FUNCTIONS:
+        return MethodType(_located(FUNCTIONS[original.__func__]), original.__self__)
     return next((found for rule in RULES if (found := rule(original)) is not None), None)

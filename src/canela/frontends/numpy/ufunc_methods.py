@@ -141,6 +141,9 @@ def _at_once(name: str, node: Node, axes: Sequence[int]) -> Node | None:
     """The reduction by the graph's own primitive, where that can do it."""
     if node.dtype == BOOL:
         name = name.replace("bitwise", "logical")
+    if node.dtype == BOOL and name in ("maximum", "minimum", *_SKIPPING):
+        message = f"zero-size array to reduction operation {name} which has no identity"
+        ops.require_at_least(sizes.product(node.shape[axis] for axis in axes), 1, message)
     if name in _COMBINERS:
         return ops.reduce(_COMBINERS[name], node, axes)
     if name == "logical_xor":

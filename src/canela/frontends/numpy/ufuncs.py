@@ -40,8 +40,9 @@ from canela.types.sizes import Shape
 _Kernel = Callable[..., Sequence[Parts]]
 """Each operand's parts to each result's."""
 
-_SCIPY = {name: name for name in ("erf", "erfc", "exp10", "exp2", "expm1", "log1p", "cbrt")}
-_SCIPY["expit"] = "sigmoid"
+_SAME_NAME = "erf erfc exp10 exp2 expm1 log1p cbrt ndtr logit log_expit xlogy xlog1py"
+SCIPY_UFUNCS = {name: name for name in _SAME_NAME.split()} | {"expit": "sigmoid"}
+"""What the tables call each ufunc of `scipy.special`."""
 _COMPARING = frozenset(COMPARISONS.values())
 _POWERS = (np.power, np.float_power)
 _OPERATOR_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
@@ -52,9 +53,8 @@ def name_of(ufunc: np.ufunc) -> str | None:
     name = ufunc.__name__
     if getattr(np, name, None) is ufunc:
         return name
-    return (
-        _SCIPY.get(name) if getattr(sys.modules.get("scipy.special"), name, None) is ufunc else None
-    )
+    is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+    return SCIPY_UFUNCS.get(name) if is_scipys else None
 
 
 @lru_cache(4096, typed=True)

@@ -29,7 +29,9 @@ from canela.frontends.numpy.conversion import as_traced
 from canela.frontends.numpy.evaluation import concrete
 from canela.frontends.numpy.traced import is_traced
 
-_VIEWS = {type(view(kind())) for kind in (dict, OrderedDict) for view in (kind.values, kind.items)}
+_VIEWS: set[type] = {
+    type(view(kind())) for kind in (dict, OrderedDict) for view in (kind.values, kind.items)
+}
 _NUMERIC = ("__array__", "__array_struct__", "__iter__", "__getitem__", "__float__", "__index__")
 _HARMLESS = ("__hash__", "__del__")
 

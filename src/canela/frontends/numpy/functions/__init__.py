@@ -4,12 +4,14 @@ The functions are mostly written with other NumPy calls, which come back here th
 dispatch as long as an argument is traced. That is why each begins with `array_of`.
 """
 
-from canela.frontends import factorisation  # noqa: F401
 from canela.frontends.numpy.functions import (  # noqa: F401
+    bits,
     calculus,
     choice,
     creation,
     elements,
+    elimination,
+    fourier,
     grids,
     histograms,
     inspection,
@@ -20,6 +22,7 @@ from canela.frontends.numpy.functions import (  # noqa: F401
     matrices,
     missing,
     padding,
+    polynomials,
     products,
     quantiles,
     ranges,
@@ -28,6 +31,7 @@ from canela.frontends.numpy.functions import (  # noqa: F401
     sets,
     shapes,
     signals,
+    singular,
     sorting,
     special,
     statistics,

@@ -163,12 +163,3 @@ def _interp(
     )
     tables = zip(values.parts, left.parts, right.parts, strict=True)
     return wrap([_interpolated(x, knots, *map(fresh, table)).node for table in tables])
-
-
-@implements(np.polyval)
-def _polyval(p: Any, x: Any) -> Any:
-    x = array_of(x)
-    result = zeros_like(x)
-    for coefficient in array_of(p):
-        result = result * x + coefficient
-    return result

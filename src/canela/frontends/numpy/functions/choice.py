@@ -4,7 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from canela.frontends.numpy.conversion import as_traced, elementwise, is_weak, result_type
+from canela.frontends.numpy.conversion import (
+    as_traced,
+    elementwise,
+    is_weak,
+    result_type,
+    weak_type,
+)
 from canela.frontends.numpy.functions.operands import (
     ABSENT,
     array_of,
@@ -30,13 +36,18 @@ def _is_int(value: Any) -> bool:
     return type(value) is int or isinstance(value, TracedInt)
 
 
+def _stand_in(value: Any) -> Any:
+    return weak_type(value)(0) if is_weak(value) else np.empty(0, as_traced(value).dtype)
+
+
 @implements(np.where)
 def where(condition: Any, /, *choices: Any) -> Any:
     if not choices:
         return np.nonzero(array_of(condition))
     if len(choices) != 2:
         raise ValueError("either both or neither of x and y should be given")
-    dtype = result_type(*choices)
+    # A Python float widens a bfloat16 array here, though not its dtype.
+    dtype = np.result_type(*map(_stand_in, choices))
     # Unlike a ufunc, np.where wraps a Python int that does not fit.
     choices = tuple(as_traced(x) if _is_int(x) and dtype.kind in "iu" else x for x in choices)
     return array_of(elementwise(_chosen, (condition, *choices), (BOOL, dtype, dtype)))

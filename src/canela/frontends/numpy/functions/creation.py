@@ -1,6 +1,7 @@
 """Arrays made from nothing or from other arrays: `zeros`, `full_like`, `array` and their kin."""
 
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -121,8 +122,11 @@ def array(
     order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
+    ndmax: int | None = None,
     like: Any = None,
 ) -> Any:
+    if ndmax is not None:
+        raise unsupported("np.array with ndmax= is not compiled.", "Leave it out.")
     existed = isinstance(object, TracedArray) and not isinstance(object, TracedScalar)
     x = object if existed else array_of(object, dtype)
     result = x.astype(x.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
@@ -163,6 +167,14 @@ def _finite(a: Any, dtype: Any = None, order: str | None = None) -> Any:
 @implements(np.from_dlpack)
 def _from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
     return asarray(x, device=device, copy=copy)
+
+
+@implements(np.fromiter)
+def _fromiter(iter: Any, dtype: Any, count: Any = -1, *, like: Any = None) -> Any:
+    items = list(iter if count < 0 else islice(iter, int(count)))
+    if len(items) < count:
+        raise ValueError(f"iterator too short: Expected {count} but it had {len(items)} items.")
+    return array(items, dtype)
 
 
 @implements(np.copy)

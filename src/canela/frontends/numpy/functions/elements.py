@@ -16,6 +16,7 @@ from canela.frontends.numpy.functions.operands import (
     smaller,
     unboxed,
 )
+from canela.frontends.numpy.numbers import weakened
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.ufuncs import deliver
 from canela.graph import builder, ops
@@ -101,9 +102,9 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bo
 
 
 def _verdict(holds: Any) -> Any:
-    """NumPy gives a Python bool, which only a known value can be."""
+    """NumPy gives a Python bool."""
     everywhere = holds.all()
-    return everywhere if (value := known(everywhere)) is None else bool(value)
+    return weakened(everywhere.parts) if (value := known(everywhere)) is None else bool(value)
 
 
 @implements(np.allclose)

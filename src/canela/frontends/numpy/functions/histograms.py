@@ -160,6 +160,6 @@ def _histogramdd(
 def _histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Any, ...]:
-    bins = [bins, bins] if is_sequence(bins) and len(bins) > 2 else bins
+    bins = [array_of(bins)] * 2 if is_sequence(bins) and len(bins) > 2 else bins
     counts, edges = _histogramdd([array_of(x), array_of(y)], bins, range, density, weights)
     return counts, *edges

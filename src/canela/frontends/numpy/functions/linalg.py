@@ -1,17 +1,18 @@
-"""The parts of `np.linalg` that need no factorisation."""
+"""The norms, powers and products of `np.linalg`."""
 
 from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
-from canela.frontends.numpy import folding
 from canela.frontends.numpy.evaluation import concrete
 from canela.frontends.numpy.functions.creation import full_like
+from canela.frontends.numpy.functions.elimination import inverse, square_matrices
 from canela.frontends.numpy.functions.matrices import diagonal, eye, trace
 from canela.frontends.numpy.functions.operands import array_of, axes_of
 from canela.frontends.numpy.functions.products import cross, matmul
 from canela.frontends.numpy.functions.reductions import squared_magnitude
+from canela.frontends.numpy.functions.singular import singular_values
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.ufuncs import deliver
 from canela.graph import builder, ops
@@ -46,7 +47,9 @@ def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> A
     if order in (None, "fro", "f"):
         return _vector_norm(x, axis=axes, keepdims=keepdims)
     if order in (2, -2, "nuc"):
-        raise folding.not_compiled(f"the matrix norm of order {order!r}, which needs the SVD,")
+        values = singular_values(np.moveaxis(x, axes, (-2, -1)))
+        norm = _vector_norm(values, axis=-1, ord={2: np.inf, -2: -np.inf, "nuc": 1}[order])
+        return np.expand_dims(norm, axes) if keepdims else norm
     if order not in (1, -1, np.inf, -np.inf):
         raise ValueError("Invalid norm order for matrices.")
     sums = abs(x).sum(axes[abs(order) != 1], keepdims=True)
@@ -96,11 +99,9 @@ def _cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
 
 @implements(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: Any) -> Any:
-    x, exponent = array_of(a), range(n).stop
-    if x.ndim < 2 or not builder.same(*x.sizes[-2:]):
-        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    x, exponent = square_matrices(a), range(n).stop
     if exponent < 0:
-        raise folding.not_compiled("np.linalg.matrix_power with a negative exponent")
+        x, exponent = inverse(x), -exponent
     if exponent == 0:
         return full_like(x, eye(x.sizes[-1]))
     squares = [x]

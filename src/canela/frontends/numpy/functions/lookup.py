@@ -43,7 +43,7 @@ def _nonzero(a: Any) -> tuple[Any, ...]:
 @implements(np.argwhere)
 def _argwhere(a: Any) -> Any:
     x = array_of(a)
-    return np.stack(_nonzero(x), 1) if x.ndim else flatnonzero(x)[:, None][:, :0]
+    return np.stack(_nonzero(x)).T if x.ndim else flatnonzero(x)[:, None][:, :0]
 
 
 def _in_range(indices: Any, count: Any, mode: str) -> Any:

@@ -1,9 +1,10 @@
-"""The NumPy functions that call a function of the user's."""
+"""The NumPy functions that call a function of the user's, or hand elements to its loop."""
 
 from typing import Any
 
 import numpy as np
 
+from canela.frontends.numpy.functions.creation import zeros_like
 from canela.frontends.numpy.functions.grids import indices
 from canela.frontends.numpy.functions.operands import array_of, axis_of
 from canela.frontends.numpy.jit import recorded
@@ -31,3 +32,24 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
     fitted = [np.broadcast_to(result.astype(first.dtype), first.shape) for result in results]
     table = np.stack(fitted).reshape(outer + first.shape)
     return np.moveaxis(table, range(len(outer), table.ndim), range(axis, axis + first.ndim))
+
+
+@implements(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    """Unlike NumPy, this calls a function even if its condition holds nowhere."""
+    x, conditions = array_of(x), array_of(condlist, bool)
+    conditions = list(conditions) if conditions.ndim > x.ndim else [conditions]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~np.any(np.stack(conditions), 0))
+    if len(funclist) != len(conditions):
+        raise ValueError("there must be a function for each condition, and at most one more")
+    result = zeros_like(x)
+    for holds, piece in zip(conditions, funclist, strict=True):
+        result[holds] = recorded(piece)(x[holds], *args, **kw) if callable(piece) else piece
+    return result
+
+
+@implements(np.ndenumerate)
+def _ndenumerate(arr: Any) -> Any:
+    x = array_of(arr)
+    return ((index, x[index]) for index in np.ndindex(*map(int, x.shape)))

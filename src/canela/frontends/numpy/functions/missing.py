@@ -113,7 +113,10 @@ def _variance(
     squares = squared_magnitude(np.where(x == x, (x - centre).astype(x.dtype), 0))
     summed = squares.sum(axis, dtype, out, flag(keepdims), where=where)
     freedom = (x == x).sum(axis, keepdims=keepdims, where=where) - ddof
-    return deliver(unboxed(np.where(freedom <= 0, np.nan, divided(summed, freedom))), out)
+    return deliver(
+        unboxed(np.where(freedom <= 0, array_of(np.nan, summed.dtype), divided(summed, freedom))),
+        out,
+    )
 
 
 @implements(np.nanstd)

@@ -66,7 +66,11 @@ def _pick(rows: Any, place: Any, count: Any) -> Any:
 def _finished(result: Any, rows: Any, count: Any) -> Any:
     if result.dtype.kind in "biu":
         return result
-    return np.where(np.isnan(_pick(rows, count - 1, count)) | (count == 0), np.nan, result)
+    return np.where(
+        np.isnan(_pick(rows, count - 1, count)) | (count == 0),
+        array_of(np.nan, result.dtype),
+        result,
+    )
 
 
 def _shaped(result: Any, x: Any, axes: tuple[int, ...], keepdims: Any, out: Any) -> Any:

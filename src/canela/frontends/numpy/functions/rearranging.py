@@ -13,6 +13,7 @@ from canela.frontends.numpy.functions.operands import (
     along,
     array_of,
     at,
+    axes_of,
     axis_of,
     count_of,
     cut,
@@ -157,3 +158,17 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     # A stable sort puts each new element before the old one that has its position.
     sources = np.argsort(np.concatenate([places, positions(count)]), kind="stable")
     return _fortran_kept(take(np.concatenate([block, x], axis), sources, axis), x)
+
+
+@implements(np.trim_zeros)
+def _trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+    x, ends = array_of(filt), set(trim.lower())
+    if not ends <= {"f", "b"}:
+        raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
+    result = x
+    for k in axes_of(axis, x.ndim):
+        kept, index = x.any(tuple(set(range(x.ndim)) - {k})), positions(x.sizes[k])
+        start = index.min(initial=x.shape[k], where=kept) if "f" in ends else 0
+        stop = index.max(initial=-1, where=kept) + 1 if "b" in ends else x.shape[k] * kept.any()
+        result = cut(result, k, start, stop)
+    return result

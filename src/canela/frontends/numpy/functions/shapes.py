@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from canela.frontends.numpy import folding, layout
+from canela.frontends.numpy.array import TracedArray
 from canela.frontends.numpy.conversion import as_traced, from_size, to_shape
 from canela.frontends.numpy.functions.operands import (
     array_of,
@@ -187,3 +189,35 @@ def sliding_window_view(
     for k, offset in zip(axes, counters[x.ndim :], strict=True):
         index[k] = index[k] + offset
     return x.viewed(shape + window, tuple(index), writeable)
+
+
+@implements(np.lib.stride_tricks.as_strided)
+def _as_strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Any:
+    x = array_of(x)
+    whole, unit = x.storage, x.itemsize
+    if whole.dtype.itemsize != unit or not layout.is_dense(whole.shape, whole.strides, unit):
+        raise folding.not_compiled(
+            "as_strided of an argument with gaps, or of a part of an element,"
+        )
+    new = x.sizes if shape is None else shape_of(shape)
+    if strides is None and not layout.is_dense(x.sizes, x.byte_strides, unit):
+        strides = x.strides
+    steps = sizes.contiguous_strides(new)
+    if strides is not None:
+        if not all(builder.same(stride % unit, 0) for stride in to_shape(strides)):
+            raise folding.not_compiled("as_strided with a stride that splits an element")
+        steps = tuple(stride // unit for stride in to_shape(strides))
+    if len(steps) != len(new):
+        raise ValueError("mismatch in length of strides and shape")
+    start = layout.placement(x.sizes, x.index, whole.strides)[0] // unit
+    low = high = start
+    for size, step in zip(new, steps, strict=True):
+        reach = (size - 1) * step
+        low, high = (low, high + reach) if builder.at_least(step, 0) else (low + reach, high)
+    inside = builder.at_least(low, 0) and builder.at_least(sizes.product(whole.shape), high + 1)
+    if not inside and 0 not in new:
+        raise folding.not_compiled("as_strided that reaches outside the array")
+    index = sizes.unflatten(start + sizes.dot(sizes.axes(new), steps), whole.shape)
+    return TracedArray(whole, new, index, writeable and x.writeable, x.dtype)

@@ -46,27 +46,33 @@ def _correlated(signal: Any, taps: Any, mode: Any) -> Any:
     return fresh(bilinear(partial(_slid, before, after), signal, taps))
 
 
-def _vectors(a: Any, v: Any) -> tuple[Any, Any, bool]:
-    """Both, and whether the first is at least as long."""
+def _vectors(a: Any, v: Any) -> tuple[Any, Any]:
     a, v = np.atleast_1d(array_of(a), array_of(v))
     if a.ndim > 1 or v.ndim > 1:
         raise ValueError("object too deep for desired array")
     for x in (a, v):
         ops.require_at_least(x.sizes[0], 1, "the vectors cannot be empty")
-    return a, v, builder.at_least(a.sizes[0], v.sizes[0])
+    return a, v
 
 
 @implements(np.correlate)
 def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
-    a, v, in_order = _vectors(a, v)
-    return (
-        _correlated(a, v.conj(), mode) if in_order else _correlated(v.conj(), a, mode)[::-1].copy()
-    )
+    a, v = _vectors(a, v)
+    if builder.at_least(a.sizes[0], v.sizes[0]):
+        return _correlated(a, v.conj(), mode)
+    return _correlated(v.conj(), a, mode)[::-1].copy()
 
 
 @implements(np.convolve)
 def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    a, v, in_order = _vectors(a, v)
+    a, v = _vectors(a, v)
+    (m,), (n,) = a.sizes, v.sizes
+    if builder.hint(m - n) is None and mode in ("same", "valid"):
+        # Which is the longer depends on data, and only the full result is the same either way.
+        reach = from_size(sizes.minimum(m, n) - 1)
+        start, count = (reach, -reach) if mode == "valid" else (reach // 2, 0)
+        return _convolve(a, v)[start:][: from_size(sizes.maximum(m, n)) + count].copy()
+    in_order = (builder.hint(m - n) is None and mode == "full") or builder.at_least(m, n)
     return _correlated(a, v[::-1], mode) if in_order else _correlated(v, a[::-1], mode)
 
 

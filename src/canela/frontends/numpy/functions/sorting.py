@@ -8,6 +8,7 @@ from canela.frontends.numpy.array import fresh, from_memory, wrap
 from canela.frontends.numpy.conversion import result_type
 from canela.frontends.numpy.functions.operands import along, array_of, axis_of, require
 from canela.frontends.numpy.registry import implements
+from canela.frontends.numpy.storage import COMPLEX64, COMPLEX128
 from canela.graph import ops
 from canela.graph.nodes import Node
 
@@ -123,3 +124,10 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     require(~(rises & falls), "bins must be monotonically increasing or decreasing")
     found = searchsorted(np.where(falls, bins[::-1], bins), x, "left" if right else "right")
     return np.where(falls, bins.size - found, found)[()]
+
+
+@implements(np.sort_complex)
+def _sort_complex(a: Any) -> Any:
+    x = sort(a)
+    is_narrow = x.dtype == COMPLEX64 or (x.dtype.kind in "iu" and x.itemsize <= 2)
+    return x.astype(COMPLEX64 if is_narrow else COMPLEX128)

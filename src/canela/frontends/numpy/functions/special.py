@@ -1,15 +1,26 @@
-"""The functions of `scipy.special` that are not ufuncs. SciPy is never imported for them."""
+"""SciPy's functions that are not ufuncs. SciPy is never imported for them."""
 
+import math
 import sys
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from canela.frontends.numpy import folding
+from canela.frontends.numpy import folding, reals
+from canela.frontends.numpy.array import fresh
 from canela.frontends.numpy.conversion import result_type
-from canela.frontends.numpy.functions.operands import array_of, axes_of, operand_of, unboxed
+from canela.frontends.numpy.functions.elimination import substituted
+from canela.frontends.numpy.functions.operands import (
+    array_of,
+    axes_of,
+    operand_of,
+    require,
+    unboxed,
+)
 from canela.frontends.numpy.registry import RULES
+from canela.types.dtypes import FLOAT32, FLOAT64
 
 
 def _softmax(x: Any, axis: Any = None) -> Any:
@@ -56,18 +67,58 @@ def _logsumexp(
     return (result, sign) if return_sign else result
 
 
-SPECIAL: dict[str, Callable[..., Any]] = {
-    "softmax": _softmax,
-    "log_softmax": _log_softmax,
-    "logsumexp": _logsumexp,
+def _normal(function: Callable[[Any, Any], Any], x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    x, loc, scale = map(array_of, (x, loc, scale))
+    standard = ((x - loc) / scale).astype(FLOAT64)
+    return unboxed(np.where(scale > 0, function(standard, scale), np.nan))
+
+
+def _density(z: Any, scale: Any) -> Any:
+    return np.exp(-(z**2) / 2) / math.sqrt(math.tau) / scale
+
+
+def _solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    a, b = array_of(a), array_of(b)
+    if a.ndim != 2 or b.ndim not in (1, 2):
+        raise folding.not_compiled("scipy.linalg.solve_triangular of stacked matrices")
+    for x in (a, b) if check_finite else ():
+        require(np.isfinite(x), "array must not contain infs or NaNs")
+    if not unit_diagonal:
+        require(a.diagonal() != 0, "singular matrix", np.linalg.LinAlgError)
+    if turns := {"N": 0, "T": 1, "C": 2}.get(trans, trans):
+        a, lower = a.T if turns == 1 else a.T.conj(), not lower
+    dtype = result_type(a, b, FLOAT32)
+    sides = (b if b.ndim == 2 else b[:, None]).astype(dtype)
+    x = substituted(a.astype(dtype), sides, not lower, bool(unit_diagonal))
+    return (x if b.ndim == 2 else x[:, 0]).copy("F")
+
+
+SCIPY: dict[str, Callable[..., Any]] = {
+    "scipy.special.softmax": _softmax,
+    "scipy.special.log_softmax": _log_softmax,
+    "scipy.special.logsumexp": _logsumexp,
+    "scipy.linalg.solve_triangular": _solve_triangular,
+    "scipy.stats.norm.cdf": partial(_normal, lambda z, _: fresh(reals.normal_cdf(z.node))),
+    "scipy.stats.norm.sf": partial(_normal, lambda z, _: fresh(reals.normal_cdf(-z.node))),
+    "scipy.stats.norm.pdf": partial(_normal, _density),
 }
+_PATHS = {path.rpartition(".")[2]: path for path in SCIPY}
 
 
 def _substitute(original: Any) -> Callable[..., Any] | None:
-    module = sys.modules.get("scipy.special")
-    return next(
-        (own for name, own in SPECIAL.items() if getattr(module, name, ...) is original), None
-    )
+    if (path := _PATHS.get(getattr(original, "__name__", ""))) is None:
+        return None
+    package, module, *names = path.split(".")
+    owner = sys.modules.get(f"{package}.{module}")
+    return SCIPY[path] if owner and reduce(getattr, names, owner) == original else None
 
 
 RULES.append(_substitute)

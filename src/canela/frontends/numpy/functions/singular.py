@@ -1,0 +1,180 @@
+"""What follows from singular values: least squares, pseudo-inverses and ranks.
+
+They come from one-sided Jacobi rotations (Hestenes, 1958), with disjoint pairs of columns turned
+together (Brent and Luk, 1985). Singular vectors are not offered, as LAPACK's signs cannot be had.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from canela.frontends.numpy import folding
+from canela.frontends.numpy.control import while_loop
+from canela.frontends.numpy.conversion import result_type
+from canela.frontends.numpy.functions.creation import zeros
+from canela.frontends.numpy.functions.elimination import answer_type, matrices, square_matrices
+from canela.frontends.numpy.functions.matrices import eye
+from canela.frontends.numpy.functions.operands import ABSENT, array_of, require, unboxed
+from canela.frontends.numpy.functions.reductions import squared_magnitude
+from canela.frontends.numpy.functions.shapes import broadcast_to
+from canela.frontends.numpy.registry import implements
+from canela.frontends.numpy.storage import part_type
+from canela.graph import builder, ops
+from canela.types.dtypes import FLOAT64
+
+_EPSILON = float(np.finfo(FLOAT64).eps)
+_MOST_SWEEPS = 60
+
+
+def _rotated(first: Any, second: Any, length: Any) -> tuple[Any, Any, Any]:
+    """Pairs of rows, made orthogonal in their first `length` elements; and whether any was not."""
+    x, y = first[..., :length], second[..., :length]
+    a, b, inner = squared_magnitude(x).sum(-1), squared_magnitude(y).sum(-1), np.vecdot(x, y)
+    size = abs(inner)
+    turns = (size * size > _EPSILON**2 * length * a * b) & (np.minimum(a, b) > _EPSILON**8)
+    cotangent = (b - a) / (2 * size)
+    tangent = np.where(turns, np.copysign(1 / (abs(cotangent) + np.hypot(1, cotangent)), b - a), 0)
+    cosine = (1 / np.sqrt(1 + tangent * tangent))[..., None]
+    sine = cosine * np.where(turns, tangent * inner / size, 0)[..., None]
+    return cosine * first - sine.conj() * second, sine * first + cosine * second, turns.any()
+
+
+def _orthogonalised(rows: Any, length: Any) -> Any:
+    """The rows, whose number is even, come back in any order."""
+    count = builder.specialise(rows.sizes[-2])
+
+    def is_unsettled(state: tuple[Any, ...]) -> Any:
+        rounds, calm, *_ = state
+        return (calm < count - 1) & (rounds < _MOST_SWEEPS * count)
+
+    def one_round(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        rounds, calm, top, bottom = state
+        top, bottom, turned = _rotated(top, bottom, length)
+        if count > 2:
+            top, bottom = (
+                np.concatenate([top[..., :1, :], bottom[..., :1, :], top[..., 1:-1, :]], -2),
+                np.concatenate([bottom[..., 1:, :], top[..., -1:, :]], -2),
+            )
+        return rounds + 1, (calm + 1) * ~turned, top, bottom
+
+    halves = [rows[..., k::2, :].copy() for k in (0, 1)]
+    _, calm, *halves = while_loop(is_unsettled, one_round, (0, 0, *halves))
+    require(calm >= count - 1, "SVD did not converge", np.linalg.LinAlgError)
+    return np.concatenate(halves, -2)
+
+
+def _is_wide(x: Any) -> bool:
+    return not builder.at_least(x.sizes[-2], x.sizes[-1])
+
+
+def _decomposed(x: Any, with_vectors: bool) -> tuple[Any, Any, Any]:
+    """For tall matrices: the singular values in any order, and the rows of `U.T` and `V.T`.
+
+    An odd number of columns adds a singular value of zero.
+    """
+    require(np.isfinite(x), "SVD did not converge", np.linalg.LinAlgError)
+    *batch, length, count = x.shape
+    count, x = int(count), x.astype(result_type(x, FLOAT64))
+    _, exponent = np.frexp(abs(x).max((-2, -1), keepdims=True, initial=0))
+    scale = np.ldexp(1.0, exponent - 1)
+    rows = x.mT / scale
+    if with_vectors:
+        rows = np.concatenate([rows, broadcast_to(eye(count), (*batch, count, count))], -1)
+    rows = np.concatenate([rows, zeros((*batch, count % 2, rows.shape[-1]))], -2)
+    rows = _orthogonalised(rows, length) if count else rows
+    values = np.sqrt(squared_magnitude(rows[..., :length]).sum(-1))
+    left = rows[..., :length] / np.where(values == 0, 1, values)[..., None]
+    return values * scale[..., 0], left, rows[..., length:]
+
+
+def _descending(values: Any, x: Any) -> Any:
+    return np.sort(values)[..., ::-1][..., : min(x.shape[-2:])]
+
+
+@implements(np.linalg.svdvals)
+def singular_values(x: Any, /) -> Any:
+    dtype = part_type(answer_type(x := matrices(x)))
+    values, *_ = _decomposed(x.mT if _is_wide(x) else x, with_vectors=False)
+    return _descending(values, x).astype(dtype, "C")
+
+
+def _hermitian(x: Any, lower: bool = True) -> Any:
+    """The whole matrix, from one triangle."""
+    half = np.tril(x, -1) if lower else np.triu(x, 1)
+    return half + half.mT.conj() + x.real * eye(x.shape[-1], dtype=bool)
+
+
+@implements(np.linalg.svd)
+def _svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    if compute_uv:
+        arguments = a, full_matrices, True, hermitian
+        return folding.fold("np.linalg.svd with compute_uv=True", np.linalg.svd, arguments, {})
+    return singular_values(_hermitian(square_matrices(a)) if hermitian else a)
+
+
+@implements(np.linalg.eigvalsh)
+def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    """Shifted until it is positive semidefinite, its eigenvalues are its singular values."""
+    if UPLO.upper() not in ("L", "U"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    dtype = answer_type(x := square_matrices(a))
+    x = _hermitian(x.astype(result_type(dtype, FLOAT64)), UPLO.upper() == "L")
+    shift = abs(x).sum(-1).max(-1, keepdims=True, initial=0)
+    values = singular_values(x + shift[..., None] * eye(x.shape[-1]))
+    return (values[..., ::-1] - shift).astype(part_type(dtype), "C")
+
+
+def _pseudo_inverse(x: Any, tolerance: Any) -> tuple[Any, Any, Any]:
+    """With the singular values and the rank."""
+    is_wide = _is_wide(x)
+    values, left, right = _decomposed(x.mT if is_wide else x, with_vectors=True)
+    counts = values > array_of(tolerance)[..., None] * values.max(-1, keepdims=True, initial=0)
+    inverse = right.mT @ (np.where(counts, 1 / values, 0)[..., None] * left.conj())
+    return inverse.mT if is_wide else inverse, _descending(values, x), counts.sum(-1)
+
+
+@implements(np.linalg.pinv)
+def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ABSENT) -> Any:
+    if rcond is not None and rtol is not ABSENT:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    dtype = answer_type(x := matrices(a))
+    if rtol is None:
+        rtol = max(x.shape[-2:]) * np.finfo(dtype).eps
+    tolerance = rcond if rcond is not None else 1e-15 if rtol is ABSENT else rtol
+    return _pseudo_inverse(_hermitian(x) if hermitian else x, tolerance)[0].astype(dtype, "C")
+
+
+@implements(np.linalg.lstsq)
+def least_squares(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
+    a, b = array_of(a), array_of(b)
+    if a.ndim != 2 or b.ndim not in (1, 2):
+        raise np.linalg.LinAlgError("lstsq needs a matrix, and a vector or a matrix")
+    ops.require_same(a.sizes[0], b.sizes[0], "Incompatible dimensions", np.linalg.LinAlgError)
+    dtype, (rows, columns) = answer_type(a, b), a.shape
+    rcond = array_of(_EPSILON * max(rows, columns) if rcond is None else rcond)
+    inverse, values, rank = _pseudo_inverse(a, np.where(rcond < 0, _EPSILON / 2, rcond))
+    solution = inverse @ b
+    residuals: Any = np.atleast_1d(squared_magnitude(b - a @ solution).sum(0))
+    is_given = (rank == columns) & (rows > columns)
+    real = part_type(dtype)
+    return (
+        solution.astype(dtype),
+        residuals[broadcast_to(is_given, residuals.sizes)].astype(real),
+        rank.astype(np.int32),
+        values.astype(real),
+    )
+
+
+@implements(np.linalg.matrix_rank)
+def _rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    if tol is not None and rtol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    if (x := array_of(A)).ndim < 2:
+        return x.any().astype(int).item()
+    values = _svd(x, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        rtol = max(x.shape[-2:]) * np.finfo(values.dtype).eps if rtol is None else rtol
+        tol = values.max(-1, initial=0) * rtol
+    return unboxed((values > array_of(tol)[..., None]).sum(-1))

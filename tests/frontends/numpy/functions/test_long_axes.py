@@ -1,0 +1,36 @@
+"""The steps that short axes never reach: several panels, split lengths and prime lengths."""
+
+import numpy as np
+import pytest
+
+from tests.frontends.numpy.agreement import arrays, assert_agrees
+
+
+@pytest.mark.parametrize("length", [64, 74, 257, pytest.param(6000, marks=pytest.mark.full)])
+def test_fourier_transforms(length):
+    def function(x):
+        return np.fft.rfft(x), np.fft.ifft(x + 1j * x[::-1])
+
+    assert_agrees(function, arrays((2, length)), ulps=16, in_norm=True)
+
+
+@pytest.mark.parametrize("dtype", [float, pytest.param(complex, marks=pytest.mark.full)])
+def test_a_system_of_several_panels(dtype):
+    def function(a, b):
+        return np.linalg.solve(a, b), np.linalg.slogdet(a)
+
+    # The condition number of these matrices is below 1000.
+    assert_agrees(function, arrays((67, 67), (67, 2), dtype=dtype), ulps=1000, in_norm=True)
+
+
+def test_a_determinant_whose_partial_products_overflow():
+    matrix = np.diag([1e200, 1e200, 1e-200, -1e-200])
+    assert_agrees(np.linalg.det, lambda: [matrix], ulps=1000)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
+def test_singular_values_at_any_scale(scale):
+    (matrix,) = arrays((21, 30))()
+    assert_agrees(
+        lambda a: np.linalg.svdvals(a) / scale, lambda: [matrix * scale], ulps=64, in_norm=True
+    )
