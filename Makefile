@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The peers get the BLAS kernels that they would choose for this CPU.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE ORT_DISABLE_TELEMETRY=1 $(BIN)/python -m
 
-.PHONY: demo lint test test-full bench bench-programs bench-functions bench-products bench-models bench-exported accuracy
+.PHONY: demo lint test test-full test-gpu bench bench-gpu bench-programs bench-functions bench-products bench-models bench-exported accuracy
 
 demo: .venv/.demo
 	$(BIN)/python examples/tone_map.py out/tone_map.png
@@ -20,6 +20,12 @@ test: lint
 test-full: lint
 	$(BIN)/pytest -n auto
 
+test-gpu: .venv/.test .venv/.cuda-libraries
+	CANELA_REQUIRE_GPU=1 $(BIN)/pytest -m gpu
+
+bench-gpu: .venv/.bench .venv/.cuda-libraries
+	$(BENCH) benchmarks.gpu
+
 bench: .venv/.bench
 	$(BENCH) benchmarks.kernels
 
@@ -32,6 +38,6 @@ accuracy: .venv/.bench
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.demo .venv/.test .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.demo .venv/.test .venv/.bench .venv/.cuda-libraries: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

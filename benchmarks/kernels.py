@@ -63,7 +63,7 @@ def warm_call():
 
 
 def main():
-    parser = race.parser(__doc__, ["Canela", "NumPy", "XLA", "Inductor"])
+    parser = race.parser(__doc__, ["Canela", "NumPy", "XLA", "Inductor", "SYCL"])
     parser.add_argument("--suite", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--quick", action="store_true", help="only the race on a quiet machine")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the leads")
@@ -75,6 +75,9 @@ def main():
         if not options.quick:
             columns["slower with a busy core"] = beside_a_busy_core(f"benchmarks.{suite}", options)
         report.table(SUITES[suite], times, PEERS, columns=columns)
+        if {"NumPy", "SYCL"} <= {*options.engines}:
+            lead = statistics.geometric_mean(row["NumPy"] / row["SYCL"] for row in times.values())
+            print(f"SYCL's lead over NumPy: {lead:.2f} (geometric mean)")
         leads[SUITES[suite]] = report.leads(times, PEERS)
     if options.chart:
         report.chart(leads, "Speed as a multiple of the faster of XLA and Inductor", options.chart)

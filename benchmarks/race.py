@@ -31,10 +31,10 @@ def on_numpy(function, arrays):
     return partial(function, np, *arrays)
 
 
-def on_canela(function, arrays):
+def on_canela(function, arrays, target="cpu"):
     import canela
 
-    return partial(canela.jit(partial(function, np)), *arrays)
+    return partial(canela.jit(partial(function, np), target=target), *arrays)
 
 
 def on_xla(function, arrays):
@@ -65,6 +65,7 @@ ENGINES = {
     "XLA": on_xla,
     "Inductor": on_inductor,
     "PyTorch": on_torch,
+    "SYCL": partial(on_canela, target="sycl"),
 }
 
 
