@@ -19,6 +19,7 @@ _OPTIONS = {
     "ftz": False,
     "prec_div": True,
     "prec_sqrt": True,
+    "no_cache": True,  # Its own cache would start the driver.
 }
 
 
@@ -62,7 +63,7 @@ def compile_cubin(source: str, architecture: str, log: TextIO | None = None) -> 
     from cuda.core import Program, ProgramOptions
     from cuda.core._utils.cuda_utils import NVRTCError
 
-    verbose = {"ptxas_options": "-v", "no_cache": True} if log else {}
+    verbose = {"ptxas_options": "-v"} if log else {}
     options = ProgramOptions(name="canela.cu", arch=architecture, **_OPTIONS, **verbose)
     try:
         return bytes(Program(source, "c++", options).compile("cubin", logs=log).code)
