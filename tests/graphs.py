@@ -30,18 +30,18 @@ def build(function, *arrays, symbolic=False):
         return builder.finish(results if isinstance(results, list | tuple) else [results])
 
 
-def run(function, *arrays, symbolic=False):
-    return compile_graph(build(function, *arrays, symbolic=symbolic)).entry(*arrays)
+def run(function, *arrays, symbolic=False, target="cpu"):
+    return compile_graph(build(function, *arrays, symbolic=symbolic), target).entry(*arrays)
 
 
-def agree(function, *arrays, tolerance=0.0, symbolic=(False, True)):
+def agree(function, *arrays, tolerance=0.0, symbolic=(False, True), target="cpu"):
     """Fixed and symbolic kernels give the interpreter's answer, and each other's bits."""
     answers = []
     for mode in symbolic:
         graph = build(function, *arrays, symbolic=mode)
         theirs, ours = [x.copy() for x in arrays], [x.copy() for x in arrays]
         expected = [*interpret(graph, theirs), *theirs]
-        found = [*compile_graph(graph).entry(*ours), *ours]
+        found = [*compile_graph(graph, target).entry(*ours), *ours]
         for got, want in zip(found, expected, strict=True):
             assert (got.shape, got.dtype) == (want.shape, want.dtype)
             if dtypes.is_float(want.dtype):

@@ -18,6 +18,7 @@ struct Traits {
     char name[256], platform[256], driver[256];
     int64_t is_gpu, is_cpu, is_usable, reaches_host, has_float64, has_float16;
     int64_t largest_group, memory_bytes;
+    int64_t sub_group_sizes;  // Their sum; each is a power of two.
 };
 
 struct Program {
@@ -76,6 +77,8 @@ Error canela_describe(int64_t number, Traits *traits) {
         traits->has_float64 = device.has(sycl::aspect::fp64);
         traits->has_float16 = device.has(sycl::aspect::fp16);
         traits->largest_group = device.get_info<sycl::info::device::max_work_group_size>();
+        for (const auto size : device.get_info<sycl::info::device::sub_group_sizes>())
+            traits->sub_group_sizes |= size;
         traits->memory_bytes = device.get_info<sycl::info::device::global_mem_size>();
     });
 }

@@ -33,7 +33,7 @@ class Traits(ctypes.Structure):
         *((name, ctypes.c_char * 256) for name in ("name", "platform", "driver")),
         *((name, ctypes.c_int64) for name in ("is_gpu", "is_cpu", "is_usable", "reaches_host")),
         *((name, ctypes.c_int64) for name in ("has_float64", "has_float16")),
-        *((name, ctypes.c_int64) for name in ("largest_group", "memory_bytes")),
+        *((name, ctypes.c_int64) for name in ("largest_group", "memory_bytes", "sub_group_sizes")),
     )
 
 

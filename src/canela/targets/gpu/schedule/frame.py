@@ -43,6 +43,19 @@ def power_of_two(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
+def fit(shape: Shape, least: int, most: int) -> tuple[int, Size]:
+    """How many elements of a shape a block should take, and the last axis once it is padded.
+
+    If that wastes little, a block stays within a row, and so divides to find it only once.
+    """
+    last, total, count = shape[-1], sizes.product(shape), most
+    while shape[1:] and isinstance(last, int) and count >= least:
+        if 4 * (-last % count) <= last:
+            return count, last + -last % count
+        count //= 2
+    return min(max(power_of_two(total), least), most) if isinstance(total, int) else most, last
+
+
 def below(limits: Sequence[tuple[Size, Size]]) -> Expr | None:
     """Whether each value is less than its limit; None if that is certain."""
     doubtful = [

@@ -2,12 +2,11 @@
 
 from canela.ir.loops import Body
 from canela.lowering.reshaping import point_in
-from canela.targets.gpu.architecture import Architecture
 from canela.targets.gpu.schedule import spaces, transpose
-from canela.targets.gpu.schedule.frame import Frame, Grid, power_of_two, spread
+from canela.targets.gpu.schedule.frame import Frame, Grid, fit, spread
 from canela.targets.gpu.schedule.packets import Packets
 from canela.types import sizes
-from canela.types.sizes import Shape, Size, estimate
+from canela.types.sizes import Size, estimate
 
 
 def _lanes(frame: Frame, last: Size) -> int:
@@ -18,21 +17,6 @@ def _lanes(frame: Frame, last: Size) -> int:
     return 1 if estimate(last) < 2 * lanes and estimate(last) % lanes else lanes
 
 
-def _block(architecture: Architecture, outer: Shape, packets: Size) -> tuple[int, Size]:
-    """The threads of a block, and the packets of a row once it is padded.
-
-    If that wastes little, a block stays within a row, and so divides to find it only once.
-    """
-    threads = architecture.block
-    while outer and isinstance(packets, int) and threads >= architecture.least_block:
-        if 8 * (-packets % threads) <= packets:
-            return threads, packets + -packets % threads
-        threads //= 2
-    total = sizes.product(outer) * packets
-    needed = power_of_two(total) if isinstance(total, int) else architecture.block
-    return min(max(needed, architecture.warp), architecture.block), packets
-
-
 def kernel(frame: Frame) -> tuple[Grid, Body]:
     stages = frame.group.stages
     loops = spaces.loops_over(stages, 0)
@@ -41,7 +25,8 @@ def kernel(frame: Frame) -> tuple[Grid, Body]:
     outer, last = loops[:-1], loops[-1]
     lanes = _lanes(frame, last)
     count = sizes.ceil_divide(last, lanes)
-    threads, pitch = _block(frame.architecture, outer, count)
+    architecture = frame.architecture
+    threads, pitch = fit((*outer, count), architecture.least_block, architecture.block)
     grid = Grid(sizes.ceil_divide(sizes.product(outer) * pitch, threads), threads)
     *rows, column = counters = frame.counters("at", loops)
     packet = frame.counter("packet", count)

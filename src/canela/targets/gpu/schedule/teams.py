@@ -7,7 +7,7 @@ from canela.ir.loops import Body
 from canela.lowering.reshaping import point_in
 from canela.targets.gpu import summation
 from canela.targets.gpu.schedule import spaces
-from canela.targets.gpu.schedule.frame import Frame, Grid, power_of_two, spread
+from canela.targets.gpu.schedule.frame import Frame, Grid, fit, power_of_two, spread
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, Symbol, axes, counter, estimate
 
@@ -23,32 +23,37 @@ class Teams:
     """From one member to the next, in threads."""
     member: Size
     number: Size
-    """That of this thread's team, which may lie past the last row."""
+    """That of this thread's team, which may have no row."""
+    pitch: Size
+    """The last of the loops, padded."""
     loops: Shape
     counters: Shape
     position: Shape
     """The row's index, valid inside `on_row`."""
 
     def on_row(self, body: Body) -> Body:
-        return spread(self.counters, self.number, self.loops, body)
+        return spread(self.counters, self.number, self.loops, body, self.pitch)
 
 
 def share(frame: Frame, size: int, interleaved: bool = False) -> Teams:
     """If `interleaved`, neighbouring threads have neighbouring rows."""
     group, architecture = frame.group, frame.architecture
     loops = spaces.loops_over(group.stages, 0, group.shared)
-    rows = sizes.product(loops)
-    wanted = size * 2 * architecture.warp if interleaved else size
-    threads = min(max(wanted, architecture.least_block), architecture.block)
+    threads, pitch = min(max(size, architecture.least_block), architecture.block), loops[-1]
+    if interleaved:
+        most = architecture.block // size
+        count, pitch = fit(loops, min(max(architecture.least_block // size, 8), most), most)
+        threads = max(count * size, architecture.warp)
     count = threads // size
-    grid = Grid(sizes.ceil_divide(rows, count), threads)
+    grid = Grid(sizes.ceil_divide(sizes.product(loops[:-1]) * pitch, count), threads)
     team, member = grid.thread // size, grid.thread % size
     if interleaved:
         team, member = grid.thread % count, grid.thread // count
     counters = frame.counters("row", loops)
     position = point_in(group.stages[0].domain[: group.shared], loops, counters)
     spacing = count if interleaved else 1
-    return Teams(grid, size, spacing, member, grid.unit * count + team, loops, counters, position)
+    number = grid.unit * count + team
+    return Teams(grid, size, spacing, member, number, pitch, loops, counters, position)
 
 
 def order(frame: Frame) -> summation.Order:
@@ -90,5 +95,5 @@ def choose(frame: Frame) -> Teams:
             filled = -(-length // summing.packet) if isinstance(length, int) else summing.slots
             size = max(size, power_of_two(min(filled, summing.slots)) // MOST_WAYS)
     most = architecture.block // 8 if interleaved else architecture.block
-    most = min(max(most, summing.slots // MOST_WAYS), summing.slots)
+    most = min(max(most, summing.slots // MOST_WAYS), summing.slots, architecture.block)
     return share(frame, min(size, most), interleaved)

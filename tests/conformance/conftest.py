@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+
+from canela.errors import DeviceError
+from canela.runtime import pipeline
+from canela.targets.cuda.calls import gpus
+from tests.targets.gpu.emulation.emulator import EMULATED
+
+
+@pytest.fixture
+def target(request, monkeypatch):
+    """The name of a target. For as long as the test lasts, "emulated" is one."""
+    if request.param == "emulated":
+        find = pipeline.find_target
+        monkeypatch.setattr(
+            pipeline, "find_target", lambda name: EMULATED if name == "emulated" else find(name)
+        )
+    elif request.param == "cuda":
+        try:
+            gpus()
+        except DeviceError as error:
+            pytest.skip(error.problem)
+    with np.errstate(all="ignore"):
+        yield request.param
