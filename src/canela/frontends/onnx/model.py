@@ -256,9 +256,8 @@ class Model:
 
 def _fitted(declared: Declared, value: Any) -> Array:
     what, dtype = f"input {declared.name!r}", declared.dtype
-    if type(value) is not np.ndarray and isinstance(
-        value, np.ma.MaskedArray
-    ):  # np.ma loads slowly.
+    # The first test spares plain arrays the import of np.ma.
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
         raise InputError(f"{what} is a masked array, whose mask would be lost; use .filled()")
     try:
         array = np.asarray(value)

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import cache
 from typing import Any
 
 import torch
 from torch import fx
-from torch._decomp import decomposition_table
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._ops import OpOverload
+from torch.utils.checkpoint import CheckpointPolicy
 
 from canela.errors import UnsupportedError
 from canela.frontends.torch.compiled import CompiledGraph
-from canela.frontends.torch.translate import find_operator
+from canela.frontends.torch.decompositions import decompositions
 
 
 def canela(module: fx.GraphModule, examples: Sequence[Any], **settings: Any) -> Callable[..., Any]:
@@ -23,7 +20,7 @@ def canela(module: fx.GraphModule, examples: Sequence[Any], **settings: Any) -> 
     compiler = aot_autograd(
         fw_compiler=lambda graph, _: CompiledGraph(graph),
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_partition,
         keep_inference_input_mutations=True,
     )
     # With oneDNN on, an LSTM is traced as one of that library's calls, and not as its steps.
@@ -32,16 +29,12 @@ def canela(module: fx.GraphModule, examples: Sequence[Any], **settings: Any) -> 
         return compiler(module, examples)
 
 
-@cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    """PyTorch's own definitions of the operators that have none here.
+def _partition(joint: fx.GraphModule, *operands: Any, **options: Any) -> Any:
+    """Splits forward from backward. Even in a checkpointed block, nothing is drawn twice."""
+    # This import is slow, and inference has no need of it.
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-    Tracing through one is slow, which is why common operators outside Core ATen have their own.
-    """
-    return {
-        target: definition
-        for target, definition in decomposition_table.items()
-        if isinstance(target, OpOverload)
-        and not target._schema.is_mutable
-        and find_operator(target) is None
-    }
+    for node in joint.graph.nodes:
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return min_cut_rematerialization_partition(joint, *operands, **options)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from canela.errors import VerificationError
+from canela.errors import TracingError, VerificationError
 from canela.frontends.torch import parameters
 from canela.frontends.torch.operators.table import as_node
 from canela.frontends.torch.results import split_results
@@ -23,11 +23,10 @@ from canela.types.dtypes import INT64, Array
 
 
 class CompiledGraph:
-    _boxed_call = True
-    """Tells AOTAutograd to pass one list, which is emptied so that saved tensors can be freed."""
-
     def __init__(self, module: fx.GraphModule) -> None:
         require_supported(module)
+        # AOTAutograd then passes one list, which is emptied so that saved tensors can be freed.
+        self._boxed_call = True
         self.programs: list[pipeline.Program] = []
         self._module = module
         self._placeholders = module.graph.find_nodes(op="placeholder")
@@ -70,9 +69,15 @@ class CompiledGraph:
         return [k for k in self._written if homes[k] and tenants[homes[k]] > 1]
 
     def _translate(self, arrays: Sequence[Any]) -> Graph:
+        try:
+            return self._graph(arrays, symbolic=True)
+        except TracingError:  # An operator needs the value of a size that only floats can spell.
+            return self._graph(arrays, symbolic=False)
+
+    def _graph(self, arrays: Sequence[Any], symbolic: bool) -> Graph:
         with Builder() as builder:
             symbols, traced = Symbols(), [node.meta["val"] for node in self._placeholders]
-            inputs = parameters.declare(traced, arrays[: len(traced)], symbols)
+            inputs = parameters.declare(traced, arrays[: len(traced)], symbols, symbolic)
             seed = ops.parameter("seed", (), INT64) if self._draws else None
             values = Translator(symbols, seed).run(self._module, inputs)
             return builder.finish([_laid_out(values[x], x.meta["val"]) for x in self._computed])

@@ -1,6 +1,6 @@
 """The parameters of a graph, from the arguments of a call.
 
-What PyTorch traced as dynamic is symbolic, apart from sizes 0 and 1. Strides are the arguments' own.
+What PyTorch traced as dynamic is symbolic, unless it is 0 or 1. Strides are the arguments' own.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,9 @@ from canela.types.dtypes import INT64, Array
 from canela.types.sizes import Shape, Size, Symbol
 
 
-def declare(traced: Sequence[Any], arguments: Sequence[Any], symbols: Symbols) -> list[Any]:
+def declare(
+    traced: Sequence[Any], arguments: Sequence[Any], symbols: Symbols, symbolic: bool
+) -> list[Any]:
     """The value of each placeholder, given what PyTorch traced it as."""
     given: dict[Expression, int] = {}
     for fake, argument in zip(traced, arguments, strict=True):
@@ -28,8 +30,9 @@ def declare(traced: Sequence[Any], arguments: Sequence[Any], symbols: Symbols) -
     for expression in sorted(given, key=lambda expression: not expression.is_Symbol):
         value = given[expression]
         if symbols.polynomial(expression) is None:
+            varies = symbolic and value not in (0, 1)
             low, high = (2, None) if value > 0 else (None, -1)
-            symbols.values[expression] = value if value in (0, 1) else _fresh(value, low, high)
+            symbols.values[expression] = _fresh(value, low, high) if varies else value
     return [
         _parameter(f"input{position}", fake, argument, symbols)
         for position, (fake, argument) in enumerate(zip(traced, arguments, strict=True))

@@ -82,7 +82,7 @@ class Symbols:
         return expression in self.values or self.values.keys() >= expression.free_symbols
 
     def learn(self, traced: Any, value: Size | Node) -> None:
-        """Where an operator's result or its size depends on data, this gives PyTorch's name for it."""
+        """Ties PyTorch's symbol for a number that depends on data to what computes it."""
         if isinstance(traced, SYMBOLIC) and not self.knows(traced.node.expr):
             self.values[traced.node.expr] = value
 
@@ -105,6 +105,9 @@ class Symbols:
             return None if isinstance(known, Node) else known
         if expression.is_Integer:
             return int(expression)
+        fixed = {x: self.values.get(x) for x in expression.free_symbols}
+        if expression.is_integer and all(isinstance(value, int) for value in fixed.values()):
+            return int(expression.subs(fixed))
         name = type(expression).__name__
         if name in ("TruncToInt", "FloorToInt"):
             return self._scaled(expression.args[0])

@@ -71,15 +71,15 @@ def require_supported(module: fx.GraphModule) -> None:
 
 def draws(module: fx.GraphModule) -> bool:
     """Whether the graph needs a seed."""
-    targets = (x for node in _all_nodes(module) for x in (node.target, *node.args[:1]))
-    found = (find_operator(x) for x in targets if isinstance(x, OpOverload))
+    found = (find_operator(node.target) for node in _all_nodes(module))
     return any(entry is not None and "seed" in entry.keywords for entry in found)
 
 
 def _location(node: fx.Node) -> Location:
     """Named, with no line: a model's layers repeat one line, but are not the passes of a loop."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    return Location(f"{node.target} at {':'.join(frames[-1])}" if frames else str(node.target))
+    name = getattr(node.target, "__name__", "").partition(".")[0]
+    return Location(f"{name} at {Location(frames[-1][0], int(frames[-1][1]))}" if frames else name)
 
 
 class Translator:

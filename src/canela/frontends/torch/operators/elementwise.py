@@ -101,7 +101,7 @@ def _divisor(b: Node, a: Node) -> Node:
     return b
 
 
-@pointwise("div")
+@pointwise("div", "true_divide")
 def divide(a: Node, b: Node, *, rounding_mode: str | None = None) -> Node:
     if rounding_mode is None:
         return a / b
@@ -226,3 +226,8 @@ def convert(x: Node, *_: object, call: Call) -> Node:
 def copy(destination: Node, source: Node, *_: object, call: Call) -> Node:
     source = ops.reshape(source, source.shape[max(source.ndim - destination.ndim, 0) :])
     return ops.broadcast_to(convert(source, call=call), destination.shape)
+
+
+@operator("frexp", "prims.frexp")
+def split_exponent(x: Node) -> list[Node]:
+    return [ops.apply(part, x) for part in ("frexp_mantissa", "frexp_exponent")]

@@ -5,7 +5,7 @@ from typing import Any
 
 from canela.frontends.torch.operators.elementwise import scaled
 from canela.frontends.torch.operators.normalisation import masked_softmax
-from canela.frontends.torch.operators.table import Call, Scalar, as_node, operator
+from canela.frontends.torch.operators.table import Call, Scalar, as_node, operator, per_axis
 from canela.graph import builder, library, ops
 from canela.graph.autodiff import gradients
 from canela.graph.library import factorisation
@@ -31,11 +31,6 @@ def add_products(x: Node, a: Node, b: Node, *, beta: Scalar = 1, alpha: Scalar =
     depth = b.shape[0] * b.shape[1]
     left = ops.reshape(ops.move_axis(a, 0, 1), (a.shape[1], depth))
     return add_product(x, left, ops.reshape(b, (depth, b.shape[2])), beta=beta, alpha=alpha)
-
-
-def per_axis(values: Sequence[Size], rank: int) -> list[int]:
-    """One value may stand for all the axes."""
-    return [builder.specialise(value) for value in values] * (rank // len(values))
 
 
 @operator("convolution")

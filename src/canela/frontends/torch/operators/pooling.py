@@ -1,13 +1,11 @@
 """Pooling over two or three axes, with fixed or adaptive windows. The batch axis is optional."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from canela.frontends.torch.operators.linear import per_axis
-from canela.frontends.torch.operators.table import operator
+from canela.frontends.torch.operators.table import gradient_of, operator, per_axis
 from canela.graph import builder, library, ops
-from canela.graph.autodiff import gradients
 from canela.graph.library.normalisation import widen
 from canela.graph.nodes import Node
 from canela.types import sizes
@@ -113,11 +111,6 @@ def adaptive_max_pool(x: Node, extents: Sequence[Size]) -> tuple[Node, Node]:
         x = ops.reduce("maximum", windows, [axis + 1])
         positions = ops.reshape(ops.take_along_axis(places, winner, axis + 1), x.shape)
     return x, positions
-
-
-def gradient_of(forward: Callable[..., Node]) -> Callable[..., Node]:
-    """The operator that takes a result's gradient, and then the arguments of `forward`."""
-    return lambda gradient, x, *rest: gradients(lambda x: forward(x, *rest), [x], gradient)[0]
 
 
 def adaptive_average_gradient(rank: int, gradient: Node, x: Node) -> Node:

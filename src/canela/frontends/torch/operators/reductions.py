@@ -192,3 +192,17 @@ def pair_distances(x: Node, p: float = 2) -> Node:
 @operator("_pdist_backward")
 def pair_distances_gradient(gradient: Node, x: Node, p: float, _: Node) -> Node:
     return gradients(lambda x: pair_distances(x, p), [x], gradient)[0]
+
+
+@operator("histc")
+def histogram(x: Node, bins: int = 100, low: float = 0, high: float = 0) -> Node:
+    """Equal limits stand for those of the data."""
+    values = ops.reshape(widen(x), (x.size,))
+    first, last = as_node(low, values.dtype), as_node(high, values.dtype)
+    if low == high and x.size != 0:
+        first, last = ops.reduce("minimum", values), ops.reduce("maximum", values)
+    margin = ops.cast(ops.apply("equal", first, last), values.dtype)
+    first, last = first - margin, last + margin
+    places = ops.cast((values - first) * bins / (last - first), INT64)
+    counted = ops.cast((values >= first) & (values <= last), INT64)
+    return ops.scatter(ops.full((bins,), 0, INT64), counted, [places], "add")

@@ -1,4 +1,4 @@
-"""Sampling at the points of a grid, and resizing with antialiasing.
+"""Reading between and beyond an image's pixels: grids, antialiased resizing and padded edges.
 
 Plain resizing is traced through PyTorch's own definition, which ends in gathers.
 """
@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from canela.frontends.torch.operators.table import operator
+from canela.frontends.torch.operators.table import gradient_of, operator
 from canela.graph import builder, ops
 from canela.graph.autodiff import gradients
 from canela.graph.library import sampling
 from canela.graph.library.sampling import Kernel
 from canela.graph.nodes import Node
-from canela.types import dtypes
+from canela.types import dtypes, sizes
 from canela.types.dtypes import FLOAT32, FLOAT64
 from canela.types.sizes import Size
 
@@ -59,3 +59,24 @@ def smooth_resize_gradient(
 for _name, _kernel in (("bilinear", Kernel("linear")), ("bicubic", Kernel("cubic", -0.5))):
     operator(f"_upsample_{_name}2d_aa.default")(partial(smooth_resize, _kernel))
     operator(f"_upsample_{_name}2d_aa_backward")(partial(smooth_resize_gradient, _kernel))
+
+
+def _edge_padded(mirror: bool, x: Node, widths: Sequence[Size]) -> Node:
+    """The widths start from the last axis. A negative one cuts."""
+    starts = {x.ndim - 1 - k: before for k, before in enumerate(widths[::2])}
+    shape = list(x.shape)
+    for k, width in enumerate(widths):
+        shape[-1 - k // 2] += width
+    index = list(sizes.axes(tuple(shape)))
+    for axis, before in starts.items():
+        at, last = index[axis] - before, x.shape[axis] - 1
+        if mirror:
+            at = sizes.minimum(sizes.maximum(at, -at), 2 * last - at)
+        index[axis] = sizes.minimum(sizes.maximum(at, 0), last)
+    return ops.view(x, tuple(shape), tuple(index))
+
+
+for _rank in (1, 2, 3):
+    for _name, _mirror in (("reflection", True), ("replication", False)):
+        operator(f"{_name}_pad{_rank}d")(partial(_edge_padded, _mirror))
+        operator(f"{_name}_pad{_rank}d_backward")(gradient_of(partial(_edge_padded, _mirror)))

@@ -17,11 +17,12 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dty
 
 from canela.frontends.torch.symbols import Symbols
 from canela.frontends.torch.tensors import ELEMENT_TYPES
-from canela.graph import ops
+from canela.graph import builder, ops
+from canela.graph.autodiff import gradients
 from canela.graph.nodes import Node
 from canela.types import dtypes
 from canela.types.dtypes import DType
-from canela.types.sizes import Shape, Symbolic
+from canela.types.sizes import Shape, Size, Symbolic
 
 Scalar: TypeAlias = Node | Symbolic | float
 """A number, or a tensor in its place."""
@@ -103,7 +104,7 @@ def as_node(value: Scalar, dtype: DType | None = None) -> Node:
 
 
 def promote(value: Scalar, dtype: DType) -> Node:
-    """In the type that `dtype` is computed in. A lone number is not rounded to a half type first."""
+    """In the type that `dtype` is computed in. A lone number is not rounded to a half type."""
     if isinstance(value, Node) and value.ndim:
         value = ops.cast(value, dtype)
     return as_node(value, dtypes.computed_in(dtype))
@@ -121,3 +122,13 @@ def axes_of(dims: Sequence[int] | int | None, x: Node) -> list[int]:
 
 def at_least_1d(x: Node) -> Node:
     return x if x.ndim else ops.reshape(x, (1,))
+
+
+def per_axis(values: Sequence[Size], rank: int) -> list[int]:
+    """One value may stand for all the axes."""
+    return [builder.specialise(value) for value in values] * (rank // len(values))
+
+
+def gradient_of(forward: Callable[..., Node]) -> Callable[..., Node]:
+    """The operator that takes a result's gradient, and then the arguments of `forward`."""
+    return lambda gradient, x, *rest: gradients(lambda x: forward(x, *rest), [x], gradient)[0]
