@@ -1,7 +1,7 @@
 """Canela compiles plain NumPy into fused native kernels that give NumPy's answer."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from canela.errors import (
     CanelaError,
@@ -14,6 +14,16 @@ from canela.errors import (
 )
 from canela.version import __version__
 
+if TYPE_CHECKING:
+    from canela import image, intrinsics, linalg, nn, random
+    from canela import onnx as onnx
+    from canela.frontends.checking import check
+    from canela.frontends.export import export
+    from canela.frontends.gradients import grad, value_and_grad, vjp
+    from canela.frontends.numpy.control import cond, while_loop
+    from canela.frontends.numpy.jit import jit
+    from canela.frontends.registration import register_intrinsic
+
 __all__ = [
     "CanelaError",
     "CheckError",
@@ -23,8 +33,23 @@ __all__ = [
     "TracingError",
     "UnsupportedError",
     "__version__",
+    "check",
+    "cond",
+    "export",
+    "grad",
+    "image",
+    "intrinsics",
+    "jit",
+    "linalg",
+    "nn",
+    "random",
+    "register_intrinsic",
+    "value_and_grad",
+    "vjp",
+    "while_loop",
 ]
 
+# Each loads on first use, so that running a model does not wait for the NumPy tracer.
 _FUNCTIONS = {
     "jit": "frontends.numpy.jit",
     "cond": "frontends.numpy.control",
@@ -45,3 +70,7 @@ def __getattr__(name: str) -> Any:
     if name in _FUNCTIONS:
         return getattr(import_module(f"canela.{_FUNCTIONS[name]}"), name)
     raise AttributeError(f"module 'canela' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_FUNCTIONS, *_MODULES})
