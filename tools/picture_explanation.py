@@ -1,4 +1,4 @@
-"""Remakes docs/images/explain.png, from a profile of a classifier on this machine. Needs Chromium."""
+"""Remakes docs/images/explain.png, from a fresh profile of a classifier. Needs Chromium."""
 
 import os
 import shutil

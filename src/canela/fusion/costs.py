@@ -52,7 +52,7 @@ def arithmetic(group: Group, dtype: DType | None = None) -> Size:
 def _swept(stage: Stage) -> Size:
     """The most points that any loop of the stage visits."""
     folds = (x for x in stage.computed if x is stage.value or isinstance(x.op, staged.Unrolled))
-    return reduce(sizes.maximum, map(_points, folds), 0) if stage.computed else stage.value.size
+    return reduce(sizes.maximum, [0, *map(_points, folds)]) if stage.computed else stage.value.size
 
 
 def _points(node: Node) -> Size:

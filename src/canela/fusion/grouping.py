@@ -76,7 +76,9 @@ def _merge(first: _Task, second: _Task, objection: Objection, depends: bool) -> 
         return "another kernel has to run between the two"
     shared = legality.shared_axes(a.stages, b.stages, min(a.shared, b.shared))
     stages = a.stages + b.stages
-    slight = _weight(first) + _weight(second) <= _SLIGHT
+    # With no shared axis there is one thread, which a symbolic size may prove too much for.
+    bounded = shared or all(isinstance(profit.work(stage), int) for stage in stages)
+    slight = bounded and _weight(first) + _weight(second) <= _SLIGHT
     if not depends and (
         legality.products(stages) or (shared < max(a.shared, b.shared) and not slight)
     ):

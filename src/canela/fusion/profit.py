@@ -60,7 +60,9 @@ def objection(
     for stage in found:
         if shared < len(stage.domain) and not _suits_rows(stage):
             return "the matrix product is faster in tiles than in whole rows"
-    if sum(estimate(work(stage)) for stage in stages) <= _SMALL_WORK:
+    # With no shared axis there is one thread, so a guess at a symbolic size will not do.
+    total = sum(map(work, stages))
+    if sizes.nonnegative(_SMALL_WORK - (estimate(total) if shared else total)):
         return None
     enough = min(_ENOUGH_ROWS, max(2, min(_rows(earlier, before[0]), _rows(later, before[1]))))
     if found and shared < len(found[0].domain):

@@ -265,5 +265,6 @@ def test_a_model_runs_over_chunks_of_its_batch(tmp_path):
 
 
 def test_calls_with_numpy_arrays_never_import_dask():
-    code = "import sys, canela, numpy; canela.jit(abs)(numpy.ones(3)); assert 'dask' not in sys.modules"
+    code = "import sys, canela, numpy; canela.jit(abs)(numpy.ones(3))"
+    code += "; assert 'dask' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

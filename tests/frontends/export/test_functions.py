@@ -98,7 +98,7 @@ def test_an_export_may_have_no_inputs_and_empty_outputs(tmp_path):
         '#include "f.h"\nint main(void) { int64_t y[3]; return f_run(y, NULL) ? 0 : (int)y[2]; }\n'
     )
     exported = canela.export(lambda: (np.arange(3) * 21, np.zeros(0)), (), tmp_path, "f")
-    assert subprocess.call(build(source, exported)) == 42
+    assert subprocess.call(build(source, exported, compiler=["gcc", "-std=c99"])) == 42
 
 
 def test_a_message_stays_text_and_is_cut_to_fit(tmp_path):

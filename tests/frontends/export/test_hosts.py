@@ -35,7 +35,7 @@ def scale(x, factor):
 
 @pytest.mark.parametrize(
     ("compiler", "cpu"),
-    [(SANITISED, None), (["g++", "-std=c++17", "-O2"], None), (["gcc", "-std=c11"], "aarch64")],
+    [(SANITISED, None), (["g++", "-std=c++11", "-O2"], None), (["gcc", "-std=c11"], "aarch64")],
     ids=["c", "c++", "aarch64"],
 )
 def test_three_exports_serve_one_threaded_program(tmp_path, compiler, cpu):

@@ -94,11 +94,8 @@ def test_every_reduction_on_emulated_cuda(dtype):
     check_every_reduction(kernels("emulated", dtypes.ALL)[dtype], dtype)
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    [pytest.param(t, marks=() if t == dtypes.FLOAT32 else pytest.mark.full) for t in dtypes.ALL],
-    ids=str,
-)
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 def test_every_reduction_on_sycl(dtype):
     check_every_reduction(kernels("sycl", (dtype,))[dtype], dtype)
 

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
-from cuda.core import Program, ProgramOptions
+from cuda.bindings import nvrtc
 
 import canela
 from benchmarks import ulp
@@ -27,6 +27,16 @@ def program(name):
     return canela.jit(partial(function, np), target=TARGET).compile(*inputs())
 
 
+def ptx(source):
+    """`cuda.core` gives this only where there is a driver."""
+    options = [b"--gpu-architecture=compute_80", b"--device-as-default-execution-space"]
+    _, handle = nvrtc.nvrtcCreateProgram(source.encode(), b"canela.cu", 0, [], [])
+    nvrtc.nvrtcCompileProgram(handle, len(options), options)
+    nvrtc.nvrtcGetPTX(handle, text := b" " * nvrtc.nvrtcGetPTXSize(handle)[1])
+    nvrtc.nvrtcDestroyProgram(handle)
+    return text.decode()
+
+
 def assert_no_spills(compiled, architecture="sm_80"):
     compile_cubin(compiled.source, architecture, log := io.StringIO())
     spills = re.findall(r"(\d+) bytes spill stores, (\d+) bytes spill loads", log.getvalue())
@@ -44,8 +54,7 @@ def test_the_twelve_kernels_stay_in_registers(name, architecture):
 
 @pytest.mark.parametrize("name", ["adam", "softmax", "rms_norm", "heat_step"])
 def test_accesses_are_128_bits_wide(name):
-    options = ProgramOptions(arch="sm_80", std="c++17", device_as_default_execution_space=True)
-    assembly = Program(program(name).source, "c++", options).compile("ptx").code.decode()
+    assembly = ptx(program(name).source)
     for access in ("ld", "st"):
         assert re.search(rf"{access}\.global(\.nc)?\.(v4\.[fub]32|v2\.[fub]64)", assembly)
 

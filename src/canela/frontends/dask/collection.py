@@ -31,7 +31,7 @@ def distribute(graph: Graph, arguments: Sequence[Any], target: str) -> list[da.A
     pairs = list(zip(graph.inputs, arguments, strict=True))
     lazy = {node: x for node, x in pairs if isinstance(x, da.Array)}
     given = [np.empty(0) if n in lazy else np.array(x, n.dtype, order="C") for n, x in pairs]
-    largest = (math.prod(x.chunksize) * x.itemsize for x in lazy.values())
+    largest = (int(math.prod(x.chunksize)) * x.itemsize for x in lazy.values())
     budget = max([parse_bytes(dask.config.get("array.chunk-size")), *largest])
     chunking = Chunking(graph, {node: x.chunks for node, x in lazy.items()}, budget)
     steps = divide(graph, chunking, lazy)
@@ -54,7 +54,7 @@ class _Tasks:
         name: str,
         stage: Stage,
         number: int,
-        loaded: Sequence[da.Array],
+        loaded: Sequence[Any],
         shared: Mapping[str, object],
     ) -> None:
         self.name, self.grid, self.positions = name, stage.grid, itertools.count()
@@ -70,7 +70,8 @@ class _Tasks:
             task = Task((name, *cell), worker.run, *map(TaskRef, shared), number, place, *chunks)
             tasks[task.key] = task
         graph = HighLevelGraph.from_collections(name, tasks, loaded)
-        self.layers = {**graph.layers, **{k: {k: DataNode(k, x)} for k, x in shared.items()}}
+        self.layers: dict[str, Any] = dict(graph.layers)
+        self.layers |= {k: {k: DataNode(k, x)} for k, x in shared.items()}
         self.needs = {**graph.dependencies, **{key: set() for key in shared}}
         self.needs[name] = graph.dependencies[name] | shared.keys()
 

@@ -106,5 +106,7 @@ class _Unpacker(pickle.Unpickler):
 
     def persistent_load(self, key: int | str) -> Any:
         return (
-            CATALOGUE[key] if isinstance(key, str) else np.require(self._weights[key], None, "CA")
+            CATALOGUE[key]
+            if isinstance(key, str)
+            else np.require(self._weights[key], None, ["C", "A"])
         )

@@ -68,7 +68,7 @@ def _untouched(array: da.Array) -> Array:
 
     The array claims to be writable so that a write is traced, and then refused with its line.
     """
-    pages = mmap.mmap(-1, max(array.nbytes, 1), mmap.MAP_PRIVATE, mmap.PROT_READ)
+    pages = mmap.mmap(-1, max(int(array.nbytes), 1), mmap.MAP_PRIVATE, mmap.PROT_READ)
     interface = {
         "version": 3,
         "data": (adapters.address(np.frombuffer(pages, np.uint8)), False),
@@ -83,7 +83,7 @@ def is_better_reread(array: da.Array) -> bool:
     """Whether it is made chunk by chunk from its source, and would spill if it were held."""
     if (setting := dask.config.get("canela.reread", None)) is not None:
         return bool(setting)
-    graph = array.__dask_graph__()
+    graph = array.dask
     for name, layer in graph.layers.items():
         if graph.dependencies[name] and not isinstance(layer, Blockwise):
             return False

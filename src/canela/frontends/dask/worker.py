@@ -53,7 +53,8 @@ def run(
 ) -> tuple[Array, ...]:
     """One task of a stage. Dask gives a task one core, so its kernels start no threads."""
     task, program = COMPILED.stage(recipe, number)
-    arrays = [np.require(x, None, "CAE") for x in (*chunks, *(given[k] for k in task.arguments))]
+    operands = *chunks, *(given[k] for k in task.arguments)
+    arrays = [np.require(np.asarray(x), None, ["C", "A"]) for x in operands]
     results = program.entry(*place, *arrays)
     if results is None:
         found = ", ".join(f"{x.dtype}{list(x.shape)}" for x in arrays[: len(chunks)])

@@ -22,7 +22,8 @@ def _mirrored(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Mirrors, A
     """The arguments again, with a mirror in place of each device array."""
     leaves, rebuild = flatten((args, kwargs))
     mirrors = Mirrors([leaf for leaf in leaves if is_on_device(leaf)])
-    return mirrors, *rebuild(map(mirrors.mirror, leaves))
+    args, kwargs = rebuild(map(mirrors.mirror, leaves))
+    return mirrors, args, kwargs
 
 
 def inspect(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

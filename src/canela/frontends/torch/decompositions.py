@@ -80,7 +80,7 @@ def _encoder_layer(x: Tensor, *operands: Any) -> Tensor:
     mask, mask_type = (*operands[17:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        operands = (x, x, x, *attention, mask, False, False, mask_type)
+        operands: Any = (x, x, x, *attention, mask, False, False, mask_type)
         return _multi_head_attention(*operands)[0]
 
     def feed(x: Tensor) -> Tensor:

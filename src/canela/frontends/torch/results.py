@@ -44,7 +44,8 @@ def split_results(graph: fx.Graph) -> tuple[list[fx.Node], Callable[..., list[An
     It expects each computed tensor with its axes in `memory_order`.
     """
     rest = fx.Graph()
-    arguments, arrays = (fx.Proxy(rest.placeholder(name)) for name in ("arguments", "arrays"))
+    arguments: Any = fx.Proxy(rest.placeholder("arguments"))
+    arrays: Any = fx.Proxy(rest.placeholder("arrays"))
     positions = {node: k for k, node in enumerate(graph.find_nodes(op="placeholder"))}
     computed: list[fx.Node] = []
     done: dict[fx.Node, fx.Node] = {}
@@ -72,5 +73,6 @@ def split_results(graph: fx.Graph) -> tuple[list[fx.Node], Callable[..., list[An
                 done[node] = fetch(node)
         return done[node]
 
-    rest.output(list(fx.map_arg(graph.output_node().args[0], result)))
+    outputs: Any = graph.output_node().args[0]
+    rest.output(list(fx.map_arg(outputs, result)))
     return computed, fx.GraphModule({}, rest).forward

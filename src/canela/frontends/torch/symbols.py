@@ -20,11 +20,16 @@ from canela.types.sizes import Size
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 Expression: TypeAlias = Any
 
+
+def _fold(combine: Callable[[Size, Size], Size], *values: Size) -> Size:
+    return reduce(combine, values)
+
+
 _ON_SIZES: dict[str, Callable[..., Size]] = {
     "Add": lambda *terms: sum(terms),
     "Mul": lambda *factors: sizes.product(factors),
-    "Max": lambda *values: reduce(sizes.maximum, values),
-    "Min": lambda *values: reduce(sizes.minimum, values),
+    "Max": partial(_fold, sizes.maximum),
+    "Min": partial(_fold, sizes.minimum),
     "Abs": lambda value: sizes.maximum(value, -value),
     "Identity": lambda value: value,
 }

@@ -28,7 +28,7 @@ class _Exported:
 def as_array(tensor: torch.Tensor) -> Array:
     if tensor.dtype is torch.bfloat16:
         return as_array(tensor.view(torch.int16)).view(BFLOAT16)
-    return np.from_dlpack(_Exported(tensor.resolve_neg()))  # type: ignore[arg-type]
+    return np.from_dlpack(_Exported(tensor.resolve_neg()))
 
 
 def as_tensor(array: Array) -> torch.Tensor:

@@ -110,7 +110,8 @@ class Translator:
         traced = node.meta.get("val")
         if _is_arithmetic(node):
             return self._symbols.value(traced)
-        operands, options = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        arguments: Any = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        operands, options = arguments
         if node.target is operator.getitem:
             return operands[0][operands[1]]
         entry = find_operator(node.target)

@@ -109,7 +109,7 @@ class CudaDevice:
         # The driver takes a pointer to each argument. The pointers follow the arguments.
         words = (ctypes.c_int64 * (2 * count))(*arguments)
         start = ctypes.addressof(words)
-        words[count:] = range(start, start + 8 * count, 8)
+        words[count:] = list(range(start, start + 8 * count, 8))
         geometry = blocks, 1, 1, threads, 1, 1, 0, self.stream
 
         def launch() -> None:

@@ -1,6 +1,6 @@
 // CUDA's spelling of what the shared prelude needs. Every function is a device function.
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads)
-#define SHARED(type, name, count) __shared__ type name[count]
+#define SHARED(type, name, count) alignas(16) __shared__ type name[count]
 #define OUTLINED static __noinline__
 
 namespace math {

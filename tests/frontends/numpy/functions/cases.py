@@ -46,6 +46,7 @@ np.array(m, copy=None), np.asarray(m), np.asanyarray(fortran, order="C"), np.asa
 ! np.array(fortran, order="C", copy=False)
 ! np.array([v, u])
 np.ascontiguousarray(fortran), np.asfortranarray(m), np.ascontiguousarray(zerod)
+np.asarray_chkfinite(m)
 ! np.asarray_chkfinite(nans)
 np.copy(fortran), fortran.copy(), np.astype(m, np.complex128), m.astype(bool), m.to_device("cpu")
 np.from_dlpack(weights), np.fromiter((x * x for x in v), v.dtype, 3)

@@ -1,4 +1,4 @@
-"""As much of CuPy as Canela uses, on the simulated devices. Its work goes on a stream of its own."""
+"""As much of CuPy as Canela uses, on the simulated devices. Its work has a stream of its own."""
 
 import ctypes
 import sys

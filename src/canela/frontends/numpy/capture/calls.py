@@ -71,7 +71,7 @@ def call_from_stack(recorder: Recorder, first: Any, second: Any, *rest: Any) -> 
 
 
 def call_unpacking(recorder: Recorder, first: Any, second: Any, args: Any, kwargs: Any = ()) -> Any:
-    function = second if first is ABSENT else first
+    function, kwargs = second if first is ABSENT else first, () if kwargs is ABSENT else kwargs
     return call(recorder, function, tuple(items.iterable(recorder, args)), dict(kwargs))
 
 

@@ -146,6 +146,10 @@ class Manager:
         return calls.call(recorder, method, args, {})
 
 
+def manager_method(recorder: Recorder, manager: Any, name: str) -> Any:
+    return getattr(Manager(recorder, manager) if hasattr(Manager, name) else manager, name)
+
+
 def match_keys(recorder: Recorder, subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
     if not all(items.contains(recorder, key, subject) for key in keys):
         return None

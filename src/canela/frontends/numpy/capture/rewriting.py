@@ -21,9 +21,11 @@ from canela.frontends.numpy.capture.recorder import current
 from canela.frontends.numpy.trace import Retrace
 
 _VERSION = sys.version_info[:2]
-_NEWEST = (3, 13)
+_NEWEST = (3, 14)
 _EXTRA_STACK = 4
 _LOAD_CELL = "LOAD_CLOSURE" if _VERSION < (3, 13) else "LOAD_FAST"
+_NB_SUBSCR = 26
+_SUBSCRIPT = Step("BINARY_SUBSCR") if _VERSION < (3, 14) else Step("BINARY_OP", _NB_SUBSCR)
 _POP, _COPY = Step("POP_TOP"), Step("COPY", 1)
 _CONVERSIONS = (None, str, repr, ascii)
 _DROPPED = {"EXTENDED_ARG", "PRECALL", "KW_NAMES"}
@@ -78,7 +80,7 @@ class _Rewriter:
     def hook(self, count: int, handler: Callable[..., Any], *fixed: Any) -> list[Step]:
         """Replaces the top `count` values by `handler(recorder, *values, *fixed)`."""
         load = self.constant(_Hook(handler, fixed))
-        return [Step("BUILD_TUPLE", count), load, Step("SWAP", 2), Step("BINARY_SUBSCR")]
+        return [Step("BUILD_TUPLE", count), load, Step("SWAP", 2), _SUBSCRIPT]
 
     def steps(self, instruction: dis.Instruction) -> list[Step]:
         if instruction.opname == "KW_NAMES":
@@ -134,7 +136,7 @@ class _Rewriter:
                 return [swap, key, swap, *self.hook(3, attributes.store), _POP]
             case "DELETE_ATTR":
                 return [*self.hook(1, attributes.store, attribute, ABSENT), _POP]
-            case "BINARY_SUBSCR":
+            case _ if Step(name, argument) == _SUBSCRIPT:
                 return self.hook(2, items.load)
             case "BINARY_SLICE":
                 return [Step("BUILD_SLICE", 2), *self.hook(2, items.load)]
@@ -156,7 +158,8 @@ class _Rewriter:
             case "CALL_KW":
                 return self.hook(argument + 3, calls.call_from_stack)
             case "CALL_FUNCTION_EX":
-                return self.hook(3 + (argument & 1), calls.call_unpacking)
+                has_keywords = argument & 1 or _VERSION >= (3, 14)
+                return self.hook(3 + has_keywords, calls.call_unpacking)
         return []
 
     def operation(self, name: str, argument: int, instruction: dis.Instruction) -> list[Step]:
@@ -202,6 +205,10 @@ class _Rewriter:
                 return [*self.hook(1, items.mapping), same]
             case "BEFORE_WITH":
                 return [*self.hook(1, operators.Manager), same]
+            case "LOAD_SPECIAL":
+                # The interpreter itself may call the pair, so neither place can be left absent.
+                load = self.hook(1, operators.manager_method, instruction.argrepr)
+                return [*load, self.constant(operator.call), Step("SWAP", 2)]
             case "GET_LEN":
                 return [_COPY, *self.hook(1, items.length)]
             case "MATCH_KEYS":

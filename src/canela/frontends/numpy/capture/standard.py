@@ -283,6 +283,9 @@ def handlers() -> dict[Any, Handler]:
                 initial=initial,
             )
         ),
+        operator.call: lambda recorder, function, /, *args, **kwargs: calls.call(
+            recorder, function, args, kwargs
+        ),
         operator.getitem: items.load,
         operator.setitem: lambda recorder, where, key, value: items.store(
             recorder, value, where, key

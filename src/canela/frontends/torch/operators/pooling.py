@@ -22,7 +22,9 @@ def _ranked_as(result: Node, x: Node) -> Node:
     return ops.reshape(result, result.shape[result.ndim - x.ndim :])
 
 
-def _slide(rank: int, window: Ints, stride: Ints, padding: Ints) -> tuple[Any, ...]:
+def _slide(
+    rank: int, window: Ints, stride: Ints, padding: Ints
+) -> tuple[list[int], list[int], list[tuple[int, int]]]:
     widths = [(width, width) for width in per_axis(padding, rank)]
     return per_axis(window, rank), per_axis(stride or window, rank), widths
 

@@ -83,8 +83,8 @@ def _call(name: str, routine: cudnn.Convolution, operands: list[Node], shape: Sh
     """cuDNN wants at least two axes of space, so a line becomes an image of one row."""
     whole = shape
     if len(routine.stride) == 1:
-        steps = {"stride": (1, *routine.stride), "dilation": (1, *routine.dilation)}
-        routine = replace(routine, padding=(0, *routine.padding), **steps)
+        stride, dilation = (1, *routine.stride), (1, *routine.dilation)
+        routine = replace(routine, padding=(0, *routine.padding), stride=stride, dilation=dilation)
         operands, whole = [ops.expand_dims(x, [1]) for x in operands], (shape[0], 1, *shape[1:])
     result = whole, operands[0].dtype
     (output,) = call_library(f"cuDNN convolution {name}", routine, operands, result)

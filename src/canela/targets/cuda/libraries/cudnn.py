@@ -89,7 +89,7 @@ def _channels_second(values: Sequence[Any]) -> Any:
 
 def _describe(device: CudaDevice, role: str, shape: tuple[int, ...]) -> _Descriptor:
     strides, sizes = contiguous_strides(shape), _channels_second(shape)
-    if shape[0] * strides[0] > MOST_ELEMENTS:
+    if math.prod(shape) > MOST_ELEMENTS:
         raise DeviceError(f"an array of shape {shape} is too large for cuDNN.", _CURE)
     if role == "w":
         return _Descriptor(device, "Filter", _DATA_FLOAT, _TENSOR_NHWC, len(shape), sizes)
@@ -110,8 +110,8 @@ class Convolution:
     def __call__(self, device: CudaDevice, *operands: Operand) -> Iterator[Invocation]:
         if any(0 in operand.shape for operand in operands):
             result = operands[-1]
-            size = math.prod(result.shape) * result.dtype.itemsize
-            yield Invocation(partial(device.clear, result.address, size))
+            extent = math.prod(result.shape) * result.dtype.itemsize
+            yield Invocation(partial(device.clear, result.address, extent))
             return
         handle, convolution = _handle(device), self._descriptor(device)
         first, second, third = (

@@ -45,9 +45,15 @@ class Reducer:
         return ops.reshape(x, shape)
 
     def _along(self, kind: Any, x: Node, axis: int) -> Node:
-        """In two stages, unless the axis is short or is the last of several."""
+        """In two stages, unless the axis is short, or its rows keep the device busy.
+
+        The order of a float sum may not depend on how many rows there are, so those are never cut.
+        """
         extent, chunk = x.shape[axis], summation.order(self.architecture, x, axis).chunk
         rows = 0 < axis == x.ndim - 1
+        if rows and not summation.is_sum(kind, x) and isinstance(x.size, int):
+            threads = sizes.estimate(x.size // sizes.maximum(extent, 1)) * self.architecture.slots
+            rows = threads >= self.architecture.enough_threads
         if rows or summation.is_serial(kind, x) or sizes.nonnegative(chunk - extent):
             return self._whole(kind, x, axis)
 

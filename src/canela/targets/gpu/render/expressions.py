@@ -12,6 +12,7 @@ from canela.errors import UnsupportedError
 from canela.ir import scalar
 from canela.ir.scalar import Expr, Foreign, Function, Table
 from canela.targets.gpu.render import spelling
+from canela.targets.gpu.render.indices import split_remainders
 from canela.types import dtypes, sizes
 from canela.types.sizes import Operation, Size, Symbol
 
@@ -72,19 +73,27 @@ class Writer:
             return self.symbols[size]
         if isinstance(size, Operation):
             return self._operation(size)
-        terms = [
-            " * ".join([*([str(factor)] if factor != 1 else []), *map(self.index, atoms)])
-            for atoms, factor in size.terms
-        ]
-        text = " + ".join(terms + [self.index(size.constant)] * (size.constant != 0))
+        rest, remainders = split_remainders(size)
+        terms = [(factor, self._remainder(quotient)) for factor, quotient in remainders]
+        if not isinstance(rest, int):
+            terms += [(factor, " * ".join(map(self.index, atoms))) for atoms, factor in rest.terms]
+        parts = [text if factor == 1 else f"{factor} * {text}" for factor, text in terms]
+        constant = rest if isinstance(rest, int) else rest.constant
+        text = " + ".join(parts + [self.index(constant)] * (constant != 0))
         return text.replace("+ -1 * ", "- ").replace("+ -", "- ")
+
+    def _operand(self, size: Size) -> str:
+        return self.index(size) if isinstance(size, Symbol | Operation) else f"({self.index(size)})"
+
+    def _remainder(self, quotient: Operation) -> str:
+        return f"({self._operand(quotient.left)} & {quotient.right - 1})"
 
     def _operation(self, size: Operation) -> str:
         kind, left, right = self.index_type, self.index(size.left), self.index(size.right)
         if size.kind != "//":
             return f"{'smaller' if size.kind == 'min' else 'larger'}<{kind}>({left}, {right})"
         if isinstance(size.right, int) and size.right.bit_count() == 1:
-            return f"(({left}) >> {size.right.bit_length() - 1})"
+            return f"({self._operand(size.left)} >> {size.right.bit_length() - 1})"
         if not sizes.nonnegative(size.right - 1):
             right = f"larger<{kind}>({right}, 1)"
         if sizes.nonnegative(size.left):
@@ -95,6 +104,8 @@ class Writer:
         for part in scalar.postorder([expr], self.known):
             if part.op == "constant":
                 self.known[part] = spelling.literal(scalar.constant_value(part), part.dtype)
+            elif part.op == "index":
+                self.known[part] = f"int64({self.index(part.attribute)})"
             elif part.op == "read":
                 self.known[part] = part.attribute.name
             else:
@@ -105,8 +116,6 @@ class Writer:
 
     def _compute(self, expr: Expr, args: list[str]) -> str:
         match expr.op:
-            case "index":
-                return self.index(expr.attribute)
             case "load":
                 buffer, offset = expr.attribute
                 return f"{buffer.name}[{self.index(offset)}]"

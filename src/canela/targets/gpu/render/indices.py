@@ -1,11 +1,12 @@
-"""Chooses a kernel's index type: 32 bits where that provably holds every step of every index."""
+"""Index arithmetic as a C++ compiler likes it: in 32 bits where provable, and with masks."""
 
 import math
 from functools import lru_cache
 
 from canela.ir import loops, scalar
 from canela.ir.loops import Kernel
-from canela.types.sizes import Operation, Size, Symbol
+from canela.types import sizes
+from canela.types.sizes import Operation, Size, Symbol, Symbolic
 
 _LIMIT = 1 << 30
 """A loop's counter may pass its end by one step, which is no larger than this either."""
@@ -27,6 +28,26 @@ def _magnitude(size: Size | None) -> float:
         return max(left, right)
     terms = (abs(factor) * math.prod(map(_magnitude, atoms)) for atoms, factor in size.terms)
     return abs(size.constant) + sum(terms)
+
+
+@lru_cache(1 << 12)
+def split_remainders(size: Symbolic) -> tuple[Size, tuple[tuple[int, Operation], ...]]:
+    """Takes out each `factor * (x % d)` with d a power of two, given as (factor, `x // d`).
+
+    A size spells that `x - d * (x // d)`, in which a compiler sees neither bounds nor alignment.
+    """
+    rest: Size = size
+    found = []
+    for (atom, *others), coefficient in size.terms:
+        if others or not isinstance(atom, Operation) or atom.kind != "//":
+            continue
+        if isinstance(divisor := atom.right, int) and divisor.bit_count() == 1:
+            factor = -coefficient // divisor
+            shorter = rest - factor * (atom.left - divisor * atom)
+            if set(sizes.atoms_of(shorter)) < set(sizes.atoms_of(rest)) - {atom}:
+                rest = shorter
+                found.append((factor, atom))
+    return rest, tuple(found)
 
 
 def index_type(kernel: Kernel) -> str:

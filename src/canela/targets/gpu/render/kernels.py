@@ -114,7 +114,7 @@ def _simple(out: Writer, statement: Statement, threads: int) -> None:
             call = f"team_reduce<{_OPERATIONS[kind]}, {team}, {spacing}>"
             if team == threads > 32 and not (kind == "add" and dtypes.is_float(variable.dtype)):
                 call = f"block_reduce<{_OPERATIONS[kind]}>"
-            value = f"{memory_type(variable.dtype)}({variable.name})"
-            out.line(f"{variable.name} = {call}({value}, &{scratch.name}[0]);")
+            own = f"{memory_type(variable.dtype)}({variable.name})"
+            out.line(f"{variable.name} = {call}({own}, &{scratch.name}[0]);")
         case _:
             raise NotImplementedError(f"a GPU kernel has no {type(statement).__name__}")

@@ -27,7 +27,7 @@ class Running:
     def take(self, value: Expr, position: Size) -> Body:
         return (Assign(self.total, combining.combine(self.kind, read(self.total), value)),)
 
-    def end_packet(self, way: Size) -> Body:
+    def end_packet(self, slot: Size) -> Body:
         return ()
 
     def finish(self) -> tuple[Body, Expr]:
@@ -79,41 +79,45 @@ class Extreme(Running):
 
 
 class Sum(Running):
-    """A float sum in the order of `summation`. The thread holds `ways` of its slots.
+    """A float sum in the order of `summation`. The thread holds `count` of its slots.
 
     `total` is the sum of the packet in hand. Unless `repeated`, no slot gets a second packet.
     """
 
-    def __init__(self, frame: Frame, teams: Teams, dtype: DType, ways: int, repeated: bool) -> None:
+    def __init__(
+        self, frame: Frame, teams: Teams, dtype: DType, count: int, repeated: bool
+    ) -> None:
         super().__init__(frame, teams, "add", dtype)
-        self.ways, self.zero = ways, scalar.constant(0, dtype)
-        self.slots = frame.array("slots", dtype, ways)
-        self.errors = frame.array("errors", dtype, ways) if repeated else None
+        self.count, self.zero = count, scalar.constant(0, dtype)
+        self.slots = frame.array("slots", dtype, count)
+        self.errors = frame.array("errors", dtype, count) if repeated else None
 
     def start(self) -> Body:
         arrays = [self.slots, *filter(None, [self.errors])]
-        cleared = (Store(array, way, (self.zero,)) for array in arrays for way in range(self.ways))
+        cleared = (
+            Store(array, slot, (self.zero,)) for array in arrays for slot in range(self.count)
+        )
         return (*super().start(), *cleared)
 
-    def end_packet(self, way: Size) -> Body:
+    def end_packet(self, slot: Size) -> Body:
         packet, clear = read(self.total), Assign(self.total, self.zero)
         if self.errors is None:
-            return Store(self.slots, way, (packet,)), clear
+            return Store(self.slots, slot, (packet,)), clear
         # Knuth's two-sum gives what the addition loses, exactly.
-        old = load(self.slots, way)
+        old = load(self.slots, slot)
         new = old + packet
         share = new - old
         lost = (old - (new - share)) + (packet - share)
-        error = load(self.errors, way) + lost
-        return Store(self.errors, way, (error,)), Store(self.slots, way, (new,)), clear
+        error = load(self.errors, slot) + lost
+        return Store(self.errors, slot, (error,)), Store(self.slots, slot, (new,)), clear
 
     def finish(self) -> tuple[Body, Expr]:
-        slots = [load(self.slots, way) for way in range(self.ways)]
+        slots = [load(self.slots, slot) for slot in range(self.count)]
         if self.errors is not None:
-            errors = [load(self.errors, way) for way in range(self.ways)]
+            errors = [load(self.errors, slot) for slot in range(self.count)]
             pairs = zip(slots, errors, strict=True)
             slots = [select(abs(error) < math.inf, x + error, x) for x, error in pairs]
-        width = 1 << (self.ways - 1).bit_length()
+        width = 1 << (self.count - 1).bit_length()
         body, result = super().finish()
         return (
             Assign(self.total, combining.fold_halves(slots, width, Expr.__add__)),

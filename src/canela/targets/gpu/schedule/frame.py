@@ -19,6 +19,9 @@ from canela.types import sizes
 from canela.types.dtypes import DType
 from canela.types.sizes import Shape, Size, Symbol
 
+_SMALL_BLOCK = 32
+"""It wastes little even on a row that turns out to be short."""
+
 Loader: TypeAlias = Callable[[Storage, Shape], Expr]
 
 
@@ -49,6 +52,8 @@ def fit(shape: Shape, least: int, most: int) -> tuple[int, Size]:
     If that wastes little, a block stays within a row, and so divides to find it only once.
     """
     last, total, count = shape[-1], sizes.product(shape), most
+    if shape[1:] and not isinstance(last, int) and least <= _SMALL_BLOCK:
+        return least, sizes.ceil_divide(last, least) * least
     while shape[1:] and isinstance(last, int) and count >= least:
         if 4 * (-last % count) <= last:
             return count, last + -last % count

@@ -85,14 +85,15 @@ class Packets:
             )
         return tuple(body)
 
-    def finish(self, each_lane: Body, lasting: bool) -> Body:
-        """The loads, the loop over lanes, and the stores. If `lasting`, later nests may reuse."""
+    def finish(self, each_lane: Body, lasting: bool) -> tuple[list[Transfer], Body]:
+        """The loads; then the lanes and the stores. If `lasting`, later nests reuse registers."""
         lane = bound((self.column,), (self.start + self.lane,), (self.limit,), each_lane)
-        body = (*self._loads, *repeat(self.lane, self.lanes, lane, unrolled=True), *self._stores)
+        loads = self._loads
+        body = (*repeat(self.lane, self.lanes, lane, unrolled=True), *self._stores)
         self._loads, self._stores = [], []
         self.held = {
             key: registers
             for key, registers in self.held.items()
             if lasting and not (isinstance(key, tuple) and key[0] in self.frame.written)
         }
-        return body
+        return loads, body

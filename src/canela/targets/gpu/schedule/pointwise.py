@@ -39,6 +39,7 @@ def kernel(frame: Frame) -> tuple[Grid, Body]:
             each: Body = ()
             for stage in nest.stages:
                 each += packets.compute(stage, position, stage.storage not in transient)
-            body += packets.finish(each, lasting=True)
+            loads, rest = packets.finish(each, lasting=True)
+            body += (*loads, *rest)
     item = grid.unit * threads + grid.thread
     return grid, spread((*rows, packet), item, (*outer, count), body, pitch)

@@ -8,68 +8,20 @@ from canela.ir import loops
 from canela.ir.loops import Body, Store
 from canela.ir.scalar import Expr
 from canela.ir.threads import Barrier, Transfer
-from canela.lowering.reshaping import point_in
 from canela.targets.gpu import summation
 from canela.targets.gpu.schedule import spaces, teams
 from canela.targets.gpu.schedule.accumulators import Extreme, Running, Sum
 from canela.targets.gpu.schedule.elements import element, settle
-from canela.targets.gpu.schedule.frame import Frame, Grid, below, repeat, spread, when
-from canela.targets.gpu.schedule.packets import Packets
+from canela.targets.gpu.schedule.frame import Frame, Grid, below, when
 from canela.targets.gpu.schedule.spaces import Nest, Space, locate, reduction
-from canela.types import sizes
+from canela.targets.gpu.schedule.sweeps import Sweep
 from canela.types.sizes import Size
-
-_RESIDENT_BYTES = 128
-"""The most of each array that a thread keeps in registers from one nest to the next."""
-
-
-class _Sweep:
-    """How a team covers a space: in rounds, in each of which a member takes `ways` packets."""
-
-    def __init__(self, frame: Frame, team: teams.Teams, space: Space) -> None:
-        group, order = frame.group, teams.order(frame)
-        stages = [s for s in group.stages if spaces.space_of(s, group.shared) == space]
-        self.loops = spaces.loops_over(stages, group.shared) if space.shape[1:] else space.shape
-        *self.outer, last = self.loops
-        self.team, lanes = team, order.packet
-        self.count = sizes.ceil_divide(last, lanes)
-        self.limit = last
-        if space.limit is not None:
-            (left,) = sizes.index_at((space.limit,), stages[0].domain, team.position)
-            self.limit = sizes.minimum(last, left)
-        steps = sizes.ceil_divide(sizes.product(self.outer) * self.count, team.size)
-        self.ways = min(order.slots // team.size, teams.MOST_WAYS)
-        if isinstance(steps, int):
-            self.ways = max(min(self.ways, steps), 1)
-        self.rounds = sizes.ceil_divide(steps, self.ways)
-        self.round, self.way = frame.counter("round", self.rounds), frame.counter("way", self.ways)
-        self.step = self.round * self.ways + self.way
-        self.counters, self.packet = (
-            frame.counters("at", self.loops),
-            frame.counter("packet", self.count),
-        )
-        self.index = point_in(space.shape, self.loops, self.counters)
-        kept = self.rounds * self.ways
-        width = lanes * max(max(stage.storage.dtype.itemsize for stage in stages), 4)
-        self.resident = lanes > 1 and isinstance(kept, int) and kept * width <= _RESIDENT_BYTES
-        step, room = (self.step, sizes.estimate(kept)) if self.resident else (0, 1)
-        start = self.packet * lanes
-        self.packets = Packets(frame, self.counters[-1], start, self.limit, lanes, step, room)
-
-    def over(self, body: Body) -> Body:
-        item = self.step * self.team.size + self.team.member
-        if self.limit is not self.loops[-1]:
-            body = when(below([(self.packets.start, self.limit)]), body)
-        body = spread((*self.counters[:-1], self.packet), item, (*self.outer, self.count), body)
-        return repeat(
-            self.round, self.rounds, repeat(self.way, self.ways, body, True), self.resident
-        )
 
 
 class _Program:
     def __init__(self, frame: Frame) -> None:
         self.frame, self.team = frame, teams.choose(frame)
-        self.sweeps: dict[Space, _Sweep] = {}
+        self.sweeps: dict[Space, Sweep] = {}
         self.body: Body = ()
         self.read: set[Hashable] = set()
         self.written: set[Hashable] = set()
@@ -100,11 +52,11 @@ class _Program:
         self.on_row(before + compute)
         self.on_row(when(below([(self.team.member, 1)]), store))
 
-    def accumulator(self, stage: Stage, sweep: _Sweep) -> Running:
+    def accumulator(self, stage: Stage, sweep: Sweep) -> Running:
         reduce, (x,) = reduction(stage), stage.value.operands
         assert reduce is not None
         if summation.is_sum(reduce.kind, x):
-            return Sum(self.frame, self.team, x.dtype, sweep.ways, sweep.rounds != 1)
+            return Sum(self.frame, self.team, x.dtype, sweep.slots, sweep.revisits)
         if reduce.kind in ("argmax", "argmin"):
             return Extreme(self.frame, self.team, reduce.kind, x.dtype, x.shape[reduce.axes[0]])
         return Running(self.frame, self.team, reduce.kind, x.dtype)
@@ -119,7 +71,7 @@ class _Program:
         index = insert(point, axis, along)
         return self.frame.values.of(stage, stage.value.operands[0], index), along
 
-    def is_stored(self, stage: Stage, nest: Nest, sweep: _Sweep) -> bool:
+    def is_stored(self, stage: Stage, nest: Nest, sweep: Sweep) -> bool:
         group = self.frame.group
         if stage.storage not in self.frame.aligned or stage.storage not in group.private:
             return True
@@ -133,7 +85,7 @@ class _Program:
                 self.single(stage, *element(frame, stage, locate(stage, row)[0]))
             return
         if nest.space not in self.sweeps:
-            self.sweeps[nest.space] = _Sweep(frame, self.team, nest.space)
+            self.sweeps[nest.space] = Sweep(frame, self.team, nest.space)
         sweep = self.sweeps[nest.space]
         running = {s: self.accumulator(s, sweep) for s in nest.stages if reduction(s)}
         each: Body = ()
@@ -144,11 +96,11 @@ class _Program:
                 else:
                     stored = self.is_stored(stage, nest, sweep)
                     each += sweep.packets.compute(stage, row + sweep.index, stored)
-        packet = sweep.packets.finish(each, lasting=sweep.resident)
+        loads, packet = sweep.packets.finish(each, lasting=sweep.resident)
         for accumulator in running.values():
             self.body += accumulator.start()
-            packet += accumulator.end_packet(sweep.way)
-        self.on_row(sweep.over(packet))
+            packet += accumulator.end_packet(sweep.way % sweep.slots)
+        self.on_row(sweep.over(loads, packet))
         for stage, accumulator in running.items():
             fold, result = accumulator.finish()
             self.body += fold

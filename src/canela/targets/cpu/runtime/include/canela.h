@@ -1,7 +1,8 @@
 /* The C interface of Canela's runtime, for just-in-time and exported programs alike.
  *
- * It needs C11 or C++17, and a 64-bit little-endian system. The helpers are inline, so the only
- * symbols to link are those under "Programs" and "Threads". No function here aborts. */
+ * It needs C99 (C11 for CANELA_VALUE and CANELA_TAG_OF) or C++11, and a 64-bit little-endian
+ * system. The helpers are inline, so the only symbols to link are those under "Programs" and
+ * "Threads". No function here aborts. */
 
 #ifndef CANELA_H
 #define CANELA_H
@@ -122,7 +123,7 @@ static inline int32_t canela_load_float(canela_tag tag, const void *source, doub
         uint32_t bits = (uint32_t)half << 16;
         if (tag == CANELA_FLOAT16) {
             uint32_t sign = bits & 0x80000000u, exponent = half >> 10 & 31, fraction = half & 1023;
-            float subnormal = (float)fraction * 0x1p-24f;
+            float subnormal = (float)fraction / (float)(1 << 24);
             memcpy(&bits, &subnormal, sizeof bits);
             if (exponent) bits = (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13;
             bits |= sign;
@@ -180,19 +181,25 @@ static inline void canela_buffer_free(canela_buffer *buffer) {
     buffer->byte_offset = 0;
 }
 
+/* C99 has no aligned_alloc, so the byte before the data says where malloc's block starts. */
+static inline void canela_release_aligned(void *data) {
+    free((unsigned char *)data - ((unsigned char *)data)[-1]);
+}
+
 /* Replaces the data with uninitialised, aligned memory in C order. */
 static inline int32_t canela_buffer_allocate(canela_buffer *buffer) {
     size_t element_bytes = buffer ? canela_element_bytes(buffer->dtype) : 0;
     if (!element_bytes) return CANELA_MISMATCH;
     int64_t count = canela_buffer_elements(buffer);
     if (count < 0 || count > INT64_MAX / 16) return CANELA_OUT_OF_MEMORY;
-    size_t lines = (size_t)count * element_bytes / CANELA_ALIGNMENT + 1;
-    void *data = aligned_alloc(CANELA_ALIGNMENT, lines * CANELA_ALIGNMENT);
-    if (!data) return CANELA_OUT_OF_MEMORY;
+    unsigned char *start = (unsigned char *)malloc((size_t)count * element_bytes + CANELA_ALIGNMENT);
+    if (!start) return CANELA_OUT_OF_MEMORY;
+    unsigned char skipped = (unsigned char)(CANELA_ALIGNMENT - (uintptr_t)start % CANELA_ALIGNMENT);
+    start[skipped - 1] = skipped;
     canela_buffer_free(buffer);
-    buffer->data = data;
+    buffer->data = start + skipped;
     buffer->strides = NULL;
-    buffer->release = free;
+    buffer->release = canela_release_aligned;
     return CANELA_OK;
 }
 
