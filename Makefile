@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The peers get the BLAS kernels that they would choose for this CPU.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE ORT_DISABLE_TELEMETRY=1 $(BIN)/python -m
+ON_THE_CPU := -m "not full" -k "not sycl and not emulated and not cuda and not gpu"
+BENCHMARKS := $(addprefix bench-,programs functions products models torch_models exported cluster)
 
-.PHONY: demo lint test test-full test-gpu bench bench-gpu bench-programs bench-functions bench-products bench-models bench-exported accuracy
+.PHONY: demo lint test test-full test-gpu bench bench-gpu $(BENCHMARKS) accuracy
 
 demo: .venv/.demo
 	$(BIN)/python examples/tone_map.py out/tone_map.png
@@ -19,6 +21,8 @@ test: lint
 
 test-full: lint
 	$(BIN)/pytest -n auto
+	CANELA_CPU_FEATURES=avx2 $(BIN)/pytest -n auto $(ON_THE_CPU)
+	CANELA_CPU_FEATURES=sse2 $(BIN)/pytest -n auto $(ON_THE_CPU)
 
 test-gpu: .venv/.test .venv/.cuda-libraries
 	CANELA_REQUIRE_GPU=1 $(BIN)/pytest -m gpu
@@ -29,7 +33,7 @@ bench-gpu: .venv/.bench .venv/.cuda-libraries
 bench: .venv/.bench
 	$(BENCH) benchmarks.kernels
 
-bench-programs bench-functions bench-products bench-models bench-exported: bench-%: .venv/.bench
+$(BENCHMARKS): bench-%: .venv/.bench
 	$(BENCH) benchmarks.$*
 
 accuracy: .venv/.bench

@@ -1,6 +1,6 @@
 """Finds the sentences closest in meaning to a question, with MiniLM.
 
-    pip install 'canela[onnx]' huggingface_hub tokenizers
+    pip install ".[onnx]" huggingface_hub tokenizers
     python examples/semantic_search.py "What should I cook tonight?"
 
 The first run downloads the model (90 MB) from Hugging Face.

@@ -64,3 +64,7 @@ class DeviceError(CanelaError):
 
 class VerificationError(CanelaError):
     """A pass produced malformed IR, which is a fault in Canela."""
+
+
+def how_to_install(extra: str) -> str:
+    return f'In Canela\'s source folder, run: pip install ".[{extra}]"'

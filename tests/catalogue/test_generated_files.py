@@ -5,12 +5,12 @@ import pytest
 
 from canela.catalogue.coefficients import LOG
 from canela.types.dtypes import FLOAT32
-from tools import document_intrinsics, fit_coefficients
+from tools import document_intrinsics, document_numpy, fit_coefficients
 
 
-def test_the_reference_page_is_current():
-    page = document_intrinsics.TARGET.read_text(encoding="utf-8")
-    assert page == document_intrinsics.generate(), "run tools/document_intrinsics.py"
+@pytest.mark.parametrize("tool", [document_intrinsics, document_numpy])
+def test_a_reference_page_is_current(tool):
+    assert tool.TARGET.read_text(encoding="utf-8") == tool.generate(), f"run {tool.__file__}"
 
 
 def layout(source):

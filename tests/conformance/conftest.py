@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 
-from canela.errors import DeviceError
 from canela.runtime import pipeline
-from canela.targets.cuda.calls import gpus
 from tests.targets.gpu.emulation.emulator import EMULATED
 
 
@@ -15,10 +13,5 @@ def target(request, monkeypatch):
         monkeypatch.setattr(
             pipeline, "find_target", lambda name: EMULATED if name == "emulated" else find(name)
         )
-    elif request.param == "cuda":
-        try:
-            gpus()
-        except DeviceError as error:
-            pytest.skip(error.problem)
     with np.errstate(all="ignore"):
         yield request.param

@@ -12,7 +12,8 @@ def on_every_target(cases=None, emulated=1, sycl=0):
     parameters = [
         pytest.param(
             *((target, case) if cases else (target,)),
-            marks=() if step and k % step == 0 else pytest.mark.full,
+            marks=[pytest.mark.gpu] * (target == "cuda")
+            + [pytest.mark.full] * (not step or k % step > 0),
             id=f"{target}-{case}" if cases else target,
         )
         for target, step in steps.items()

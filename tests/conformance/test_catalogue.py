@@ -71,6 +71,21 @@ def test_nothing_is_contracted_flushed_or_approximated(target):
             assert differences(f"result {k}", got[k], want[k], [want[k]]) == []
 
 
+@on_every_target(dtypes.FLOATS[2:], sycl=2)
+def test_comparisons_with_zero_and_infinity_combine(target, case):
+    tests = (np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal)
+    pairs = [(test, bound) for test in tests for bound in (np.inf, -np.inf)]
+
+    def program(*copies):
+        return [
+            np.where((x < 0) & test(x, bound) | (x > 0) & test(bound, x), x, 2)
+            for x, (test, bound) in zip(copies, pairs, strict=True)
+        ]
+
+    copies = [np.tile(ulp.special_values(case), 8) for _ in pairs]
+    np.testing.assert_array_equal(canela.jit(program, target=target)(*copies), program(*copies))
+
+
 @on_every_target(sycl=1)
 def test_random_bits_are_those_of_the_cpu(target):
     """The CPU's are checked against Philox's published answers."""

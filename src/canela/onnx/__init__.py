@@ -3,8 +3,10 @@
 import os
 from importlib.util import find_spec
 
+from canela.errors import how_to_install
+
 if find_spec("onnx") is None:
-    raise ModuleNotFoundError("canela.onnx needs the onnx package: pip install 'canela[onnx]'")
+    raise ModuleNotFoundError(f"canela.onnx needs the onnx package. {how_to_install('onnx')}")
 
 from onnx import ModelProto
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 
-from canela.errors import DeviceError, UnsupportedError
+from canela.errors import DeviceError, UnsupportedError, how_to_install
 from canela.fusion.grouping import Group
 from canela.graph import printer as graph_printer
 from canela.graph import verifier as graph_verifier
@@ -19,11 +19,14 @@ from canela.lowering.plan import Plan
 from canela.lowering.planning import Outline, lower
 from canela.runtime.cache import cached
 from canela.runtime.memory import plan_memory
-from canela.targets.cpu import target as _default_target  # noqa: F401  No first call imports it.
+from canela.targets.cpu import target as cpu
 from canela.targets.interface import Entry, Rendered, Target
 
 TARGETS = ("cpu", "cuda", "sycl")
-"""Each has a module `target`, with `select(options, cached)` and `describe(cached)`."""
+"""Each has a module `target`, with `select(options, cached)` and `describe(cached)`.
+
+The CPU's is imported with Canela, so that no first call waits for it.
+"""
 _LOG = logging.getLogger("canela")
 _DUMP = 5
 """Below DEBUG, which applications turn on for reasons of their own."""
@@ -76,11 +79,11 @@ def _module(name: str) -> ModuleType:
             f"there is no target {name!r}.", f"Choose from: {', '.join(TARGETS)}."
         )
     try:
-        return import_module(f"canela.targets.{name}.target")
+        return cpu if name == "cpu" else import_module(f"canela.targets.{name}.target")
     except ModuleNotFoundError as error:
         raise DeviceError(
             f"the target {name!r} needs the module {error.name}.",
-            f'Install it with: pip install "canela[{name}]"',
+            how_to_install(name),
         ) from error
 
 

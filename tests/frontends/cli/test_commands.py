@@ -199,7 +199,7 @@ def test_info_names_each_target_and_the_cure_for_a_missing_package(command, monk
     monkeypatch.setenv("CANELA_CPU_FEATURES", command("info --json")["processor"]["runs"][-1])
     monkeypatch.setitem(sys.modules, "dask", None)
     text = command("info")
-    assert "target cpu" in text and "missing: pip install 'canela[dask]'" in text
+    assert "target cpu" in text and 'pip install ".[dask]"' in text
     assert f"{os.environ['CANELA_CPU_FEATURES']}:" in text
 
 
@@ -218,7 +218,7 @@ def test_a_missing_extra_gives_its_cure(missing, extra):
     script = f"import runpy, sys; sys.modules[{missing!r}] = None; runpy.run_module('canela')"
     done = subprocess.run([sys.executable, "-c", script, "run", "one.onnx"], capture_output=True)
     assert done.returncode == 1 and done.stderr.count(b"\n") == 1
-    assert f"pip install 'canela[{extra}]'".encode() in done.stderr
+    assert f'pip install ".[{extra}]"'.encode() in done.stderr
 
 
 def test_a_terminal_shows_progress_and_a_pipe_only_the_result():

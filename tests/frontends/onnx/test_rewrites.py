@@ -12,13 +12,13 @@ from tests.frontends.onnx.models import agrees, normal, parse
 @pytest.fixture
 def compiled(monkeypatch):
     """The graphs that reach the pipeline."""
-    graphs, compile_graph = [], pipeline.compile_graph
+    graphs, prepare_graph = [], pipeline.prepare_graph
 
     def recording(graph, target):
         graphs.append(graph)
-        return compile_graph(graph, target)
+        return prepare_graph(graph, target)
 
-    monkeypatch.setattr(pipeline, "compile_graph", recording)
+    monkeypatch.setattr(pipeline, "prepare_graph", recording)
     return graphs
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import canela
+from tests.targets.cuda.simulation.process import simulated
 
 X = np.ones((512, 512), np.float32)
 
@@ -46,8 +47,9 @@ def test_times_need_a_profile():
 @pytest.mark.parametrize(
     ("target", "calls"), [("cuda:sm_80", True), ("cuda:sm_80:generated", False)]
 )
+@simulated
 def test_a_gpu_program_says_which_library_it_calls(target, calls):
     explanation = canela.jit(lambda x: np.exp(x @ x), target=target).explain(X)
     assert ("external call cuBLAS" in explanation.text) == calls
-    assert ("cuBLAS" in explanation.html()) == calls
+    assert ('class="name">cuBLAS gemm<' in explanation.html()) == calls
     assert explanation.html().count("Generated code") == len(explanation.program.kernels)

@@ -54,7 +54,7 @@ def test_a_missing_extra_is_named(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setattr(canela.targets, "cuda", canela.targets.cuda)
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(canela.DeviceError, match=re.escape('pip install "canela[cuda]"')):
+    with pytest.raises(canela.DeviceError, match=re.escape('pip install ".[cuda]"')):
         find_target("cuda")
 
 

@@ -136,7 +136,7 @@ def test_a_missing_compiler_or_runtime_is_named(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(canela.DeviceError, match=r"no-such-compiler.*\nInstall g\+\+"):
         bridge.load_bridge(uncached)
-    cure = re.escape('pip install "canela[sycl]"')
+    cure = re.escape('pip install ".[sycl]"')
     monkeypatch.setattr(bridge, "RUNTIME_VERSION", "1.0")
     with pytest.raises(canela.DeviceError, match=f"intel-sycl-rt 1.0, not .*\n.*{cure}"):
         bridge.load_bridge(uncached)

@@ -5,14 +5,14 @@ import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from canela.errors import CanelaError
+from canela.errors import CanelaError, how_to_install
 
 _FAILED, _INTERRUPTED = 1, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if not (find_spec("typer") and find_spec("rich")):
-        _say("error", "the command line needs Typer and Rich: pip install 'canela[cli]'")
+        _say("error", f"the command line needs Typer and Rich. {how_to_install('cli')}")
         return _FAILED
     import typer
 

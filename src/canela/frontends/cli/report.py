@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from canela.errors import how_to_install
 from canela.frontends.cli.terminal import show_table, show_text
 from canela.runtime import cache, pipeline
 from canela.runtime.export import Exported
@@ -16,10 +17,10 @@ from canela.types.dtypes import Array
 from canela.version import __version__
 
 _PACKAGES = {
-    "onnx": "pip install 'canela[onnx]'",
+    "onnx": how_to_install("onnx"),
     "onnxruntime": "pip install onnxruntime",
     "torch": "pip install torch",
-    "dask": "pip install 'canela[dask]'",
+    "dask": how_to_install("dask"),
 }
 
 

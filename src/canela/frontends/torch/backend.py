@@ -36,5 +36,9 @@ def _partition(joint: fx.GraphModule, *operands: Any, **options: Any) -> Any:
 
     for node in joint.graph.nodes:
         if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+            several = isinstance(node.meta.get("val"), tuple | list)
+            for drawn in node.users if several else [node]:
+                drawn.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+            if several:
+                node.meta.pop("recompute", None)
     return min_cut_rematerialization_partition(joint, *operands, **options)

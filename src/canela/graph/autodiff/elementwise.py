@@ -95,10 +95,10 @@ def _unshifted(shifted: Node, axes: tuple[int, ...]) -> Node:
 
 
 def _softmax(node: Node) -> tuple[Node, tuple[int, ...]] | None:
-    if node.dtype in dtypes.HALVES or not _applies("divide", node):
+    if node.dtype in dtypes.HALVES or not (_applies("divide", node) or _applies("multiply", node)):
         return None
     weights, total = node.operands
-    found = _spread(total, None, "add")
+    found = _spread(total, None if _applies("divide", node) else "reciprocal", "add")
     if found is None or found[0] is not weights or not _applies("exp", weights):
         return None
     return _unshifted(weights.operands[0], found[1]), found[1]

@@ -24,7 +24,8 @@ def softmax(x: Node, axes: Sequence[int]) -> Node:
     if 0 in x.shape:
         return x
     weights = ops.apply("exp", _shifted(x, axes))
-    return ops.cast(weights * (1 / ops.reduce("add", weights, axes, keepdims=True)), x.dtype)
+    total = ops.reduce("add", weights, axes, keepdims=True)
+    return ops.cast(weights * ops.apply("reciprocal", total), x.dtype)
 
 
 def log_softmax(x: Node, axes: Sequence[int]) -> Node:

@@ -6,7 +6,7 @@ from typing import TextIO
 from cuda.bindings import nvrtc
 from cuda.pathfinder import DynamicLibNotFoundError
 
-from canela.errors import DeviceError
+from canela.errors import DeviceError, how_to_install
 from canela.targets.gpu.host.building import build_failure
 from canela.targets.interface import Cached
 
@@ -30,7 +30,7 @@ def version() -> str:
     except DynamicLibNotFoundError:
         raise DeviceError(
             "the CUDA target needs NVRTC, which was not found.",
-            'Install it with: pip install "canela[cuda]"',
+            how_to_install("cuda"),
         ) from None
     return f"{major}.{minor}"
 

@@ -13,14 +13,14 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from canela.errors import DeviceError
+from canela.errors import DeviceError, how_to_install
 from canela.targets.gpu.host.building import build_failure
 from canela.targets.interface import Cached
 
 RUNTIME_VERSION = "2026.2.1"
 """The runtime's source compiler is experimental, so the `sycl` extra pins this version."""
 
-_INSTALL = 'Install it with: pip install "canela[sycl]" (for Linux on x86-64).'
+_INSTALL = f"{how_to_install('sycl')} (for Linux on x86-64)."
 _COMPILERS = ("c++", "g++", "clang++")
 _FLAGS = ("-std=c++17", "-shared", "-fPIC", "-O1", "-w")
 _DRIVER_LIST = "OCL_ICD_FILENAMES"

@@ -55,6 +55,7 @@ ELEMENTS = """
 np.round(m), np.around(scalar), nans.round()
 np.round(m, 1), np.round(m / 2, -1), np.round(i * 7, -1), np.round(m, 2, out=p)
 np.fix(nans)
+m.real, m.imag
 np.real(m), np.imag(m), np.real(real), np.isreal(m), np.iscomplex(m), m.conj(), m.conjugate()
 np.angle(m), np.angle(scalar, deg=True)
 np.isposinf(nans), np.isneginf(nans), np.isposinf(scalar)

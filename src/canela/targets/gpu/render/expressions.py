@@ -134,6 +134,8 @@ class Writer:
                 return self._call(expr.attribute, args)
             case "iterate":
                 return self._iterate(expr, args)
+            case "lt" | "le" | "eq" | "ne" if dtypes.is_float(expr.args[0].dtype):
+                return spelling.comparison(expr.op, expr.args[0].dtype, *args)
         return spelling.operation(expr.op, expr.args[0].dtype, args)
 
     def _call(self, function: Function | Foreign, args: Sequence[str]) -> str:

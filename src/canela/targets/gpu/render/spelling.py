@@ -74,6 +74,28 @@ def operation(op: str, dtype: DType, args: Sequence[str]) -> str:
     return f"{_FUNCTIONS[op]}({', '.join(args)})"
 
 
+def comparison(op: str, dtype: DType, left: str, right: str) -> str:
+    """Of floats, with the largest finite value in place of an infinity.
+
+    Intel's SYCL compiler merges comparisons with 0 and with an infinity into one test of the
+    value's class, in which it misses the negative subnormals.
+    """
+    for sign in (1, -1):
+        infinity = literal(dtype.type(sign * np.inf), dtype)
+        if infinity in (left, right):
+            other = left if right == infinity else right
+            largest = literal(sign * np.finfo(dtype).max, dtype)
+            beyond, within = (">", "<=") if sign > 0 else ("<", ">=")
+            inward = (right == infinity) == (sign > 0)
+            if op == "eq" or (op == "le" and not inward):
+                return f"{other} {beyond} {largest}"
+            if op == "ne":
+                return f"!({other} {beyond} {largest})"
+            if op == "lt" and inward:
+                return f"{other} {within} {largest}"
+    return operation(op, dtype, (left, right))
+
+
 def conversion(value: str, source: DType, target: DType) -> str:
     if source == dtypes.FLOAT16:
         return f"widen({value})"

@@ -6,6 +6,7 @@ from canela.fusion import profit
 from canela.fusion.legality import products
 from canela.fusion.stages import Stage
 from canela.graph import nodes as op
+from canela.graph.staged import Merge
 from canela.targets.gpu import summation
 from canela.targets.gpu.architecture import Architecture
 from canela.targets.gpu.schedule.spaces import primitive, reduction, space_of
@@ -14,6 +15,7 @@ from canela.types.sizes import estimate
 
 _SHORT_ROW = 32
 """The elements for each thread of a team that take about as long as another launch."""
+_MOST_SEARCHES = 4
 
 
 def stands_alone(stage: Stage) -> bool:
@@ -36,6 +38,8 @@ def objection(
     stages = [*earlier, *later]
     if any(map(stands_alone, stages)):
         return "one of the two has to walk an axis in order"
+    if sum(isinstance(primitive(stage), Merge | op.Search) for stage in stages) > _MOST_SEARCHES:
+        return "the kernel would run out of registers"
     inner = [stage for stage in stages if space_of(stage, shared).shape]
     if products(stages) and (inner or len(products(stages)) > 1):
         return "only element-wise work fits in the tiles of a matrix product"
