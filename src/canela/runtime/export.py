@@ -68,7 +68,7 @@ def checked_name(name: str) -> str:
 
 def find_machine(cpu: str | None) -> Machine:
     if cpu is None:
-        return host()
+        return MACHINES[host().name]
     if (machine := MACHINES.get(_ALIASES.get(cpu, cpu))) is None:
         choices = ", ".join([*MACHINES, *_ALIASES])
         raise UnsupportedError(f"there is no CPU {cpu!r}.", f"Choose from: {choices}.")

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from canela.catalogue import CATALOGUE, Intrinsic
 from canela.graph.builder import emit
-from canela.graph.nodes import Gather, Node, Nonzero, Reduce, Scatter
+from canela.graph.nodes import Combiner, Gather, Node, Nonzero, Reduce, Scatter
 from canela.graph.ops.checks import bind, check
 from canela.graph.ops.elementwise import cast, where
 from canela.graph.ops.reductions import reduce
 from canela.graph.ops.sources import full, iota, size_value
 from canela.graph.ops.views import broadcast_shapes, broadcast_to, reshape
-from canela.types.dtypes import INT64
+from canela.types import dtypes, sizes
+from canela.types.dtypes import INT64, UINT64
 from canela.types.sizes import Shape, Size
 
 
@@ -18,16 +19,21 @@ def checked_index(
     index: Node, size: Size, axis: int, wrap: bool = True, error: type[Exception] = IndexError
 ) -> Node:
     """`index` as int64 in `range(size)`, or else `error`. With `wrap`, -1 is the last."""
-    index, limit = cast(index, INT64), size_value(size)
-    wrapped = where(index < 0, index + limit, index) if wrap else index
-    outside = (wrapped < 0) | (wrapped >= limit)
-    if 0 not in index.shape:
-        offender = where(outside, index, -(2**63))
-        if index.shape:
-            offender = emit(Reduce("maximum", tuple(range(index.ndim))), (offender,), (), INT64)
+    if index.dtype == UINT64 or not dtypes.is_integer(index.dtype):
+        index = cast(index, INT64)
+    least, most = map(int, dtypes.limits(index.dtype))
+    limit, wide = size_value(size), cast(index, INT64)
+    if 0 not in index.shape and not (least == 0 and sizes.nonnegative(size - 1 - most)):
+        low, high = (cast(_extreme(kind, index), INT64) for kind in ("minimum", "maximum"))
+        holds = ((low >= (-limit if wrap else 0)) & (high < limit)) | (low > high)
         message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
-        check(~reduce("maximum", outside), error, message.format, (offender, limit))
-    return wrapped
+        check(holds, error, message.format, (where(high < limit, low, high), limit))
+    return where(wide < 0, wide + limit, wide) if wrap and least else wide
+
+
+def _extreme(kind: Combiner, x: Node) -> Node:
+    """Of no elements, it is the identity."""
+    return emit(Reduce(kind, tuple(range(x.ndim))), (x,), (), x.dtype) if x.ndim else x
 
 
 def gather(x: Node, indices: Sequence[Node]) -> Node:

@@ -1,7 +1,7 @@
 """The instructions that generated code may use, known by feature flags and never by CPU name."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -12,6 +12,8 @@ _SSE2 = frozenset({"sse2"})
 _AVX2 = _SSE2 | {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "avx2", "fma", "f16c"}
 _AVX2 |= {"bmi", "bmi2", "lzcnt"}
 _AVX512 = _AVX2 | {"avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"}
+_BYTE_SHUFFLES = "avx512vbmi"
+"""Used where it is present. It changes no result."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Machine:
     @property
     def cpu(self) -> str:
         return "x86-64" if self.architecture == "x86_64" else "generic"
+
+    @property
+    def shuffled(self) -> int:
+        """The longest stride that is best read as whole vectors, which are then shuffled."""
+        return 8 if self.vector_bytes == 64 else 4
 
     @property
     def complete(self) -> bool:
@@ -66,7 +73,10 @@ def runnable() -> tuple[Machine, ...]:
     if not own:
         raise CanelaError(f"Canela generates code for x86-64 and AArch64, not {architecture}.")
     flags = llvm.get_host_cpu_features() if len(own) > 1 else {}
-    return (*(m for m in own[:-1] if all(flags.get(name) for name in m.features)), own[-1])
+    found = [m for m in own[:-1] if all(flags.get(name) for name in m.features)] + own[-1:]
+    if flags.get(_BYTE_SHUFFLES):
+        found[0] = replace(found[0], features=found[0].features | {_BYTE_SHUFFLES})
+    return tuple(found)
 
 
 def host() -> Machine:

@@ -3,45 +3,55 @@
 import mmap
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from canela.graph import nodes as op
 from canela.graph import ops, strides
 from canela.graph.builder import emit
 from canela.graph.nodes import Node
 from canela.graph.staged import Assemble
+from canela.lowering.reshaping import choose_loops, counters, point_in
 from canela.targets.cpu.machine import Machine
 from canela.types import sizes
 from canela.types.dtypes import Array, DType
-from canela.types.sizes import Size, axes, estimate
+from canela.types.sizes import Size, Symbol, axes, estimate
 
 
-def panel_width(machine: Machine, dtype: DType, columns: Size) -> int:
+def panel_width(machine: Machine, dtype: DType, columns: Size, rows: Size | None = None) -> int:
     """The columns of the register tile: as many vectors as leave room for about six rows."""
     lanes = machine.vector_bytes // max(dtype.itemsize, 4)
     most = 2 if machine.registers == 16 else 3 if machine.vector_bytes == 64 else 4
     if not isinstance(columns, int):
         return most * lanes
-    widths = [count * lanes for count in range(most + (most == 3), 0, -1)]
+    if machine.registers == 32:  # Three vectors leave room for nine rows in one tile.
+        most = 3 if rows in (7, 8, 9) else 4
+    if rows == 1:
+        most = 12 if machine.registers == 32 else 8
+    widths = [count * lanes for count in range(most, 0, -1)]
     return min(widths, key=lambda width: -(-columns // width) * (width + lanes // 2))
 
 
 def constant_value(b: Node) -> Array | None:
-    """The value of a constant, or of a strided view of one that repeats nothing."""
+    """The value of a constant, or of a view of one that repeats nothing and reshapes to strides."""
     source = b.operands[0] if isinstance(b.op, op.View) else b
-    if not isinstance(source.op, op.Constant) or not isinstance(b.size, int):
+    if not isinstance(source.op, op.Constant) or not isinstance(b.size, int) or not b.size:
         return None
     ((_, index),) = strides.leaves(b)
-    start = sizes.substitute(
-        strides.offset(source, index), dict.fromkeys(sizes.symbols_of(*axes(b.shape)), 0)
-    )
-    (steps,) = strides.steps(b)
-    numbers = [step * b.dtype.itemsize for step in steps if isinstance(step, int)]
-    if not isinstance(start, int) or len(numbers) < b.ndim or b.size > source.op.value.size:
+    offset, variables = strides.offset(source, index), tuple(a for a in axes(b.shape) if a != 0)
+    loops = choose_loops(variables, strides.squeezed(b.shape), [offset])
+    positions = [p for p in counters("part", loops) if isinstance(p, Symbol)]
+    (offset,) = sizes.index_at((offset,), b.shape, point_in(b.shape, loops, (*positions,)))
+    start = sizes.substitute(offset, dict.fromkeys(positions, 0))
+    steps = [step for p in positions if isinstance(step := sizes.coefficient(offset, p), int)]
+    if not isinstance(start, int) or len(steps) < len(positions) or b.size > source.op.value.size:
         return None
     flat = source.op.value.reshape(-1)[start:]
-    return np.lib.stride_tricks.as_strided(
-        flat, tuple(map(estimate, b.shape)), numbers, writeable=False
-    )
+    steps = [step * flat.itemsize for step in steps]
+    view = as_strided(flat, [*map(estimate, loops)], steps, writeable=False)
+    value = view.reshape(tuple(map(estimate, b.shape)))
+    if not np.may_share_memory(value, flat):
+        _release_pages(flat)
+    return value
 
 
 def pack_constant(b: Array, batch: int, panel: int) -> Array:

@@ -5,6 +5,7 @@ from canela.graph import ops, strides
 from canela.graph.builder import emit
 from canela.graph.nodes import Node
 from canela.graph.staged import Keep, Product, Unrolled
+from canela.targets.cpu import summation
 from canela.targets.cpu.passes import packing
 from canela.targets.cpu.passes.reductions import Reducer
 from canela.types import sizes
@@ -13,6 +14,9 @@ from canela.types.sizes import Shape, axes, estimate
 _MANY_ROWS = 256
 """Up to so many rows, each tile of the result packs for itself what it needs."""
 _MANY_BATCHED_ROWS = 24
+_SHALLOW = 4096
+_FEW_RESULTS = 256, 1024
+"""For one row, and for more."""
 
 
 def contract(reducer: Reducer, a: Node, b: Node) -> Node:
@@ -25,7 +29,9 @@ def contract(reducer: Reducer, a: Node, b: Node) -> Node:
     return product(reducer, a, shared, batch, 1)
 
 
-def product(reducer: Reducer, a: Node, b: Node, batch: int, depth: int) -> Node:
+def product(
+    reducer: Reducer, a: Node, b: Node, batch: int, depth: int, is_run: bool = False
+) -> Node:
     """`Product`, for operands with any sizes."""
     shape = (*a.shape[: a.ndim - depth], b.shape[-1])
     if 0 in a.shape:
@@ -36,13 +42,16 @@ def product(reducer: Reducer, a: Node, b: Node, batch: int, depth: int) -> Node:
     )
     a = ops.reshape(a, outer + rows + inner)
     b = ops.reshape(b, (*outer, *inner, shape[-1]))
-    return ops.reshape(_multiply(reducer, a, b, outer, rows, inner), shape)
+    return ops.reshape(_multiply(reducer, a, b, outer, rows, inner, is_run), shape)
 
 
-def _multiply(reducer: Reducer, a: Node, b: Node, outer: Shape, rows: Shape, inner: Shape) -> Node:
+def _multiply(
+    reducer: Reducer, a: Node, b: Node, outer: Shape, rows: Shape, inner: Shape, is_run: bool
+) -> Node:
     columns, owned = b.shape[-1], packing.constant_value(b)
     shape = (*outer, *rows, columns)
-    by_element = not inner or columns == 1 or (not rows and owned is None)
+    tiles = rows or is_run or owned is not None or (reducer.steady and _has_long_rows(b))
+    by_element = not inner or columns == 1 or not tiles
     tiny = len(inner) == 1 and isinstance(inner[0], int) and reducer.steady
     tiny = tiny and estimate(inner[0]) <= (8 if estimate(columns) <= 8 else 3)
     if by_element or tiny:
@@ -52,7 +61,14 @@ def _multiply(reducer: Reducer, a: Node, b: Node, outer: Shape, rows: Shape, inn
         if not by_element:
             return emit(Unrolled("dot", len(whole) - 2), [left, right], shape, a.dtype)
         return _multiply_and_sum(reducer, left, right, len(inner))
-    panel = packing.panel_width(reducer.machine, a.dtype, columns)
+    if (
+        reducer.steady
+        and owned is None
+        and not (outer or is_run)
+        and _is_tall(inner, (*rows, columns))
+    ):
+        return _by_runs(reducer, a, b)
+    panel = packing.panel_width(reducer.machine, a.dtype, columns, sizes.product(rows))
     enough = _MANY_BATCHED_ROWS if outer else _MANY_ROWS
     packed = owned is not None or (reducer.steady and estimate(sizes.product(rows)) >= enough)
     if owned is not None:
@@ -62,6 +78,33 @@ def _multiply(reducer: Reducer, a: Node, b: Node, outer: Shape, rows: Shape, inn
     if _is_transposed(a) and len(inner) == 1 and estimate(columns) > 4 * panel:
         a = emit(Keep("a matrix product reads it by rows"), [a], a.shape, a.dtype)
     return emit(Product(len(outer), len(inner), panel, packed), [a, b], shape, a.dtype)
+
+
+def _is_tall(inner: Shape, result: Shape) -> bool:
+    """Whether the result is too small to share among threads, and the depth may be great."""
+    small = sizes.nonnegative(_FEW_RESULTS[len(result) > 1] - sizes.product(result))
+    return small and len(inner) == 1 and not sizes.nonnegative(_SHALLOW - inner[0])
+
+
+def _by_runs(reducer: Reducer, a: Node, b: Node) -> Node:
+    """A product for each run of terms, and then their sum in order: the bits of one product."""
+    (*rows, depth), columns = a.shape, b.shape[-1]
+    whole, rest = depth // summation.DEPTH, depth % summation.DEPTH
+    parts = []
+    for first, count, length in ((0, whole, summation.DEPTH), (depth - rest, 1, rest)):
+        run, *row, term = axes((count, *rows, length))
+        left = ops.view(a, (count, *rows, length), (*row, first + run * length + term))
+        run, term, column = axes((count, length, columns))
+        right = ops.view(b, (count, length, columns), (first + run * length + term, column))
+        parts.append(product(reducer, left, right, 1, 1, is_run=True))
+    totals = ops.scan("add", ops.concatenate(parts, 0), 0)
+    return ops.view(totals, (*rows, columns), (whole, *axes((*rows, columns))))
+
+
+def _has_long_rows(b: Node) -> bool:
+    """Whether b is an argument that a register tile can read where it lies."""
+    source = b.operands[0] if isinstance(b.op, op.View) else b
+    return isinstance(source.op, op.Input) and b.ndim == 2 and strides.is_contiguous(b, 1)
 
 
 def _is_transposed(a: Node) -> bool:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from canela.targets.cpu.render.writer import Value, Writer, integer, numbers
 
 _BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8}
-_MOST_SHUFFLED_STRIDE = 4
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def load_strided(
         return out.shuffle(
             out.load(out.advance(pointer, element, 1 - count), element, count), range(count)[::-1]
         )
-    if isinstance(stride, int) and 1 < stride <= min(_MOST_SHUFFLED_STRIDE, count) and lanes.full:
+    if isinstance(stride, int) and 1 < stride <= min(out.machine.shuffled, count) and lanes.full:
         return _load_every(out, pointer, element, stride, count)
     step = integer(stride) if isinstance(stride, int) else stride
     if not isinstance(active, int):

@@ -10,7 +10,7 @@ from canela.types import dtypes, sizes
 from canela.types.sizes import Size, Symbol, estimate
 
 UNROLLED = 8
-"""The longest innermost axis that may be spelled out, with the lanes along the one before."""
+"""The most elements of the last axes to spell out, with the lanes along the axis before."""
 _MOST_UNROLLED_COST = 600
 _ENTRY = 4
 """What starting a vector loop costs."""
@@ -18,13 +18,13 @@ _GATHER = 12
 _FREE = ("constant", "bitcast", "load", "index")
 
 
-def _access_cost(offset: Size, counter: Symbol) -> float:
+def _access_cost(machine: Machine, offset: Size, counter: Symbol) -> float:
     match sizes.coefficient(offset, counter):
         case 0:
             return 0.5 if all(s.definition is None for s in sizes.symbols_of(offset)) else 1
         case 1:
             return 1
-        case -1 | 2 | 3 | 4 as stride:
+        case int(stride) if -1 <= stride <= machine.shuffled:
             return 1 + abs(stride)
     return _GATHER
 
@@ -32,7 +32,7 @@ def _access_cost(offset: Size, counter: Symbol) -> float:
 def choose_axis(
     machine: Machine, loops: Sequence[Loop], values: Sequence[Expr], stores: Sequence[Size]
 ) -> tuple[int, bool]:
-    """The loop to vectorise, and whether the last is then unrolled inside it."""
+    """The loop to vectorise, and whether those after it are then unrolled."""
     parts = list(scalar.postorder(values))
     loads = [part.attribute[1] for part in parts if part.op == "load"]
     operations = sum(part.op not in _FREE for part in parts)
@@ -41,17 +41,21 @@ def choose_axis(
     def cost(axis: int, unrolled: bool) -> float:
         loop = loops[axis]
         count = estimate(loop.counts[0])
-        each = operations + sum(_access_cost(offset, loop.counter) for offset in loads)
-        each += sum(_access_cost(o, loop.counter) * (1 if unrolled else 2) for o in stores)
+        each = operations + sum(_access_cost(machine, offset, loop.counter) for offset in loads)
+        each += sum(_access_cost(machine, o, loop.counter) * (1 if unrolled else 2) for o in stores)
         return (-(-count // width) * each + _ENTRY) / max(count, 1)
 
     last = len(loops) - 1
     extent = loops[last].counts[0]
     choices = [(last, False)]
     short = isinstance(extent, int) and extent < 2 * width
-    most = min(UNROLLED, _MOST_UNROLLED_COST // max(operations, 1))
-    if last and short and loops[last].start == 0 and estimate(extent) <= most:
-        choices.append((last - 1, True))
+    copies, most = 1, min(UNROLLED, _MOST_UNROLLED_COST // max(operations, 1))
+    for axis in reversed(range(last if short else 0)):
+        inner = loops[axis + 1]
+        if inner.start != 0 or not isinstance(inner.stop, int):
+            break
+        if (copies := copies * inner.stop) <= most:
+            choices.append((axis, True))
     if short or any(sizes.coefficient(offset, loops[last].counter) != 1 for offset in stores):
         choices += [(axis, False) for axis in range(last)]
     return min(choices, key=lambda choice: cost(*choice))

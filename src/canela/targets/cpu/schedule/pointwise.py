@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 from canela.fusion.stages import Stage
 from canela.ir import scalar
@@ -94,9 +95,9 @@ def _vectorised(
     values = [store.values[0] for store in stores]
     axis, unrolled = lanes.choose_axis(frame.machine, loops, values, [s.offset for s in stores])
     if unrolled:
-        last, stores = loops.pop(), []
-        for k in range(estimate(last.stop)):
-            fixed: dict[Symbol, Size] = {last.counter: k}
+        loops, inner, stores = loops[: axis + 1], loops[axis + 1 :], []
+        for point in product(*(range(estimate(loop.stop)) for loop in inner)):
+            fixed: dict[Symbol, Size] = {x.counter: k for x, k in zip(inner, point, strict=True)}
             frame.forwarded.clear()
             stores += compute(
                 frame, stages, stages, tuple(sizes.substitute(p, fixed) for p in position)

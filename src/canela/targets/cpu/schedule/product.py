@@ -5,9 +5,11 @@ while the rows of the left one pass by. Those are read where they lie, so a conv
 copy of its windows. The sums grow in scratch memory, from which later stages read them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from canela.fusion.stages import Stage
+from canela.graph import strides
 from canela.graph.staged import Product
 from canela.ir import scalar
 from canela.ir.loops import Body, For, Store
@@ -52,6 +54,26 @@ class _Tile:
     def right(self, index: Shape) -> Expr:
         return self.frame.values.of(self.stage, self.stage.value.operands[1], (*self.batch, *index))
 
+    @property
+    def whole_panels(self) -> Size:
+        return (self.columns.stop - self.columns.start) // self.product.panel
+
+    @property
+    def all_panels(self) -> Size:
+        return ceil_divide(self.columns.stop - self.columns.start, self.product.panel)
+
+    @property
+    def partial_panel(self) -> Size:
+        """The columns past the last whole panel."""
+        return self.stage.value.shape[-1] % self.product.panel
+
+    @property
+    def reads_in_place(self) -> bool:
+        """With so few rows, a copy of the right operand costs more than it saves."""
+        b = self.stage.value.operands[1]
+        few = sizes.nonnegative(2 * self.height - self.rows.counts[0])
+        return few and not self.product.packed and strides.is_contiguous(b, b.ndim - 1)
+
 
 def _pack(tile: _Tile, outer: Shape, run: Loop) -> tuple[Body, tuple[Buffer, Size]]:
     """Copy this run of the right operand's rows into panels, with zeros past the last column."""
@@ -64,18 +86,15 @@ def _pack(tile: _Tile, outer: Shape, run: Loop) -> tuple[Body, tuple[Buffer, Siz
     value = tile.right((*outer, run.counter, start + lane))
     offset = number * size + (run.counter - run.start) * panel + lane
     width = panel & -panel
-    whole = (columns.stop - columns.start) // panel
     copy = Store(packed, offset, (value,))
-    each, rest = (
-        Loop.over(number, whole),
-        Loop(number, whole, ceil_divide(columns.stop - columns.start, panel), ()),
-    )
+    each = Loop.over(number, 0 if tile.reads_in_place else tile.whole_panels)
+    rest = Loop(number, tile.whole_panels, tile.all_panels, ())
     loads = [part.attribute[1] for part in scalar.postorder([value]) if part.op == "load"]
     order = [run, each] if all(sizes.coefficient(o, lane) in (0, 1) for o in loads) else [each, run]
     body = within(order, Loop.over(lane, panel).vector(width, (copy,)))
     if turning.is_turned(value, run, Loop.over(lane, panel)):
         body = each.serial(turning.copy(frame, copy, run, Loop.over(lane, panel)))
-    if any(count % panel != 0 for count in columns.counts):
+    if tile.partial_panel != 0:
         clear = Loop.over(lane, panel).vector(
             width, (Store(packed, offset, (scalar.constant(0, packed.dtype),)),)
         )
@@ -89,28 +108,41 @@ def _panels(
 ) -> Body:
     """One run of terms, for the whole tile."""
     frame, panel, rows, columns = tile.frame, tile.product.panel, tile.rows, tile.columns
-    registers = RegisterTile(frame, tile.height, panel, run)
     number = frame.counter("panel", ceil_divide(columns.counts[0], panel))
     top = sizes.symbol(frame.name("top"))
-    count = ceil_divide(columns.stop - columns.start, panel)
+    count = tile.all_panels
+
+    def in_place(k: Size, column: Size) -> Expr:
+        return tile.right((*outer, k, columns.start + number * panel + column))
 
     def right(k: Size, column: Size, number: Size = number) -> Expr:
         if packed:
             return scalar.load(packed[0], number * packed[1] + (k - run.start) * panel + column)
         return tile.right((columns.start // panel + number, *outer, k, column))
 
-    # After the last panel comes the next run of the first.
-    wraps = (number + 1) // ceil_divide(columns.counts[0], panel)
-    following = right(run.start + wraps * run.counts[0], 0, number + 1 - wraps * count)
-    inner = registers.multiply(
-        lambda row, k: tile.left(top + row, (*outer, k)),
-        right,
-        tile.sums,
-        lambda row, column: (top - rows.start + row) * tile.pitch + number * panel + column,
-        first,
-        () if packed else registers.prefetch(following, top, rows),
-    )
-    return (For(number, 0, count, (For(top, rows.start, rows.stop, inner, tile.height),)),)
+    def following() -> Expr:
+        """After the last panel comes the next run of the first."""
+        wraps = (number + 1) // ceil_divide(columns.counts[0], panel)
+        return right(run.start + wraps * run.counts[0], 0, number + 1 - wraps * count)
+
+    def sweep(start: Size, stop: Size, operand: Callable[[Size, Size], Expr], width: int) -> Body:
+        registers = RegisterTile(frame, tile.height, width, run)
+        inner = registers.multiply(
+            lambda row, k: tile.left(top + row, (*outer, k)),
+            operand,
+            tile.sums,
+            lambda row, column: (top - rows.start + row) * tile.pitch + number * panel + column,
+            first,
+            registers.prefetch(following(), top, rows) if tile.product.packed else (),
+        )
+        return (For(number, start, stop, (For(top, rows.start, rows.stop, inner, tile.height),)),)
+
+    if not tile.reads_in_place:
+        return sweep(0, count, right, panel)
+    body, rest = sweep(0, tile.whole_panels, in_place, panel), tile.partial_panel
+    if not isinstance(rest, int):
+        return body + sweep(tile.whole_panels, count, right, panel)
+    return body + sweep(tile.whole_panels, count, in_place, rest) if rest else body
 
 
 def nest(frame: Frame, stage: Stage) -> Body:
@@ -152,7 +184,7 @@ def nest(frame: Frame, stage: Stage) -> Body:
 
     body: Body = ()
     packed = None
-    if not product.packed:
+    if not product.packed and not (tile.reads_in_place and isinstance(tile.partial_panel, int)):
         body, packed = _pack(tile, taps, run)
     body += _panels(tile, taps, run, first, packed)
     if split:

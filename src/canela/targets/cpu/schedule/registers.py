@@ -7,12 +7,12 @@ from canela.ir import scalar
 from canela.ir.loops import Assign, Body, For, If, Prefetch, Statement, Store, Vector
 from canela.ir.scalar import Buffer, Expr, read
 from canela.lowering.combining import accumulate
+from canela.targets.cpu.schedule import prefetching
 from canela.targets.cpu.schedule.frame import Frame, Loop
 from canela.types import sizes
 from canela.types.sizes import Size, estimate
 
 _UNROLL = 4
-_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,10 @@ class RegisterTile:
         """
         frame, run, dtype = self.frame, self.run, sums.dtype
         width = frame.machine.vector_bytes // max(dtype.itemsize, 4)
-        lane = frame.counter("lane", width)
-        columns = [start + lane for start in range(0, self.panel, width)]
+        active = min(width, self.panel)
+        lane = frame.counter("lane", active)
+        # If the panel is not whole vectors, its last one overlaps the one before.
+        columns = [min(start, self.panel - active) + lane for start in range(0, self.panel, width)]
         cells = [(row, column) for row in range(self.height) for column in columns]
         totals = {cell: frame.variable("sum", dtype, width) for cell in cells}
 
@@ -62,7 +64,7 @@ class RegisterTile:
             add = (Assign(x, scalar.load(sums, place(*c)) + read(x)) for c, x in totals.items())
             body.append(If(~first, tuple(add)))
         body += [Store(sums, place(*cell), (read(total),)) for cell, total in totals.items()]
-        return (Vector(lane, 0, width, width, tuple(body), 0),)
+        return (Vector(lane, 0, active, width, tuple(body), active % width),)
 
     def prefetch(self, following: Expr, top: Size, rows: Loop) -> Body:
         """Asks for this tile's share of the packed panel whose first element is `following`."""
@@ -72,5 +74,5 @@ class RegisterTile:
         each = -(-self.panel // sizes.ceil_divide(estimate(rows.counts[0]), self.height))
         terms = (top - rows.start) // self.height * self.run.counts[0]
         start += (terms + self.run.counter - self.run.start) * each
-        lines = range(0, estimate(self.unroll * each), _LINE // buffer.dtype.itemsize)
+        lines = range(0, estimate(self.unroll * each), prefetching.LINE // buffer.dtype.itemsize)
         return tuple(Prefetch(buffer, start + offset) for offset in lines)

@@ -77,6 +77,8 @@ def tile(group: Group, local: set[Storage], machine: Machine) -> tuple[Axis, ...
     least = [1] * len(loops)
     if loops and any(_sweeps_rows(stage, group.shared) for stage in group.stages):
         least[-1] = _RUN_BYTES // max(itemsize, 4)
+        if estimate(sizes.product(loops)) < _ENOUGH_TILES * least[-1] // 2:
+            least[-1] //= 4
     elif (
         len(loops) > 1
         and estimate(inner) == 1

@@ -6,6 +6,7 @@ from dataclasses import replace
 from canela.ir import scalar
 from canela.ir.loops import Body, For, Store
 from canela.ir.scalar import Expr
+from canela.targets.cpu.schedule import prefetching
 from canela.targets.cpu.schedule.frame import Frame, Loop
 from canela.types import sizes
 from canela.types.sizes import Size, estimate
@@ -39,7 +40,8 @@ def copy(frame: Frame, store: Store, along: Loop, across: Loop) -> Body:
         return sizes.substitute(size, {across.counter: start + k})
 
     values = tuple(scalar.load(source, at(offset, k)) for k in range(side))
-    square = along.vector(side, (Store(store.buffer, at(store.offset, 0), values),))
+    early = prefetching.ahead(frame, values, along.counter, side, start, 2 * side)
+    square = along.vector(side, (*early, Store(store.buffer, at(store.offset, 0), values)))
     if all(count % side == 0 for count in across.counts):
         return (For(start, across.start, across.stop, square, side),)
     middle = across.start + (across.stop - across.start) // side * side
