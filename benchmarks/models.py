@@ -3,9 +3,10 @@
     python -m benchmarks.export_models
     python -m benchmarks.models [NAME...] [--threads N]
 
-Every measurement has a process of its own. The clock starts once the runtime's package is
-imported, and the time that took is shown apart. A ratio above 1 in the `speed` column favours
-Canela; in the others, a ratio below 1 does.
+Every measurement has a process of its own. The runtimes take turns, and a figure is the best of
+three rounds. The clock starts once the runtime's package is imported, and the time that took is
+shown apart. A ratio above 1 in the `speed` column favours Canela; in the others, a ratio below 1
+does.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ import numpy as np
 from benchmarks.export_models import FOLDER, MODELS, Inputs
 
 TOLERANCE = 1e-4
+ROUNDS = 3
 Runner = Callable[[Inputs], list[np.ndarray]]
 
 
@@ -105,21 +107,27 @@ def relative_error(scratch: Path) -> float:
     return float(np.max(errors))
 
 
+def best(runs: list[Measurement]) -> Measurement:
+    return Measurement(*map(min, zip(*map(astuple, runs), strict=True)))
+
+
 def compare(path: Path, options: argparse.Namespace) -> float:
     """Prints the model's row, and returns Canela's speed as a multiple of ONNX Runtime's."""
     with path.open("rb") as file:  # Neither side pays for the disk.
         while file.read(1 << 24):
             pass
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        peer = in_process("onnxruntime", path, scratch, options)
-        runs, errors = [], []
-        for _ in ("cold", "warm"):
-            runs.append(in_process("canela", path, scratch, options))
-            errors.append(relative_error(scratch))
+    runs: dict[str, list[Measurement]] = {"peer": [], "cold": [], "warm": []}
+    errors = []
+    for _ in range(ROUNDS):
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder)
+            runs["peer"].append(in_process("onnxruntime", path, scratch, options))
+            for cache in ("cold", "warm"):
+                runs[cache].append(in_process("canela", path, scratch, options))
+                errors.append(relative_error(scratch))
     if not np.max(errors) <= TOLERANCE:
         sys.exit(f"{path.stem}: the results differ by {np.max(errors):.1e} of the largest")
-    cold, warm = runs
+    peer, cold, warm = map(best, runs.values())
     peak, speed = max(cold.peak, warm.peak), peer.latency / warm.latency
     cells = [
         path.stem,
@@ -140,7 +148,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all those exported")
     parser.add_argument("--folder", type=Path, default=FOLDER)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--seconds", type=float, default=2, help="to time each process for")
+    parser.add_argument("--seconds", type=float, default=1.5, help="to time each process for")
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     paths = [options.folder.resolve() / f"{name}.onnx" for name in options.names or MODELS]
