@@ -54,6 +54,7 @@ def measure(backend: str, name: str, threads: int, seconds: float) -> Measuremen
     model = RECIPES[name].module()
     inputs = {key: torch.from_numpy(array) for key, array in MODELS[name][1]().items()}
     with torch.no_grad():
+        model(**inputs)  # On several threads, eager's first result is sometimes less accurate.
         expected = model(**inputs)
         start = time.perf_counter()
         compiled = torch.compile(model, backend=backend)
