@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import functools
+import gc
 import logging
 import random
 import sys
@@ -266,3 +267,25 @@ def test_logging_and_warnings_are_replayed(caplog):
         with pytest.warns(FutureWarning, match="careful"):
             function(x)
     assert caplog.messages == ["first is 0.5", "first is -0.5"]
+
+
+def test_finalisers_that_run_during_a_trace_are_not_the_functions_calls():
+    class Litter:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            if len(dropped) < limit:
+                dropped.append(True)
+                Litter()
+
+    dropped, limit, thresholds = [], 10**6, gc.get_threshold()
+    function = canela.jit(lambda x: np.fromiter((each * each for each in x), x.dtype, 4))
+    Litter()
+    gc.set_threshold(10)
+    try:
+        np.testing.assert_array_equal(function(X), X * X)
+    finally:
+        limit = 0
+        gc.set_threshold(*thresholds)
+    assert dropped

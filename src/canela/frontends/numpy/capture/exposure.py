@@ -1,7 +1,9 @@
 """Prepares values for code that is not rewritten, which must not meet outside state unrecorded."""
 
 import dataclasses
+import gc
 import sys
+import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -222,10 +224,18 @@ def watched(
     previous = sys.getprofile()
     if not needed or not (previous is None or callable(previous)):
         return function(*args, **kwargs)
+    collector = None
+
+    def follow(phase: str, _: Any) -> None:
+        """A collection runs the finalisers of unrelated objects, on whichever thread starts it."""
+        nonlocal collector
+        collector = threading.get_ident() if phase == "start" else None
 
     def watch(frame: FrameType, event: str, _: Any) -> None:
         code = frame.f_code
-        if event != "call" or code.co_name in _HARMLESS or is_rewritten(code):
+        if event != "call" or collector == threading.get_ident():
+            return
+        if code.co_name in _HARMLESS or is_rewritten(code):
             return
         if code.co_name.startswith("__") and _could_read_outside(recorder, frame):
             refusal = unsupported(
@@ -236,11 +246,13 @@ def watched(
             recorder.refuse(refusal)
             raise refusal
 
+    gc.callbacks.append(follow)
     sys.setprofile(watch)
     try:
         return function(*args, **kwargs)
     finally:
         sys.setprofile(previous)
+        gc.callbacks.remove(follow)
 
 
 def _could_read_outside(recorder: Recorder, frame: FrameType) -> bool:
