@@ -60,7 +60,9 @@ def test_bicubic_resize_is_that_of_opencv(target):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("target", ["cpu", "sycl", "cuda"], indirect=True)
+@pytest.mark.parametrize(
+    "target", ["cpu", "sycl", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
 def test_more_than_two_to_the_31_elements(target):
     """Too many to emulate; tests/targets/gpu emulates a few that lie so far apart."""
     x = np.zeros(2**31 + 1000, np.int8)

@@ -21,6 +21,7 @@ def _with_specials(x):
 def _well_conditioned(shape, dtype, seed):
     """Its rows are out of order, so that elimination has to pivot."""
     values = np.clip(sample(shape, np.float64, seed), -3, 3) + 25 * np.eye(shape[-1])[::-1]
+    values = abs(values) if np.dtype(dtype).kind == "u" else values
     return (values + 1j * values.mT if np.dtype(dtype).kind == "c" else values).astype(dtype)
 
 

@@ -1,6 +1,5 @@
 """`np.fft`. A transform's length decides its steps, so each length compiles once."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -54,12 +53,13 @@ def _to_real(rows: Any, length: int, sign: int) -> Any:
     return _complex(half, length, sign).real
 
 
-def _divisor(norm: str | None, length: int, is_inverse: bool) -> float:
+def _factor(norm: str | None, length: int, is_inverse: bool, dtype: np.dtype[Any]) -> float:
+    """NumPy rounds it to the input's type, even where the result is wider."""
     if norm not in (None, "backward", "ortho", "forward"):
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
     if norm == "ortho":
-        return math.sqrt(length)
-    return length if is_inverse != (norm == "forward") else 1
+        return float(np.reciprocal(np.sqrt(length, dtype=dtype)))
+    return float(np.reciprocal(length, dtype=dtype)) if is_inverse != (norm == "forward") else 1
 
 
 def _along(
@@ -80,8 +80,8 @@ def _along(
     dtype = result_type(x, 1.0)
     rows = np.moveaxis(x.astype(result_type(dtype, FLOAT32)), axis, -1)
     result = np.moveaxis(kind(rows, length, sign), -1, axis)
-    divisor = _divisor(norm, length, sign == _BACKWARDS)
-    result = fresh([part / divisor for part in result.parts], resolve_order(x))
+    factor = _factor(norm, length, sign == _BACKWARDS, part_type(dtype))
+    result = fresh([part * factor for part in result.parts], resolve_order(x))
     return deliver(result.astype(part_type(dtype)) if kind is _to_real else result, out)
 
 
