@@ -7,6 +7,8 @@ import pytest
 _CACHE = tempfile.TemporaryDirectory(prefix="canela-tests-")
 os.environ["CANELA_CACHE_DIR"] = _CACHE.name
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# PyTorch is a reference, and on several threads its first result is sometimes less accurate.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_runtest_setup(item):
