@@ -40,16 +40,20 @@ def cross_entropy(parameters, images, labels):
     return -(nn.log_softmax(logits(parameters, images)) * one_hot).sum(1).mean()
 
 
-@canela.jit
-def train_step(parameters, moments, images, labels, rate):
-    loss, gradients = canela.value_and_grad(cross_entropy)(parameters, images, labels)
+def adam(parameters, moments, gradients, rate):
     new_parameters, new_moments = {}, {}
     for name, gradient in gradients.items():
         mean = 0.9 * moments[name][0] + 0.1 * gradient
         square = 0.999 * moments[name][1] + 0.001 * gradient * gradient
-        new_parameters[name] = parameters[name] - rate * mean / (np.sqrt(square) + 1e-8)
+        new_parameters[name] = parameters[name] - rate * mean / (square**0.5 + 1e-8)
         new_moments[name] = mean, square
-    return new_parameters, new_moments, loss
+    return new_parameters, new_moments
+
+
+@canela.jit
+def train_step(parameters, moments, images, labels, rate):
+    loss, gradients = canela.value_and_grad(cross_entropy)(parameters, images, labels)
+    return *adam(parameters, moments, gradients, rate), loss
 
 
 @canela.jit
