@@ -223,10 +223,8 @@ class _Writer:
         )()
         value = self.partner(eval(f"{v}[{key}]", {"np": np}, self.values))
         # A float that does not fit an integer type converts differently on each platform.
-        if (
-            x.dtype.kind in "iu"
-            and np.asarray(eval(value, {"np": np}, self.values)).dtype.kind not in "biu"
-        ):
+        operand = eval(value, {"np": np}, self.values)
+        if x.dtype.kind in "iu" and np.result_type(x, operand).kind not in "iu":
             value = "3"
         same = self.name(lambda y: y.shape == x.shape and y.dtype == x.dtype)
         where = choose(["True", f"{same} > 0"])
