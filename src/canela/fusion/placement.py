@@ -124,7 +124,7 @@ class _Placer:
         """An order in which the stage can share rows with a reduction over a middle axis."""
         own = axes(stage.domain)
         for storage, index in stage.reads if isinstance(stage.value.op, op.Map | op.Cast) else ():
-            if storage in self.across and set(own) > set(index):
+            if storage in self.across and index and set(own) > set(index):
                 rows = [own.index(position) for position in index]
                 if rows == sorted(set(rows)) and rows[-1] == len(own) - 1:
                     others = [k for k in range(len(own)) if k not in rows]

@@ -14,6 +14,7 @@ KEYS = [
     S[:, [1, 1, 3]], S[[0, 2], :, [1, 4]], S[:, [[0], [2]], [1, 4]], S[0, :, [1, 2]],
     S[:, 0, [1, 2]], S[[0, 1], None, [1, 2]], S[:, [True, False, True, False]], S[True],
     S[:, False], S[[]], S[np.array(1)], S[np.eye(3, 4, dtype=bool), 1:],
+    S[:, np.zeros(0, bool)], S[np.zeros((3, 0), bool)],
 ]  # fmt: skip
 BAD_KEYS = [
     S[3], S[:, -5], S[0, 0, 0, 0], S[..., ...], S[1.0], S[[0.5]], S[[3]], S[[True]],
@@ -116,3 +117,16 @@ def test_flat():
 def test_a_list_index_that_depends_on_data_is_refused():
     with pytest.raises(canela.TracingError, match=r"canela\.while_loop"):
         canela.jit(lambda i: [1, 2, 3][i[0]])(np.array([1]))
+
+
+def test_a_mask_over_an_empty_array():
+    builders = (arrays((0, size)) for size in (3, 4, 7))
+    assert_agrees(lambda x: (x[x > 0].all(), (y := x[x > 1])[y > 2], y.sum()), *builders)
+
+
+def test_one_element_of_column_sums_is_broadcast():
+    def function(x):
+        columns = x.prod(0)
+        return columns == (columns > 0).sum(dtype=np.int8)
+
+    assert_agrees(function, lambda: [sample((301, 515), np.uint64)])

@@ -156,13 +156,18 @@ def _position(item: Any, size: Size, axis: int) -> Size | Node:
     return value if natural else value + size
 
 
-def _require_mask_fits(mask: TracedArray, x: TracedArray, first: int) -> None:
+def _fitted_mask(mask: TracedArray, x: TracedArray, first: int) -> TracedArray:
+    """NumPy lets an empty axis of a mask stand for one of any size."""
+    if 0 in mask.sizes:
+        shape = tuple(x.sizes[k] if n == 0 else n for k, n in enumerate(mask.sizes, first))
+        mask = fresh(ops.full(shape, False, BOOL))
     for axis, size in enumerate(mask.sizes, first):
         message = (
             f"boolean index did not match indexed array along axis {axis}; "
             "size of axis is {} but size of corresponding boolean axis is {}"
         )
         ops.require_same(x.sizes[axis], size, message, IndexError)
+    return mask
 
 
 def _spelling(items: tuple[Any, ...]) -> Hashable:
@@ -246,7 +251,7 @@ def _parse(x: TracedArray, items: list[Any]) -> Subscript:
                 shape.append(1)
             else:
                 if place.dtype == BOOL:
-                    _require_mask_fits(place, x, axis)
+                    place = _fitted_mask(place, x, axis)
                 pickers.append(Picker(place, len(shape), axis))
                 keep(_consumed(place))
     counters = sizes.axes(tuple(shape))

@@ -119,7 +119,7 @@ class Reducer:
         return self.along_partial(kind, x, axis)
 
     def along_partial(self, kind: Any, x: Node, axis: int) -> Node:
-        short = self.steady and _at_most(x.shape[axis], _SHORT)
+        short = self.steady and x.shape[axis] != 0 and _at_most(x.shape[axis], _SHORT)
         return self.unrolled(kind, x, axis) if short else self.step(kind, x, axis)
 
     def column(self, kind: Any, x: Node, axis: int, chunk: int | None) -> Node:
