@@ -93,8 +93,10 @@ def emit(op: Op, operands: Sequence[Node], shape: Shape, dtype: DType) -> Node:
 
 def hint(size: Size) -> int | None:
     """The value in the call being compiled; None if it depends on data."""
-    value = sizes.substitute(size, current().hints)
-    return value if isinstance(value, int) else None
+    hints = current().hints
+    value = sizes.substitute(size, hints)
+    # A size read from data may drop out for these hints alone, as in `d * n % 2` with an even `n`.
+    return value if isinstance(value, int) and sizes.symbols_of(size) <= hints.keys() else None
 
 
 def _needed_hint(size: Size) -> int:

@@ -130,3 +130,10 @@ def test_one_element_of_column_sums_is_broadcast():
         return columns == (columns > 0).sum(dtype=np.int8)
 
     assert_agrees(function, lambda: [sample((301, 515), np.uint64)])
+
+
+def test_a_size_from_data_that_cancels_in_one_call_is_checked_in_the_others():
+    def build(columns):
+        return lambda: [np.arange(-2.0 * columns - 1, 3 * columns - 1).reshape(5, columns)]
+
+    assert_agrees(lambda x: x[x[:, 0] < 0].reshape(-1, 2), *map(build, (6, 8, 7, 10)))
