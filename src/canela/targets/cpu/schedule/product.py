@@ -127,13 +127,16 @@ def _panels(
 
     def sweep(start: Size, stop: Size, operand: Callable[[Size, Size], Expr], width: int) -> Body:
         registers = RegisterTile(frame, tile.height, width, run)
+        ahead = registers.prefetch_below(in_place) if operand is in_place else ()
+        if tile.product.packed:
+            ahead = registers.prefetch(following(), top, rows)
         inner = registers.multiply(
             lambda row, k: tile.left(top + row, (*outer, k)),
             operand,
             tile.sums,
             lambda row, column: (top - rows.start + row) * tile.pitch + number * panel + column,
             first,
-            registers.prefetch(following(), top, rows) if tile.product.packed else (),
+            ahead,
         )
         return (For(number, start, stop, (For(top, rows.start, rows.stop, inner, tile.height),)),)
 

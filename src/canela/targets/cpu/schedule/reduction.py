@@ -11,7 +11,7 @@ from canela.ir.scalar import Expr
 from canela.lowering import combining
 from canela.targets.cpu import summation
 from canela.targets.cpu.machine import Machine
-from canela.targets.cpu.schedule import lanes, pointwise
+from canela.targets.cpu.schedule import lanes, pointwise, prefetching
 from canela.targets.cpu.schedule.accumulators import Accumulator
 from canela.targets.cpu.schedule.frame import Frame, Loop, locate, piece, within
 from canela.types import dtypes, sizes
@@ -72,7 +72,9 @@ def row_nest(frame: Frame, maps: Sequence[Stage], reductions: Sequence[Stage]) -
     steps = [
         s for a, x in zip(accumulators, elements, strict=True) for s in a.take(x, swept.counter)
     ]
-    body = frame.together([*stores, *steps], width)
+    distance = prefetching.PAGE // elements[0].dtype.itemsize if width > 1 else 0
+    early = prefetching.ahead(frame, elements, swept.counter, width, swept.counter, distance)
+    body = early + frame.together([*stores, *steps], width)
     if blocks:
         each_block, block = frame.strips(swept, length)
         ends = (step for accumulator in accumulators for step in accumulator.end_block())

@@ -13,6 +13,9 @@ from canela.types import sizes
 from canela.types.sizes import Size, estimate
 
 _UNROLL = 4
+_ROWS_AHEAD = 16
+_LEAST_HEIGHT = 4
+"""A lower tile issues loads so fast that asking ahead only takes their slots."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,14 @@ class RegisterTile:
             body.append(If(~first, tuple(add)))
         body += [Store(sums, place(*cell), (read(total),)) for cell, total in totals.items()]
         return (Vector(lane, 0, active, width, tuple(body), active % width),)
+
+    def prefetch_below(self, right: Callable[[Size, Size], Expr]) -> Body:
+        """Asks for later rows of a panel that is read where it lies."""
+        if self.height < _LEAST_HEIGHT:
+            return ()
+        depth = self.run.counter
+        rows = [right(depth + k, 0) for k in range(self.unroll)]
+        return prefetching.runs_ahead(self.frame, rows, self.panel, depth, _ROWS_AHEAD)
 
     def prefetch(self, following: Expr, top: Size, rows: Loop) -> Body:
         """Asks for this tile's share of the packed panel whose first element is `following`."""
