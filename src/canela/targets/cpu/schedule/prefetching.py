@@ -16,28 +16,28 @@ _LEAST_BYTES = 1 << 20
 
 
 def ahead(
-    frame: Frame, values: Iterable[Expr], lane: Symbol, width: int, moved: Symbol, distance: Size
+    frame: Frame,
+    values: Iterable[Expr],
+    lane: Symbol | None,
+    width: int,
+    moved: Symbol,
+    distance: Size,
 ) -> Body:
-    """For a vector of each contiguous load, what it reads once `moved` has gone that much on."""
-    loads = (part for part in scalar.postorder(values) if part.op == "load")
-    contiguous = [load for load in loads if sizes.coefficient(load.attribute[1], lane) == 1]
-    return runs_ahead(frame, contiguous, width, moved, distance)
+    """For a vector of each contiguous load, what it reads once `moved` has gone that much on.
 
-
-def runs_ahead(
-    frame: Frame, firsts: Iterable[Expr], width: int, moved: Symbol, distance: Size
-) -> Body:
-    """Likewise for the `width` elements that start at each load."""
+    With no `lane`, each load is the first of `width` contiguous elements.
+    """
     large = {
         buffer
         for storage, buffer in frame.buffers.items()
         if estimate(sizes.product(storage.shape)) * buffer.dtype.itemsize >= _LEAST_BYTES
     }
-    loads = [part.attribute for part in scalar.postorder(firsts) if part.op == "load"]
+    loads = [part.attribute for part in scalar.postorder(values) if part.op == "load"]
     return tuple(
         Prefetch(buffer, offset + step * distance + start)
         for buffer, offset in loads
         if buffer in large and not scalar.definitions(offset) and distance != 0
+        if lane is None or sizes.coefficient(offset, lane) == 1
         if (step := sizes.coefficient(offset, moved)) not in (0, None)
         for start in range(0, width, LINE // buffer.dtype.itemsize)
     )

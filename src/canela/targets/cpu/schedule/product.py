@@ -127,9 +127,10 @@ def _panels(
 
     def sweep(start: Size, stop: Size, operand: Callable[[Size, Size], Expr], width: int) -> Body:
         registers = RegisterTile(frame, tile.height, width, run)
-        ahead = registers.prefetch_below(in_place) if operand is in_place else ()
         if tile.product.packed:
             ahead = registers.prefetch(following(), top, rows)
+        else:
+            ahead = registers.prefetch_below(in_place) if operand is in_place else ()
         inner = registers.multiply(
             lambda row, k: tile.left(top + row, (*outer, k)),
             operand,

@@ -75,7 +75,7 @@ class RegisterTile:
             return ()
         depth = self.run.counter
         rows = [right(depth + k, 0) for k in range(self.unroll)]
-        return prefetching.runs_ahead(self.frame, rows, self.panel, depth, _ROWS_AHEAD)
+        return prefetching.ahead(self.frame, rows, None, self.panel, depth, _ROWS_AHEAD)
 
     def prefetch(self, following: Expr, top: Size, rows: Loop) -> Body:
         """Asks for this tile's share of the packed panel whose first element is `following`."""
