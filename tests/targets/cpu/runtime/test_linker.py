@@ -176,6 +176,7 @@ def test_tracemalloc_sees_outputs():
 
 def test_calls_leak_no_references():
     entry, x = linked(increment(4)), np.arange(4)
+    gc.collect()  # Other tests' garbage refers to the dtype too.
     before = sys.getrefcount(x), sys.getrefcount(x.dtype)
     for _ in range(1000):
         entry(x)

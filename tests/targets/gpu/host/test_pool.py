@@ -1,3 +1,6 @@
+from itertools import permutations
+from unittest.mock import Mock
+
 import pytest
 
 from canela.targets.gpu.host.pool import Pool
@@ -11,12 +14,14 @@ def test_a_block_is_reused_for_a_similar_size():
     assert pool.take(100_001) == first
 
 
-def test_addresses_do_not_depend_on_the_order_of_release():
-    pool = Pool(PythonDevice())
-    leases = sorted(pool.take(512) for _ in range(3))
-    for k in (1, 2, 0):
-        pool.give(leases[k])
-    assert [pool.take(512) for _ in range(3)] == leases
+@pytest.mark.parametrize("addresses", [*permutations((512, 1024, 1536))])
+def test_blocks_come_again_in_their_first_order_wherever_they_lie(addresses):
+    pool = Pool(Mock(**{"allocate.side_effect": addresses}))
+    leases = [pool.take(512) for _ in range(3)]
+    for released in permutations(leases):
+        for lease in released:
+            pool.give(lease)
+        assert tuple(pool.take(512).address for _ in range(3)) == addresses
 
 
 def test_idle_blocks_make_room_and_a_failure_costs_nothing():

@@ -44,7 +44,8 @@ def _blas(device: CudaDevice) -> int:
     handle = _call(cublas.create)
     _call(cublas.set_math_mode, handle, cublas.Math.DEFAULT_MATH)  # It has no TF32.
     _call(cublas.set_stream, handle, device.stream)
-    _call(cublas.set_workspace, handle, *memory)  # After the stream, which resets it.
+    # After the stream, since setting that resets the workspace.
+    _call(cublas.set_workspace, handle, memory.address, memory.capacity)
     return handle
 
 

@@ -8,6 +8,7 @@ import os
 import threading
 from bisect import insort
 from collections import deque
+from itertools import count
 from typing import NamedTuple
 
 from canela.errors import DeviceError
@@ -19,6 +20,8 @@ _LARGEST = 1 << 60
 
 
 class Lease(NamedTuple):
+    serial: int
+    """How many blocks the pool allocated before this one. Leases sort by it."""
     address: int
     capacity: int
 
@@ -36,8 +39,9 @@ class Pool:
         self.device = device
         self._lock = threading.RLock()
         self._process = os.getpid()
-        self._idle: dict[int, list[int]] = {}
-        """Addresses by capacity, with the capacity that was used longest ago first."""
+        self._idle: dict[int, list[Lease]] = {}
+        """Sorted blocks by capacity, with the capacity that was used longest ago first."""
+        self._serials = count()
         self._abandoned: deque[tuple[Lease, bool]] = deque()
         self._idle_bytes = self._leased_bytes = self._peak_bytes = 0
 
@@ -53,21 +57,21 @@ class Pool:
         self._lock.release()
 
     def take(self, size: int) -> Lease:
-        """The lowest idle block of the size, so that a repeated call sees the same addresses."""
+        """The oldest idle block of the size, so that a repeated call sees its first addresses."""
         self._collect()
         capacity = _capacity(size)
-        if addresses := self._idle.get(capacity):
-            address = addresses.pop(0)
+        if leases := self._idle.get(capacity):
+            lease = leases.pop(0)
             self._idle_bytes -= capacity
         else:
-            address = self.allocate(capacity).address
+            lease = self.allocate(capacity)
         self._leased_bytes += capacity
         self._peak_bytes = max(self._peak_bytes, self._leased_bytes)
-        return Lease(address, capacity)
+        return lease
 
     def give(self, lease: Lease) -> None:
-        addresses = self._idle[lease.capacity] = self._idle.pop(lease.capacity, [])
-        insort(addresses, lease.address)
+        leases = self._idle[lease.capacity] = self._idle.pop(lease.capacity, [])
+        insort(leases, lease)
         self._leased_bytes -= lease.capacity
         self._idle_bytes += lease.capacity
         self._trim(max(2 * self._peak_bytes, _LEAST_KEPT))
@@ -78,12 +82,13 @@ class Pool:
         if size > _LARGEST:
             raise MemoryError(f"Unable to allocate {size} bytes on the device")
         try:
-            return Lease(self.device.allocate(size), size)
+            address = self.device.allocate(size)
         except MemoryError:
             if not self._idle_bytes:
                 raise
-        self._trim(0)
-        return Lease(self.device.allocate(size), size)
+            self._trim(0)
+            address = self.device.allocate(size)
+        return Lease(next(self._serials), address, size)
 
     def abandon(self, lease: Lease, reuse: bool) -> None:
         """For finalisers, which run on any thread and at any time."""
@@ -99,10 +104,10 @@ class Pool:
 
     def _trim(self, limit: int) -> None:
         while self._idle_bytes > limit:
-            capacity, addresses = next(iter(self._idle.items()))
-            if addresses:
+            capacity, leases = next(iter(self._idle.items()))
+            if leases:
                 self._idle_bytes -= capacity
-                self.device.free(addresses.pop())
+                self.device.free(leases.pop().address)
             else:
                 del self._idle[capacity]
 
