@@ -21,7 +21,7 @@ def scores(x):
     return np.tanh((x - x.mean(0)) / x.std(0) @ WEIGHTS).sum(0)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def client(tmp_path_factory):
     options = {
         "host": "127.0.0.1",
