@@ -119,7 +119,7 @@ class TracedArray(Traced):
         """The axes, from the outermost in memory."""
         if self.ndim < 2:
             return layout.c_order(self.ndim)
-        return layout.among(layout.iteration_order((self.steps,)), self.steps)
+        return layout.among(layout.iteration_order((self.steps,)), [n != 1 for n in self.sizes])
 
     def ordered(self, order: Sequence[int]) -> Parts:
         """The value now, transposed."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from canela.catalogue import CATALOGUE
-from canela.frontends.numpy import complexes, folding, reals
+from canela.frontends.numpy import complexes, folding, layout, reals
 from canela.frontends.numpy.array import TracedArray, fresh, from_memory, scalar
 from canela.frontends.numpy.context import unsupported
 from canela.frontends.numpy.conversion import (
@@ -305,4 +305,5 @@ def reduceat(
         source = place + ops.gather(stops - through, [segment])
         targets = ops.indices_along(result.shape, segment, axis)
         result = ops.scatter(result, ops.take(values, source, axis), targets, name)
-    return deliver(fresh(result, x.order), out, "unsafe")
+    across = tuple(0 if k == axis else step for k, step in enumerate(x.steps))
+    return deliver(fresh(result, layout.iteration_order((across,))), out, "unsafe")

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from canela.frontends.numpy.array import fresh
+from canela.frontends.numpy.conversion import resolve_order
 from canela.frontends.numpy.functions.operands import along, array_of
 from canela.frontends.numpy.functions.ranges import positions
 from canela.frontends.numpy.registry import implements
@@ -27,7 +29,8 @@ def _pack(a: Any, /, axis: Any = None, bitorder: str = "big") -> Any:
         raise TypeError("Expected an input array of integer or boolean data type")
     rows = _lengthened(np.moveaxis(x != 0, axis, -1), -x.shape[axis] % 8)
     octets = rows.reshape(*rows.shape[:-1], (x.shape[axis] + 7) // 8, 8)
-    return np.moveaxis((octets << _shifts(bitorder)).sum(-1, UINT8), -1, axis).copy()
+    packed = (octets << _shifts(bitorder)).sum(-1, UINT8)
+    return fresh(np.moveaxis(packed, -1, axis).node, resolve_order(x, "A"))
 
 
 @implements(np.unpackbits)
@@ -40,4 +43,4 @@ def _unpack(a: Any, /, axis: Any = None, count: Any = None, bitorder: str = "big
     if count is not None and -count > total:
         raise ValueError("-count larger than number of elements")
     bits = _lengthened(bits, count - total) if (count or 0) > total else bits[..., :count]
-    return np.moveaxis(bits, -1, axis).copy()
+    return fresh(np.moveaxis(bits, -1, axis).node, resolve_order(x, "A"))

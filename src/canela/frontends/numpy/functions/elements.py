@@ -72,7 +72,8 @@ def _isreal(x: Any) -> Any:
 
 @implements(np.iscomplex)
 def _iscomplex(x: Any) -> Any:
-    return array_of(x).imag != 0
+    x = array_of(x)
+    return np.not_equal(x.imag, 0, order="K" if x.dtype.kind == "c" else "C")
 
 
 def _is_infinity(infinity: float, x: Any, out: Any = None) -> Any:
@@ -95,7 +96,7 @@ def _sinc(x: Any) -> Any:
 @implements(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
     x, y = operand_of(a), operand_of(b)
-    y = y * 1.0 if is_weak(y) else y.astype(result_type(y, 1.0))
+    y = y * 1.0 if is_weak(y) else y.astype(result_type(y, 1.0), copy=False)
     x = as_traced(x) if is_weak(x) and is_weak(y) else x
     close = (abs(x - y) <= operand_of(atol) + operand_of(rtol) * abs(y)) & np.isfinite(y) | (x == y)
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close

@@ -45,7 +45,9 @@ def concatenate(
             raise ValueError("all the input arrays must have same number of dimensions")
         if not np.can_cast(x.dtype, dtype, casting):
             raise TypeError(f"Cannot cast array data from {x.dtype!r} to {dtype!r} ({casting!r})")
-    order = layout.iteration_order(tuple(x.steps for x in pieces))
+    # Unlike a ufunc, it counts a broadcast axis as the innermost.
+    steps = [tuple(step + (x.sizes[k] != 1) for k, step in enumerate(x.steps)) for x in pieces]
+    order = layout.iteration_order(tuple(steps))
     columns = zip(*(cast_parts(x.ordered(order), dtype) for x in pieces), strict=True)
     joined = [ops.concatenate(nodes, order.index(axis)) for nodes in columns]
     return deliver(from_memory(joined, order), out)

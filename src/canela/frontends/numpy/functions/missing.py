@@ -31,7 +31,7 @@ def _is_exact(x: Any) -> bool:
 
 
 def _with_nan_as(value: float, x: Any) -> Any:
-    return x if _is_exact(x) else np.where(np.isnan(x), value, x)
+    return x if _is_exact(x) else np.where(np.isnan(dense := x.copy("K")), value, dense)
 
 
 def _substituting(function: Any, value: float, a: Any, *arguments: Any, **options: Any) -> Any:

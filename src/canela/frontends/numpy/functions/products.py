@@ -120,7 +120,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = array_of(a), array_of(b)
     if not (a.ndim and b.ndim):
-        result = a * b
+        by_blas = result_type(a, b).char in "fdFD" and a.ndim + b.ndim <= 2
+        result = np.multiply(a, b, order="C" if by_blas else "K")
     elif b.ndim <= 2:
         result = matmul(a, b)
     else:
@@ -171,7 +172,7 @@ def cross(
             raise folding.not_compiled("np.cross of a 2-vector with a 3-vector")
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     terms = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    result = np.stack(terms, -1)
+    result = np.stack(terms, -1).copy()
     return np.moveaxis(result, -1, axis_of(axisc, result.ndim))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from canela.frontends.numpy.array import fresh, from_memory, wrap
-from canela.frontends.numpy.conversion import result_type
+from canela.frontends.numpy.conversion import resolve_order, result_type
 from canela.frontends.numpy.functions.operands import along, array_of, axis_of, require
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.storage import COMPLEX64, COMPLEX128
@@ -49,10 +49,11 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable:
     _require_options(kind, order, stable)
     x = array_of(a)
     x, axis = along(x, None if axis is None else axis_of(axis, x.ndim))
+    kept = resolve_order(x, "K")
     if x.dtype.kind == "c":
         found = _by_keys(_keys(x), axis)
-        return fresh([ops.take_along_axis(part, found, axis) for part in x.parts], x.order)
-    return from_memory(ops.sort(x.ordered(x.order)[0], x.order.index(axis)), x.order)
+        return fresh([ops.take_along_axis(part, found, axis) for part in x.parts], kept)
+    return from_memory(ops.sort(x.ordered(kept)[0], kept.index(axis)), kept)
 
 
 @implements(method="sort")
