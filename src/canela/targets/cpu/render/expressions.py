@@ -199,6 +199,11 @@ class Evaluator:
         # Vectors of int64 are twice as wide, and AVX2 cannot convert them to floats.
         if source.op == "index" and value.lanes > 1 and indices.fits_32_bits(source.attribute):
             value, dtype = self.each(source.attribute, "i32"), dtypes.INT32
+        if source.op == "load" and dtype == dtypes.UINT8 and expr.dtype.itemsize >= 4:
+            stride = self.stride(source.attribute[1])
+            if isinstance(stride, int) and memory.spreads(self.out, stride, self.lanes):
+                pointer, dtype = self.address(*source.attribute), dtypes.INT32
+                value = memory.load_spread(self.out, pointer, stride, self.lanes.count)
         return instructions.convert(self.out, value, dtype, expr.dtype)
 
     def _lookup(self, expr: Expr, position: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from canela.targets.cpu.render.writer import Value, Writer, integer, numbers
+from canela.targets.cpu.render.writer import Value, Writer, integer, numbers, vector_type
 
 _BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8}
 
@@ -93,6 +93,46 @@ def _load_every(out: Writer, pointer: Value, element: str, stride: int, count: i
         picks = [count + place if 0 <= place < count else lane for lane, place in enumerate(places)]
         result = out.shuffle(result, picks, part)
     return result
+
+
+def spreads(out: Writer, stride: int, lanes: Lanes) -> bool:
+    """Whether `load_spread` can read bytes at this stride."""
+    size = out.machine.vector_bytes
+    if not (1 < stride <= 4 and lanes.full and size > 16):
+        return False
+    return lanes.count % (size // 4) == 0 and stride * (lanes.count - 1) >= size
+
+
+def load_spread(out: Writer, pointer: Value, stride: int, count: int) -> Value:
+    """Strided bytes, each in the low end of 32 bits.
+
+    Bytes are cheap to move only within groups of 16, so whole words first go to their group.
+    """
+    size, parts = out.machine.vector_bytes, []
+    for first in range(0, count, size // 4):
+        start = min(first * stride, stride * (count - 1) + 1 - size)
+        places = [(first + lane) * stride - start for lane in range(size // 4)]
+        words = [min(place // 4, size // 4 - 4) + k for place in places[::4] for k in range(4)]
+        picks = [size] * size
+        picks[::4] = [k // 4 * 16 + place - 4 * words[k & ~3] for k, place in enumerate(places)]
+        grouped = out.shuffle(out.load(out.advance(pointer, "i8", start), "i32", size // 4), words)
+        spread = out.shuffle(_recut(out, grouped, "i8"), picks, _zeros("i8", size))
+        parts.append(_recut(out, spread, "i32"))
+    return _joined(out, parts)
+
+
+def _recut(out: Writer, value: Value, element: str) -> Value:
+    count = value.lanes * _BYTES[value.element] // _BYTES[element]
+    return out.emit("recut", f"bitcast {value} to {vector_type(element, count)}", element, count)
+
+
+def _joined(out: Writer, vectors: Sequence[Value]) -> Value:
+    """End to end, and padded to a power of two of them."""
+    parts = list(vectors)
+    while len(parts) > 1:
+        pairs = zip(parts[::2], [*parts[1::2], None], strict=False)
+        parts = [out.shuffle(a, range(2 * a.lanes), b) for a, b in pairs]
+    return parts[0]
 
 
 def gather(out: Writer, pointer: Value, element: str, offsets: Value, lanes: Lanes) -> Value:
@@ -199,12 +239,9 @@ def _transpose(out: Writer, square: Sequence[Value]) -> list[Value]:
 
 
 def _interleave(out: Writer, values: Sequence[Value], active: int) -> Value:
-    count, parts = values[0].lanes, list(values)
-    while len(parts) > 1:
-        pairs = zip(parts[::2], [*parts[1::2], None], strict=False)
-        parts = [out.shuffle(a, range(2 * a.lanes), b) for a, b in pairs]
+    count, whole = values[0].lanes, _joined(out, values)
     order = [k * count + lane for lane in range(active) for k in range(len(values))]
-    return parts[0] if order == list(range(parts[0].lanes)) else out.shuffle(parts[0], order)
+    return whole if order == list(range(whole.lanes)) else out.shuffle(whole, order)
 
 
 def scatter(
