@@ -27,6 +27,8 @@ def _inline(expr: Expr, args: list[str]) -> str:
             return f"{expr.op}({args[0]}, {expr.dtype})"
         case "rarely" | "call" | "lookup":
             return f"{expr.op}({', '.join([expr.attribute.name, *args])})"
+        case "shuffle":
+            return f"shuffle({', '.join(args)}, {expr.attribute})"
         case "half":
             return f"{'upper' if expr.attribute else 'lower'}({args[0]})"
     return f"{expr.op}({', '.join(args)})"

@@ -366,6 +366,11 @@ def half(x: Expr, upper: bool) -> Expr:
     return _make("half", x.dtype, (x,), upper)
 
 
+def shuffle(a: Expr, b: Expr, picks: tuple[int, ...]) -> Expr:
+    """For each pick, that one of the lanes of `a` followed by those of `b`."""
+    return _make("shuffle", a.dtype, _unify((a, b)), picks)
+
+
 def postorder(roots: Iterable[Expr], known: Container[Expr] = ()) -> Iterator[Expr]:
     """Each expression once, after its operands, leaving out what is `known` and all below it."""
     seen: set[Expr] = set()

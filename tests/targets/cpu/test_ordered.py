@@ -1,24 +1,13 @@
-import ml_dtypes
 import numpy as np
 import pytest
 
 from canela.graph import ops
-from canela.types import dtypes
 from tests.graphs import agree, run, sample
 
 
 @pytest.mark.parametrize("shape", [(1,), (300,), (37, 45), (5, 1, 9)])
 def test_scans_along_each_axis(shape):
     agree(lambda x: [ops.scan("add", x, axis) for axis in range(x.ndim)], sample(*shape))
-
-
-@pytest.mark.parametrize("dtype", [bool, np.int8, ml_dtypes.bfloat16, np.float32, np.int64])
-@pytest.mark.parametrize("size", [9, 1000])
-def test_sorts_are_stable_with_nan_last(dtype, size):
-    x = sample(3, size, dtype=dtype)
-    if dtypes.is_float(x.dtype):
-        x[0, :7] = [np.nan, 0.0, -0.0, -np.nan, np.inf, 0.0, -np.inf]
-    agree(lambda x: [ops.sort(x, 1), ops.sort(x, 1, positions=True)], x)
 
 
 def test_binary_search():

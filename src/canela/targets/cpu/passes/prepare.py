@@ -10,7 +10,7 @@ from canela.lowering.convolution import convolve
 from canela.lowering.steadiness import SUMMING, unsteady_places
 from canela.lowering.triangular import cholesky, substitute
 from canela.targets.cpu.machine import Machine
-from canela.targets.cpu.passes import winograd
+from canela.targets.cpu.passes import sorting, winograd
 from canela.targets.cpu.passes.products import contract, product
 from canela.targets.cpu.passes.reductions import Reducer
 from canela.targets.cpu.passes.tables import tabulate
@@ -28,6 +28,8 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
                 return reducer.reduce(kind, operands[0], axes)
             case op.Contract():
                 return contract(reducer, *operands)
+            case op.Sort(positions) if sorting.is_short(*operands):
+                return sorting.unrolled(operands[0], positions)
             case op.Cholesky():
                 return cholesky(by_blocks, *operands)
             case op.Substitute():
@@ -40,5 +42,5 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
                 return convolve(node.op, x, w, node.shape, reducer.reduce, multiply)
         return None
 
-    needed = any(isinstance(node.op, SUMMING) for node in all_nodes(graph))
+    needed = any(isinstance(node.op, (*SUMMING, op.Sort)) for node in all_nodes(graph))
     return rewrite(graph, rule) if needed else graph

@@ -151,6 +151,8 @@ class Evaluator:
                 return out.shuffle(
                     args[0], range(half * expr.attribute, half * (1 + expr.attribute))
                 )
+            case "shuffle":
+                return out.shuffle(args[0], expr.attribute, args[1])
             case "lookup":
                 return self._lookup(expr, args[0])
             case "rarely":

@@ -1,123 +1,121 @@
-"""Sorts each row in scratch memory: by counting ranks if it is short, else by radix."""
+"""Sorts each row as keys in scratch memory.
 
-from dataclasses import dataclass
+The merge sort itself is not stable. So a position is made part of its key, and where equal values
+can be told apart, as zeros and NaNs can, they are put back in their first order afterwards.
+"""
 
+import math
+from collections.abc import Callable
+
+from canela.catalogue import casts
+from canela.catalogue.formats import bits, is_nan
 from canela.fusion.stages import Stage
 from canela.graph import nodes as op
 from canela.ir import scalar
-from canela.ir.loops import Assign, Body, If, Statement, Store
-from canela.ir.scalar import Buffer, Expr, convert, load, read
+from canela.ir.loops import Assign, Body, If, Store
+from canela.ir.scalar import Expr, bitcast, convert, load, read
 from canela.lowering.ordering import sort_key
 from canela.targets.cpu.schedule.frame import Frame, Loop, locate, within
+from canela.targets.cpu.schedule.merging import MergeSort
+from canela.targets.cpu.schedule.networks import Item
 from canela.types import dtypes, sizes
-from canela.types.dtypes import INT32, INT64
+from canela.types.dtypes import BOOL, FLOAT64, INT32, INT64
 from canela.types.sizes import Size
 
-_COUNTED = 160
-"""The longest row for which comparing all pairs, in vectors, beats the passes of a radix sort."""
+_POSITION_BITS = 29
+"""With 32 of a key and a leading 1, they make a normal float64, which compares fastest."""
+_SHORT = 16
+"""A row of unknown length has a smaller network for when it turns out to be this short."""
 
 
-@dataclass(frozen=True)
-class _Row:
-    """Two copies of a row's keys, and of what travels with them."""
+def _value_key(value: Expr) -> tuple[Item, Callable[[Expr], Expr]]:
+    """The item, and what gives the answer from its last part. NaN becomes infinity."""
+    if dtypes.is_float(value.dtype):
+        key = scalar.apply("min", casts.widened(value), math.inf)
+    else:
+        key = convert(value, INT32) if value.dtype.itemsize < 4 else value
+    return (key,), lambda part: casts.cast(part, value.dtype)
 
-    frame: Frame
-    extent: Size
-    keys: Buffer
-    cargo: Buffer
 
-    def loop(self) -> Loop:
-        return Loop.over(self.frame.counter("item", self.extent), self.extent)
+def _position_key(value: Expr, position: Expr, extent: Size) -> tuple[Item, Callable[[Expr], Expr]]:
+    key = convert(sort_key(value), INT64)
+    if value.dtype.itemsize == 8 or not sizes.nonnegative(2**_POSITION_BITS - extent):
+        return (key ^ 2**63, position), lambda part: part
+    packed = bitcast((key | 2**32) << _POSITION_BITS | position, FLOAT64)
+    return (packed,), lambda part: bitcast(part, INT64) & 2**_POSITION_BITS - 1
 
-    def move(self, item: Size, source: Size, rank: Expr, target: Size) -> list[Statement]:
-        place = self.frame.values.position(rank, self.extent) + target
-        return [Store(b, place, (load(b, source + item),)) for b in (self.keys, self.cargo)]
 
-    def by_counting(self) -> Body:
-        """From the second copy to the first."""
-        frame, extent = self.frame, self.extent
-        items, others = self.loop(), self.loop()
-        wide = INT64 if self.keys.dtype.itemsize == 8 else INT32
-        width = items.fitted(2 * frame.machine.vector_bytes // wide.itemsize)
-        ranks, rank = frame.allocate("ranks", wide, _COUNTED), frame.variable("rank", wide, width)
-        mine, other = (load(self.keys, extent + loop.counter) for loop in (items, others))
-        earlier, later = (convert(scalar.index(loop.counter), wide) for loop in (others, items))
-        before = (other < mine) | (scalar.equal(other, mine) & (earlier < later))
-        count = (
-            Assign(rank, scalar.constant(0, wide)),
-            *others.serial((Assign(rank, read(rank) + convert(before, wide)),)),
-            Store(ranks, items.counter, (read(rank),)),
-        )
-        moves = self.move(items.counter, extent, convert(load(ranks, items.counter), INT64), 0)
-        return items.vector(width, count) + items.serial(tuple(moves))
+def _greatest(part: Expr) -> Expr:
+    return scalar.constant(dtypes.limits(part.dtype)[1], part.dtype)
 
-    def by_radix(self) -> Body:
-        """Least significant byte first, back and forth between the copies, ending in the first."""
-        frame, extent, digits = self.frame, self.extent, self.keys.dtype.itemsize
-        counts = frame.allocate("counts", INT64, 256)
-        items, bins = self.loop(), Loop.over(frame.counter("bin", 256), 256)
-        passes = Loop.over(frame.counter("pass", digits), digits)
-        target = (digits - 1 - passes.counter) % 2 * extent
-        key = load(self.keys, extent - target + items.counter)
-        digit = key >> convert(scalar.index(8 * passes.counter), key.dtype) & 255
-        slot = frame.values.position(convert(digit, INT64), 256)
-        total, place = frame.variable("total", INT64), frame.variable("place", INT64)
-        zero = scalar.constant(0, INT64)
-        running = (
-            Assign(place, load(counts, bins.counter)),
-            Store(counts, bins.counter, (read(total),)),
-            Assign(total, read(total) + read(place)),
-        )
-        scatter = (
-            Assign(place, load(counts, slot)),
-            Store(counts, slot, (read(place) + 1,)),
-            *self.move(items.counter, extent - target, read(place), target),
-        )
-        return passes.serial((
-            *bins.vector(8, (Store(counts, bins.counter, (zero,)),)),
-            *items.serial((Store(counts, slot, (load(counts, slot) + 1,)),)),
-            Assign(total, zero),
-            *bins.serial(running),
-            *items.serial(scatter),
-        ))  # fmt: skip
+
+def _restoring(
+    frame: Frame, items: Loop, width: int, value: Expr, store: Callable[[Size, Expr], Store]
+) -> tuple[Body, Body, Body]:
+    """What runs before a row of floats is read, as it is read, and once the result is stored."""
+    given = frame.allocate("given", value.dtype, items.stop)
+    seen = frame.variable("seen", BOOL, width)
+    sign = 1 << dtypes.bits(value.dtype) - 1
+    is_special = is_nan(casts.widened(value)) | scalar.equal(bits(value), sign)
+    noting = Store(given, items.counter, (value,)), Assign(seen, read(seen) | is_special)
+    needed = read(seen)
+    for _ in range(width.bit_length() - 1):
+        needed = scalar.half(needed, False) | scalar.half(needed, True)
+    zeros, nans = frame.variable("zeros", INT64), frame.variable("nans", INT64)
+    wide = casts.widened(original := load(given, items.counter))
+    counting = (
+        Assign(zeros, read(zeros) + convert(wide < 0, INT64)),
+        Assign(nans, read(nans) - convert(is_nan(wide), INT64)),
+    )
+    placing: Body = ()
+    for free, belongs in ((zeros, scalar.equal(wide, 0)), (nans, is_nan(wide))):
+        place = frame.values.position(read(free), items.stop)
+        placing += (If(belongs, (store(place, original), Assign(free, read(free) + 1))),)
+    start = Assign(zeros, scalar.index(0)), Assign(nans, scalar.index(items.stop))
+    repair = If(needed, start + items.serial(counting) + items.serial(placing))
+    return (Assign(seen, scalar.constant(False, BOOL)),), noting, (repair,)
 
 
 def nest(frame: Frame, stage: Stage) -> Body:
-    node = stage.value
+    node, machine = stage.value, frame.machine
     assert isinstance(node.op, op.Sort)
     (operand,), extent = node.operands, node.shape[-1]
     loops, position = frame.space([stage])
     point, written = locate(stage, position)
     items = Loop.over(frame.counter("item", extent), extent)
     value = frame.values.of(stage, operand, (*point[:-1], items.counter))
-    # What travels with each key is the answer itself: the position, or the value with its own bits.
-    cargo = scalar.index(items.counter) if node.op.positions else value
-    keys = frame.allocate("keys", dtypes.unsigned(operand.dtype), 2 * extent)
-    row = _Row(frame, extent, keys, frame.allocate("cargo", cargo.dtype, 2 * extent))
-    width = items.fitted(frame.machine.vector_bytes // 4)
-
-    def sorted_from(start: Size, method: Body) -> Body:
-        fill = (
-            Store(keys, start + items.counter, (sort_key(value),)),
-            Store(row.cargo, start + items.counter, (cargo,)),
-        )
-        return items.vector(width, fill) + method
-
-    short = scalar.index(extent) <= _COUNTED
-    radix_start = extent * (keys.dtype.itemsize % 2)
-    if sizes.nonnegative(_COUNTED - extent):
-        body = sorted_from(extent, row.by_counting())
-    elif sizes.nonnegative(extent - _COUNTED):
-        body = sorted_from(radix_start, row.by_radix())
+    if node.op.positions:
+        item, answer = _position_key(value, scalar.index(items.counter), extent)
     else:
-        body = (
-            If(
-                short,
-                sorted_from(extent, row.by_counting()),
-                sorted_from(radix_start, row.by_radix()),
-            ),
-        )
-    result = frame.store(
-        stage.storage, (*written[:-1], items.counter), load(row.cargo, items.counter)
+        item, answer = _value_key(value)
+
+    def store(place: Size, result: Expr) -> Store:
+        return frame.store(stage.storage, (*written[:-1], place), result)
+
+    lanes = machine.vector_bytes // item[0].dtype.itemsize
+    block = max(items.fitted(lanes * min(machine.registers // 2 // len(item), 8)), 4)
+    padded = sizes.ceil_divide(extent, block) * block
+    room = 2 * sizes.maximum(padded, _SHORT)
+    buffers = [frame.allocate("keys", part.dtype, room) for part in item]
+    width = max(items.fitted(lanes), 2)
+    before, noting, after = (
+        _restoring(frame, items, width, value, store) if dtypes.is_float(node.dtype) else ((),) * 3
     )
-    return within(loops, body + items.vector(width, (result,)))
+    keys = (Store(b, items.counter, (part,)) for b, part in zip(buffers, item, strict=True))
+    fill = items.vector(width, (*noting, *keys))
+
+    def by_merging(block: int, padded: Size) -> Body:
+        method = MergeSort(frame, buffers, min(lanes, block // 2), block, padded)
+        ends = Loop.over(frame.counter("end", block), block)
+        padding = tuple(
+            Store(buffer, padded - block + ends.counter, (_greatest(part),))
+            for buffer, part in zip(buffers, item, strict=True)
+        )
+        result = store(items.counter, answer(load(buffers[-1], method.result + items.counter)))
+        padded_row = ends.vector(method.width, padding) + fill
+        return padded_row + method.body() + items.vector(width, (result,))
+
+    body = by_merging(block, padded)
+    if not isinstance(extent, int):
+        body = (If(scalar.index(extent) <= _SHORT, by_merging(_SHORT, _SHORT), body),)
+    return within(loops, before + body + after)
