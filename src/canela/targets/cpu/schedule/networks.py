@@ -65,7 +65,7 @@ def _run(
         return scalar.read(body[-1].variable)
 
     for mask in masks:
-        compared = []
+        compared: list[_Register] = []
         for lower in _lower_places(block, mask):
             places = lower, tuple(place ^ mask for place in lower)
             items = ordered(*(_gather(block, each) for each in places))
