@@ -122,13 +122,13 @@ class Runner:
 def check(name, engine, results, expected):
     for got, want in zip(results, expected, strict=True):
         assert got.shape == want.shape, f"{name} on {engine}: {got.shape}, not {want.shape}"
-        if want.dtype.kind == "f":
-            tolerance = 1e-3 if want.dtype.itemsize < 8 else 1e-7
+        if inexact := want.dtype.kind in "fc":
+            tolerance = 1e-3 if want.real.itemsize < 8 else 1e-7
             wrong = ~(np.abs(got - want) <= tolerance * np.abs(want).max())
         else:
             wrong = got != want
         # Rounding may tip a near tie, as in an argmin, or a value that is cast to an integer.
-        allowed = 0 if want.dtype.kind == "f" else want.size // 1000
+        allowed = 0 if inexact else want.size // 1000
         assert np.count_nonzero(wrong) <= allowed, (
             f"{name} on {engine}: {wrong.sum()} values differ"
         )

@@ -6,12 +6,26 @@ import pytest
 from tests.frontends.numpy.agreement import arrays, assert_agrees
 
 
-@pytest.mark.parametrize("length", [64, 74, 257, pytest.param(6000, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "length",
+    [
+        *(64, 74, 105),
+        *(pytest.param(n, marks=pytest.mark.full) for n in (33, 34, 96, 143, 257, 343, 1028, 6000)),
+    ],
+)
 def test_fourier_transforms(length):
     def function(x):
-        return np.fft.rfft(x), np.fft.ifft(x + 1j * x[::-1])
+        z = x + 1j * x[::-1]
+        return np.fft.rfft(x), np.fft.ifft(z), np.fft.irfft(z, length)
 
     assert_agrees(function, arrays((2, length)), ulps=16, in_norm=True)
+
+
+def test_a_transform_of_prime_length_and_those_of_hermitian_rows():
+    def function(x):
+        return np.fft.fft(x), np.fft.ihfft(x[:, :36]), np.fft.hfft(x + 1j * x[::-1], 36)
+
+    assert_agrees(function, arrays((2, 257)), ulps=16, in_norm=True)
 
 
 @pytest.mark.parametrize("dtype", [float, pytest.param(complex, marks=pytest.mark.full)])

@@ -15,7 +15,8 @@ from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.storage import part_type
 from canela.frontends.numpy.ufuncs import deliver
 from canela.graph import builder
-from canela.graph.library.fourier import transform
+from canela.graph.library import fourier
+from canela.graph.library.butterflies import Complex
 from canela.types.dtypes import FLOAT32
 
 _FORWARDS, _BACKWARDS = -1, 1
@@ -30,27 +31,21 @@ def _fitted(rows: Any, length: int) -> Any:
     return np.concatenate([rows, zeros((*rows.sizes[:-1], missing), rows.dtype)], -1)
 
 
-def _transformed(rows: Any, sign: int) -> Any:
-    real, *imaginary = rows.parts
-    return fresh(transform(real, imaginary[0] if imaginary else None, sign))
-
-
 def _complex(rows: Any, length: int, sign: int) -> Any:
-    return _transformed(_fitted(rows, length), sign)
+    z = fourier.transform(Complex.of(*_fitted(rows, length).parts), sign)
+    return fresh([z.real, z.imaginary])
 
 
 def _from_real(rows: Any, length: int, sign: int) -> Any:
     if rows.dtype.kind == "c":
         raise TypeError("the input of a real Fourier transform cannot be complex")
-    return _complex(rows, length, sign)[..., : length // 2 + 1]
+    z = fourier.transform_real(_fitted(rows, length).node, sign)
+    return fresh([z.real, z.imaginary])
 
 
 def _to_real(rows: Any, length: int, sign: int) -> Any:
-    """Each frequency between the first and the middle one stands for its mirror image too."""
-    half = _fitted(rows, length // 2 + 1)
-    twice = 2 * positions(length // 2 + 1)
-    half = np.where((twice > 0) & (twice < length), half + half, half.real)
-    return _complex(half, length, sign).real
+    half = Complex.of(*_fitted(rows, length // 2 + 1).parts)
+    return fresh(fourier.transform_to_real(half, length, sign))
 
 
 def _factor(norm: str | None, length: int, is_inverse: bool, dtype: np.dtype[Any]) -> float:

@@ -5,11 +5,12 @@ from canela.frontends.onnx.operators.shapes import pieces
 from canela.frontends.onnx.operators.table import operator
 from canela.frontends.onnx.tensors import element_type
 from canela.graph import builder, ops
-from canela.graph.library.fourier import transform
+from canela.graph.library import fourier as transforms
+from canela.graph.library.butterflies import Complex
 from canela.graph.library.normalisation import widen
 from canela.graph.nodes import Node
 from canela.types import sizes
-from canela.types.dtypes import FLOAT64, INT64
+from canela.types.dtypes import FLOAT64
 from canela.types.sizes import Size
 
 
@@ -38,16 +39,21 @@ def fourier(
     length = 2 * (x.shape[along] - 1) if from_half else x.shape[along]
     if dft_length is not None:
         (length,) = known.extents(dft_length)
+    given = length // 2 + 1 if from_half else length
     parts = [
-        _fitted(ops.move_axis(ops.reshape(part, x.shape[:-1]), along, last - 1), length)
+        _fitted(ops.move_axis(ops.reshape(part, x.shape[:-1]), along, last - 1), given)
         for part in pieces(widen(x), last, [1] * builder.specialise(x.shape[-1]))
     ]
-    if from_half:  # Each frequency stands for its mirror image too.
-        twice, whole = ops.iota((length,), 0) * 2, ops.size_value(length)
-        copies = ops.cast((twice > 0) & (twice < whole), INT64) + ops.cast(twice <= whole, INT64)
-        parts = [part * ops.cast(copies, part.dtype) for part in parts]
-    results = transform(parts[0], parts[1] if parts[1:] else None, 1 if inverse else -1)
-    kept = [ops.expand_dims(part, [last]) for part in results[: 1 if from_half else 2]]
+    if from_half:
+        parts = [transforms.transform_to_real(Complex.of(*parts), length, 1)]
+    else:
+        z = (
+            transforms.transform_real(parts[0], -1)
+            if onesided and not parts[1:]
+            else transforms.transform(Complex.of(*parts), 1 if inverse else -1)
+        )
+        parts = [z.real, z.imaginary]
+    kept = [ops.expand_dims(part, [last]) for part in parts]
     result = ops.move_axis(ops.concatenate(kept, last), last - 1, along)
     if inverse:
         result = result / ops.cast(ops.size_value(length), result.dtype)
