@@ -108,8 +108,8 @@ def _isin(
     if not is_exact or (isinstance(count, int) and count <= _COMPARED_ONE_BY_ONE):
         found = (members[(..., *[None] * x.ndim)] == x).any(0)
     else:
-        members = np.sort(members)
-        found = (members.searchsorted(x, "left") < members.searchsorted(x, "right")) & (x == x)
+        place = (members := np.sort(members)).searchsorted(x)
+        found = (_rows(np.pad(members, (0, 1)), place) == x) & (place < members.size)
     return fresh((~found if invert else found).node)
 
 

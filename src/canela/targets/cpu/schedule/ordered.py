@@ -98,7 +98,7 @@ def search(frame: Frame, stage: Stage) -> Body:
     loops, position = frame.space([stage])
     point, written = locate(stage, position)
     vector = loops.pop() if loops else None
-    width = vector.fitted(8) if vector else 1
+    width = vector.fitted(16) if vector else 1
     value = sort_key(frame.values.of(stage, values, point))
     key = frame.variable("key", value.dtype, width)
     low, length = frame.variable("low", INT64, width), frame.variable("length", INT64)
