@@ -159,6 +159,19 @@ def test_at_combines_every_repeat():
     assert_agrees(function, lambda: [sample((3, 4)), np.zeros(5, np.uint8), sample(20, int)])
 
 
+@pytest.mark.parametrize(("dtype", "size"), [(np.float16, 6000), (np.float32, 1_000_000)])
+def test_long_reductions_keep_as_many_bits_as_numpys(dtype, size):
+    def function(x):
+        factors = 1 + x[:3000] / 100
+        return (
+            *(np.add.reduceat(x, [0, 10]), np.subtract.reduceat(x, [3])),
+            *(np.multiply.reduceat(factors, [0]), np.divide.reduce(factors)),
+            *(np.subtract.reduce(x, initial=2), np.subtract.reduce(x.reshape(-1, 2))),
+        )
+
+    assert_agrees(function, lambda: [(0.1 + sample(size) / 1000).astype(dtype)], ulps=2)
+
+
 def test_reduceat():
     def function(x, i):
         return np.add.reduceat(x, i, 1), np.maximum.reduceat(x[0], i), np.add.reduceat(x, [0, 2])

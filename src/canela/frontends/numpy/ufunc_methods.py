@@ -28,9 +28,10 @@ from canela.frontends.numpy.selection import Selection
 from canela.frontends.numpy.storage import Parts
 from canela.frontends.numpy.ufuncs import call, deliver, name_of
 from canela.graph import builder, ops
+from canela.graph.library.selection import run_numbers
 from canela.graph.nodes import Combiner, Node
 from canela.types import dtypes, sizes
-from canela.types.dtypes import BOOL, UINT8, DType
+from canela.types.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT8, DType
 
 _ABSENT: Any = np._NoValue
 _COMBINERS: dict[str, Combiner] = {
@@ -123,6 +124,13 @@ def _complex_scan(name: str, parts: Parts, axis: int) -> Parts:
     return parts
 
 
+def _running_type(name: str, dtype: DType) -> DType:
+    """In which to combine terms one after another, to be as exact as NumPy's innermost loop."""
+    if name == "add" and dtypes.is_float(dtype):
+        return FLOAT64  # NumPy's sum is pairwise.
+    return FLOAT32 if dtype == FLOAT16 and name in ("subtract", "multiply", "divide") else dtype
+
+
 def _in_sequence(name: str, parts: Parts, axes: Sequence[int], first: Parts | None) -> Parts:
     """The last of the running results, which start from `first` if that is given."""
     rows = [_rows(part, axes) for part in parts]
@@ -173,7 +181,11 @@ def _reduced(ufunc: np.ufunc, parts: Parts, axes: tuple[int, ...], initial: Part
     if initial is None and ufunc.identity is not None:
         dtype = np.result_type(parts[0].dtype, *([1j] if parts[1:] else []))
         initial = parts_as(_neutral(ufunc, dtype), dtype)
-    return _in_sequence(name, parts, axes, initial)
+    own, is_innermost = parts[0].dtype, all(size == 1 for size in shape[axes[-1] + 1 :])
+    if parts[1:] or not is_innermost or (working := _running_type(name, own)) == own:
+        return _in_sequence(name, parts, axes, initial)
+    first = initial and cast_parts(initial, working)
+    return cast_parts(_in_sequence(name, cast_parts(parts, working), axes, first), own)
 
 
 @implements(method="ufunc.reduce")
@@ -292,7 +304,8 @@ def reduceat(
     if given.ndim != 1 or not (dtypes.is_integer(given.dtype) or 0 in given.sizes):
         raise TypeError("the indices of reduceat must be a vector of integers")
     axis = normalize_axis_index(concrete(axis), x.ndim)
-    values, (count,) = ops.cast(x.node, total_type), given.sizes
+    working = _running_type(name, total_type)
+    values, (count,) = ops.cast(ops.cast(x.node, total_type), working), given.sizes
     starts = ops.checked_index(given.node, x.sizes[axis], axis, wrap=False)
     result = ops.take(values, starts, axis)
     if count != 0:
@@ -301,9 +314,10 @@ def reduceat(
         lengths = ops.apply("maximum", stops - starts - 1, 0)
         place = ops.iota((ops.bind(ops.reduce("add", lengths)),), 0)
         through = ops.scan("add", lengths, 0)
-        segment = ops.search(through, place, "right")
+        segment = run_numbers(through, place.size)
         source = place + ops.gather(stops - through, [segment])
         targets = ops.indices_along(result.shape, segment, axis)
         result = ops.scatter(result, ops.take(values, source, axis), targets, name)
     across = tuple(0 if k == axis else step for k, step in enumerate(x.steps))
-    return deliver(fresh(result, layout.iteration_order((across,))), out, "unsafe")
+    order = layout.iteration_order((across,))
+    return deliver(fresh(ops.cast(result, total_type), order), out, "unsafe")

@@ -26,6 +26,12 @@ def first_true(mask: Node) -> Node:
     return ops.where(first < missing, first, -1)
 
 
+def run_numbers(ends: Node, total: Size) -> Node:
+    """For each of `total` places, which run it lies in. Run `k` stops before `ends[k]`."""
+    starts = ops.scatter(ops.full((total + 1,), 0, INT64), ops.full((), 1, INT64), [ends], "add")
+    return ops.scan("add", ops.slice_axis(starts, 0, 0, total), 0)
+
+
 def coordinates(mask: Node) -> list[Node]:
     """For each axis, where along it the true elements are, in C order."""
     flat, strides = ops.nonzero(mask), sizes.contiguous_strides(mask.shape)

@@ -284,6 +284,7 @@ np.unique(repeats, True, True, True, axis=0), np.unique(nans.real, equal_nan=Fal
 np.sort(np.unique_values(repeats)), np.unique_counts(repeats).counts, np.unique_inverse(repeats)
 np.unique_all(repeats)
 np.isin(repeats, [0, 2]), np.isin(nans, nans), np.isin(v, m, invert=True), np.isin(v, nothing)
+np.isin(i, i[i > 99]), np.isin(v * 0, v[v != v]), np.isin(i - 2, np.tile(i, 3).astype(np.uint8))
 np.union1d(repeats, v), np.setdiff1d(repeats, i[:2]), np.setxor1d(repeats, i)
 ~ np.intersect1d(repeats, i), np.intersect1d(repeats, i, return_indices=True)
 """

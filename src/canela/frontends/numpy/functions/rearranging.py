@@ -25,6 +25,7 @@ from canela.frontends.numpy.functions.ranges import positions
 from canela.frontends.numpy.functions.shapes import broadcast_to
 from canela.frontends.numpy.registry import implements
 from canela.graph import builder, ops
+from canela.graph.library.selection import run_numbers
 from canela.graph.nodes import Node
 from canela.types import sizes
 from canela.types.dtypes import BOOL, INT64
@@ -88,8 +89,8 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     counts = broadcast_to(counts.astype(INT64, casting="safe"), x.shape[axis])
     require(counts >= 0, "repeats may not contain negative values.")
     total = context.tracing().size_from(counts.sum().node, 0)
-    sources = np.searchsorted(counts.cumsum(), positions(total), "right")
-    return fresh([ops.take(part, sources.node, axis) for part in x.parts])
+    sources = run_numbers(counts.cumsum().node, total)
+    return fresh([ops.take(part, sources, axis) for part in x.parts])
 
 
 @implements(np.resize)
