@@ -55,10 +55,10 @@ def warm_call():
     x = np.ones(16, np.float32)
     compiled = canela.jit(lambda a, b: np.add(a, b))
     np.testing.assert_array_equal(compiled(x, x), x + x)
-    ours, numpy = (
-        min(timeit.repeat("f(x, x)", globals={"f": f, "x": x}, number=50_000)) / 50_000
-        for f in (compiled, np.add)
-    )
+    timers = [timeit.Timer("f(x, x)", globals={"f": f, "x": x}) for f in (compiled, np.add)]
+    # The two alternate, so that a slow spell of the machine falls on both.
+    rounds = [[timer.timeit(10_000) / 10_000 for timer in timers] for _ in range(100)]
+    ours, numpy = np.median(rounds, axis=0)
     print(f"Warm call on 16 elements: {ours * 1e6:.2f} µs, {ours / numpy:.2f} times np.add")
 
 
