@@ -63,8 +63,9 @@ def _to_bfloat16(x: Expr) -> Expr:
 
 def _saturate(x: Expr, dtype: DType) -> Expr:
     low, high = dtypes.limits(dtype)
-    # `max` turns a NaN into its second operand, which for unsigned types is already 0.
-    raised = scalar.apply("max", x if low == 0 else select(is_nan(x), 0, x), low)
+    # `max` turns a NaN into its second operand. For unsigned types that is -0.5, which converts to
+    # 0, as LLVM spends two instructions on a maximum with 0 itself.
+    raised = scalar.apply("max", x if low == 0 else select(is_nan(x), 0, x), low or -0.5)
     if dtypes.bits(dtype) > FORMATS[x.dtype].fraction:
         return select(x >= float(high + 1), high, convert(raised, dtype))
     inside = scalar.apply("min", raised, high)

@@ -106,19 +106,34 @@ def spreads(out: Writer, stride: int, lanes: Lanes) -> bool:
 def load_spread(out: Writer, pointer: Value, stride: int, count: int) -> Value:
     """Strided bytes, each in the low end of 32 bits.
 
-    Bytes are cheap to move only within groups of 16, so whole words first go to their group.
+    Bytes are cheap to move only within groups of 16, so they first go to their group.
     """
-    size, parts = out.machine.vector_bytes, []
+    size, span, parts = out.machine.vector_bytes, stride * (count - 1) + 1, []
     for first in range(0, count, size // 4):
-        start = min(first * stride, stride * (count - 1) + 1 - size)
-        places = [(first + lane) * stride - start for lane in range(size // 4)]
-        words = [min(place // 4, size // 4 - 4) + k for place in places[::4] for k in range(4)]
+        places = [(first + lane) * stride for lane in range(size // 4)]
+        grouped, starts = _load_groups(out, pointer, places[::4], span)
         picks = [size] * size
-        picks[::4] = [k // 4 * 16 + place - 4 * words[k & ~3] for k, place in enumerate(places)]
-        grouped = out.shuffle(out.load(out.advance(pointer, "i8", start), "i32", size // 4), words)
+        picks[::4] = [k // 4 * 16 + place - starts[k // 4] for k, place in enumerate(places)]
         spread = out.shuffle(_recut(out, grouped, "i8"), picks, _zeros("i8", size))
         parts.append(_recut(out, spread, "i32"))
     return _joined(out, parts)
+
+
+def _load_groups(
+    out: Writer, pointer: Value, places: Sequence[int], span: int
+) -> tuple[Value, list[int]]:
+    """16 bytes from at or just before each place, all inside the span, and where each begins."""
+    if len(places) == 2:
+        starts = [min(place, span - 16) for place in places]
+        halves = [out.load(out.advance(pointer, "i8", start), "i32", 4) for start in starts]
+        return _joined(out, halves), starts
+    # More loads than two cost more than one and a permutation of its words.
+    count = 4 * len(places)
+    start = min(places[0], span - 4 * count)
+    words = [min((place - start) // 4, count - 4) for place in places]
+    whole = out.load(out.advance(pointer, "i8", start), "i32", count)
+    grouped = out.shuffle(whole, [word + k for word in words for k in range(4)])
+    return grouped, [start + 4 * word for word in words]
 
 
 def _recut(out: Writer, value: Value, element: str) -> Value:
