@@ -92,8 +92,6 @@ def _serve(suite, engine, pipe):
                     times.append(time.perf_counter() - start)
                 time.sleep(0.1)  # Lets spinning threads go to sleep before the next engine's turn.
                 pipe.send(statistics.median(times))
-            case ("stop",):
-                return
 
 
 class Runner:
@@ -113,8 +111,7 @@ class Runner:
         return self.pipe.recv()
 
     def close(self):
-        if self.process.is_alive():
-            self.pipe.send(("stop",))
+        self.process.terminate()
         self.process.join()
         self.cache.cleanup()
 
