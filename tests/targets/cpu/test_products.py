@@ -3,7 +3,10 @@ import pytest
 
 from canela.graph import nodes, ops
 from canela.graph.builder import emit
-from tests.graphs import agree, sample
+from canela.runtime.pipeline import compile_graph
+from canela.targets.cpu.machine import MACHINES, runnable
+from canela.targets.cpu.target import Cpu
+from tests.graphs import agree, build, sample
 
 SHAPES = [
     ((1, 300), (300, 70)),
@@ -29,6 +32,20 @@ def test_products_with_an_epilogue(left, right):
         return ops.apply("maximum", ops.matmul(a, b) + bias, 0.0)
 
     agree(layer, sample(*left), sample(*right, seed=1), sample(right[-1]), tolerance=2e-6)
+
+
+@pytest.mark.parametrize("machine", MACHINES.values(), ids=MACHINES)
+@pytest.mark.parametrize("rows", [1, 8, 30])
+def test_every_width_of_panel_has_a_register_tile(machine, rows):
+    def products(a, *weights):
+        return [ops.matmul(a, b) for b in weights]
+
+    lanes = machine.vector_bytes // 4
+    arrays = sample(rows, 11), *(sample(11, vectors * lanes) for vectors in range(1, 13))
+    if machine.name in {each.name for each in runnable()}:
+        agree(products, *arrays, tolerance=2e-6, symbolic=[False], target=Cpu(machine))
+    else:
+        assert "fma" in compile_graph(build(products, *arrays), Cpu(machine)).source
 
 
 @pytest.mark.parametrize(("left", "right"), SHAPES[:6:2] + SHAPES[5:6])

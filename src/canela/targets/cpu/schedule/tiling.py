@@ -45,7 +45,8 @@ def offsets_of(stage: Stage, skipped: set[Storage]) -> list[Size]:
 def register_rows(machine: Machine, panel: int, dtype: DType, rows: Size) -> int:
     """The rows of a product's register tile: those that waste least, of enough to hide latency."""
     vectors = panel * max(dtype.itemsize, 4) // machine.vector_bytes
-    most = min(12, (machine.registers - vectors - 1 - (not machine.complete)) // vectors)
+    spare = machine.registers - vectors - 1 - (not machine.complete)
+    most = min(12, max(spare // vectors, 1))  # One row need not hold the panel in registers.
     if not isinstance(rows, int):
         return most
     return min(range(most, 0, -1), key=lambda r: -(-rows // r) * (max(r * vectors, 9.5) + 0.4))
