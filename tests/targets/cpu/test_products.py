@@ -23,6 +23,8 @@ SHAPES = [
     ((5, 5000), (5000, 21)),
     ((1, 4608), (4608, 230)),
     ((12, 40), (40, 65)),
+    ((1, 13), (13, 131)),
+    ((1, 701), (701, 4203)),
 ]
 
 
@@ -38,7 +40,7 @@ def test_products_with_an_epilogue(left, right):
 @pytest.mark.parametrize("rows", [1, 8, 30])
 def test_every_width_of_panel_has_a_register_tile(machine, rows):
     def products(a, *weights):
-        return [ops.matmul(a, b) for b in weights]
+        return [ops.matmul(a, b) for b in (*weights, *map(ops.constant, arrays[1:]))]
 
     lanes = machine.vector_bytes // 4
     arrays = sample(rows, 11), *(sample(11, vectors * lanes) for vectors in range(1, 13))
@@ -61,8 +63,10 @@ def test_transposed_and_constant_operands(left, right):
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.int32, np.int64])
-def test_integer_products_are_exact(dtype):
-    agree(ops.matmul, sample(19, 23, dtype=dtype), sample(23, 37, dtype=dtype), symbolic=[False])
+@pytest.mark.parametrize(("rows", "depth"), [(19, 23), (1, 300)])
+def test_integer_products_are_exact(dtype, rows, depth):
+    a, b = sample(rows, depth, dtype=dtype), sample(depth, 37, dtype=dtype)
+    agree(ops.matmul, a, b, symbolic=[False])
 
 
 @pytest.mark.parametrize("shape", [(300, 24), (3, 130, 40)])

@@ -9,12 +9,13 @@ from canela.targets.cpu import summation
 from canela.targets.cpu.passes import packing
 from canela.targets.cpu.passes.reductions import Reducer
 from canela.types import sizes
-from canela.types.sizes import Shape, axes, estimate
+from canela.types.sizes import Shape, Size, axes, estimate
 
 _MANY_ROWS = 256
 """Up to so many rows, each tile of the result packs for itself what it needs."""
 _MANY_BATCHED_ROWS = 24
 _SHALLOW = 4096
+_CACHED_ELEMENTS = 1 << 18
 _FEW_RESULTS = 256, 1024
 """For one row, and for more."""
 
@@ -65,7 +66,7 @@ def _multiply(
         reducer.steady
         and owned is None
         and not (outer or is_run)
-        and _is_tall(inner, (*rows, columns))
+        and (_is_tall(inner, (*rows, columns)) or (not rows and _is_large(inner, columns)))
     ):
         return _by_runs(reducer, a, b)
     panel = packing.panel_width(reducer.machine, a.dtype, columns, sizes.product(rows))
@@ -84,6 +85,12 @@ def _is_tall(inner: Shape, result: Shape) -> bool:
     """Whether the result is too small to share among threads, and the depth may be great."""
     small = sizes.nonnegative(_FEW_RESULTS[len(result) > 1] - sizes.product(result))
     return small and len(inner) == 1 and not sizes.nonnegative(_SHALLOW - inner[0])
+
+
+def _is_large(inner: Shape, columns: Size) -> bool:
+    """Whether a matrix comes from far caches, so that each thread should read long rows of it."""
+    deep = len(inner) == 1 and sizes.nonnegative(inner[0] - 2 * summation.DEPTH)
+    return deep and estimate(inner[0] * columns) >= _CACHED_ELEMENTS
 
 
 def _by_runs(reducer: Reducer, a: Node, b: Node) -> Node:

@@ -5,7 +5,7 @@ while the rows of the left one pass by. Those are read where they lie, so a conv
 copy of its windows. The sums grow in scratch memory, from which later stages read them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from canela.fusion.stages import Stage
@@ -14,6 +14,7 @@ from canela.graph.staged import Product
 from canela.ir import scalar
 from canela.ir.loops import Body, For, Store
 from canela.ir.scalar import Buffer, Expr
+from canela.lowering.combining import accumulate
 from canela.lowering.reshaping import point_in
 from canela.targets.cpu import summation
 from canela.targets.cpu.schedule import lanes, tiling, turning
@@ -21,6 +22,9 @@ from canela.targets.cpu.schedule.frame import Frame, Layout, Loop, locate, withi
 from canela.targets.cpu.schedule.registers import RegisterTile
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, ceil_divide
+
+_STREAMS = 8
+"""The rows of the right operand that a product of one row reads at a time."""
 
 
 @dataclass(frozen=True)
@@ -104,9 +108,14 @@ def _pack(tile: _Tile, outer: Shape, run: Loop) -> tuple[Body, tuple[Buffer, Siz
 
 
 def _panels(
-    tile: _Tile, outer: Shape, run: Loop, first: Expr | None, packed: tuple[Buffer, Size] | None
+    tile: _Tile,
+    outer: Shape,
+    run: Loop,
+    first: Expr | None,
+    packed: tuple[Buffer, Size] | None,
+    taps: Sequence[Loop] = (),
 ) -> Body:
-    """One run of terms, for the whole tile."""
+    """One run of terms for the whole tile or, in each register tile, one for each of `taps`."""
     frame, panel, rows, columns = tile.frame, tile.product.panel, tile.rows, tile.columns
     number = frame.counter("panel", ceil_divide(columns.counts[0], panel))
     top = sizes.symbol(frame.name("top"))
@@ -128,7 +137,7 @@ def _panels(
     def sweep(start: Size, stop: Size, operand: Callable[[Size, Size], Expr], width: int) -> Body:
         registers = RegisterTile(frame, tile.height, width, run)
         if tile.product.packed:
-            ahead = registers.prefetch(following(), top, rows)
+            ahead = () if taps else registers.prefetch(following(), top, rows)
         else:
             ahead = registers.prefetch_below(in_place) if operand is in_place else ()
         inner = registers.multiply(
@@ -139,7 +148,8 @@ def _panels(
             first,
             ahead,
         )
-        return (For(number, start, stop, (For(top, rows.start, rows.stop, inner, tile.height),)),)
+        down = For(top, rows.start, rows.stop, within(taps, inner), tile.height)
+        return (For(number, start, stop, (down,)),)
 
     if not tile.reads_in_place:
         return sweep(0, count, right, panel)
@@ -147,6 +157,38 @@ def _panels(
     if not isinstance(rest, int):
         return body + sweep(tile.whole_panels, count, right, panel)
     return body + sweep(tile.whole_panels, count, in_place, rest) if rest else body
+
+
+def _stream(tile: _Tile, outer: Shape, run: Loop, first: Expr | None) -> Body:
+    """One run of terms for a single row, in long passes along a few rows of the right operand.
+
+    Going down a panel would visit a page for each row, and often a single cache set.
+    """
+    frame, columns, dtype = tile.frame, tile.columns, tile.sums.dtype
+    growing, place = frame.allocate("growing", dtype, tile.pitch), columns.counter - columns.start
+    width = columns.fitted(4 * frame.machine.vector_bytes // max(dtype.itemsize, 4))
+    grown = scalar.load(growing, place)
+
+    def fill(buffer: Buffer, value: Expr) -> Body:
+        return columns.vector(width, (Store(buffer, place, (value,)),))
+
+    def passes(start: Size, stop: Size, terms: int) -> For:
+        value = grown
+        for k in range(terms):
+            depth = (*outer, run.counter + k)
+            left, right = tile.left(tile.rows.start, depth), tile.right((*depth, columns.counter))
+            value = accumulate(left, right, value)
+        return For(run.counter, start, stop, fill(growing, value), terms)
+
+    middle = run.start + (run.stop - run.start) // _STREAMS * _STREAMS
+    earlier = scalar.load(tile.sums, place)
+    total = grown if first is None else scalar.select(first, grown, earlier + grown)
+    return (
+        *fill(growing, scalar.constant(0, dtype)),
+        passes(run.start, middle, _STREAMS),
+        passes(middle, run.stop, 1),
+        *fill(tile.sums, total),
+    )
 
 
 def nest(frame: Frame, stage: Stage) -> Body:
@@ -186,11 +228,16 @@ def nest(frame: Frame, stage: Stage) -> Body:
     progress = sum(taps, run.start)
     first = None if progress == 0 else scalar.equal(scalar.index(progress), 0)
 
-    body: Body = ()
-    packed = None
-    if not product.packed and not (tile.reads_in_place and isinstance(tile.partial_panel, int)):
+    if product.packed and sizes.nonnegative(summation.DEPTH - sizes.product(outer_sizes) * depth):
+        # Runs this short cost little more than finding their rows, which is then done once.
+        return _panels(tile, taps, run, first, None, outer) + _deliver(tile, tiled, has_rows)
+    if count == 1 and tiled and tile.reads_in_place:
+        body = _stream(tile, taps, run, first)
+    elif product.packed or (tile.reads_in_place and isinstance(tile.partial_panel, int)):
+        body = _panels(tile, taps, run, first, None)
+    else:
         body, packed = _pack(tile, taps, run)
-    body += _panels(tile, taps, run, first, packed)
+        body += _panels(tile, taps, run, first, packed)
     if split:
         body = (For(begin, 0, sizes.maximum(depth, 1), body, summation.DEPTH),)
     return within(outer, body) + _deliver(tile, tiled, has_rows)

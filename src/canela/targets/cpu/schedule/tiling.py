@@ -23,6 +23,7 @@ _ALIGNMENT = 64
 _TURNED_ROWS = 32
 _PRODUCT_ROWS = 144
 _PRODUCT_COLUMNS = 128
+_STREAMED_COLUMNS = 2048
 _PRODUCT_ROW_BYTES = 128 << 10
 _ENOUGH_TILES = 12
 
@@ -164,7 +165,9 @@ def _tile_product(group: Group, products: list[Stage], machine: Machine) -> tupl
     height = _even(rows, _PRODUCT_ROWS if product.packed else 2 * _PRODUCT_ROWS, step)
     count *= estimate(sizes.ceil_divide(rows, height))
     most = min(_PRODUCT_COLUMNS, max(estimate(columns) * count // _ENOUGH_TILES, product.panel))
-    if not product.packed and estimate(rows) <= 4 * step:
+    if not product.packed and rows == 1:
+        most = max(most, min(estimate(columns) * count // 4, _STREAMED_COLUMNS))
+    elif not product.packed and estimate(rows) <= 4 * step:
         most = max(most, min(estimate(columns) // 4, 4 * _PRODUCT_COLUMNS))
     width = _even(columns, most, product.panel)
     count *= estimate(sizes.ceil_divide(columns, width))
