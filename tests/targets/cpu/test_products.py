@@ -23,7 +23,8 @@ SHAPES = [
     ((5, 5000), (5000, 21)),
     ((1, 4608), (4608, 230)),
     ((12, 40), (40, 65)),
-    ((1, 13), (13, 131)),
+    ((1, 13), (13, 331)),
+    ((2, 7, 301), (2, 301, 531)),
     ((1, 701), (701, 4203)),
 ]
 
@@ -63,9 +64,9 @@ def test_transposed_and_constant_operands(left, right):
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.int32, np.int64])
-@pytest.mark.parametrize(("rows", "depth"), [(19, 23), (1, 300)])
-def test_integer_products_are_exact(dtype, rows, depth):
-    a, b = sample(rows, depth, dtype=dtype), sample(depth, 37, dtype=dtype)
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(19, 23, 37), (3, 301, 259)])
+def test_integer_products_are_exact(dtype, rows, depth, columns):
+    a, b = sample(rows, depth, dtype=dtype), sample(depth, columns, dtype=dtype)
     agree(ops.matmul, a, b, symbolic=[False])
 
 

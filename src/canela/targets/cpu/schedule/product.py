@@ -23,8 +23,8 @@ from canela.targets.cpu.schedule.registers import RegisterTile
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, ceil_divide
 
-_STREAMS = 8
-"""The rows of the right operand that a product of one row reads at a time."""
+_SHORT_ROW = 256
+"""A right operand of up to so many columns is read down its panels."""
 
 
 @dataclass(frozen=True)
@@ -160,34 +160,42 @@ def _panels(
 
 
 def _stream(tile: _Tile, outer: Shape, run: Loop, first: Expr | None) -> Body:
-    """One run of terms for a single row, in long passes along a few rows of the right operand.
+    """One run of terms for few rows, in long passes along several rows of the right operand.
 
     Going down a panel would visit a page for each row, and often a single cache set.
     """
     frame, columns, dtype = tile.frame, tile.columns, tile.sums.dtype
-    growing, place = frame.allocate("growing", dtype, tile.pitch), columns.counter - columns.start
-    width = columns.fitted(4 * frame.machine.vector_bytes // max(dtype.itemsize, 4))
-    grown = scalar.load(growing, place)
+    rows = range(sizes.estimate(tile.rows.counts[0]))
+    # Several rows hold their piece of the right operand in eight registers.
+    vectors, streams = (4, 8) if len(rows) == 1 else (2, 4)
+    width = columns.fitted(vectors * frame.machine.vector_bytes // max(dtype.itemsize, 4))
+    growing = frame.allocate("growing", dtype, len(rows) * tile.pitch)
+    places = [row * tile.pitch + columns.counter - columns.start for row in rows]
+    grown = [scalar.load(growing, place) for place in places]
 
-    def fill(buffer: Buffer, value: Expr) -> Body:
-        return columns.vector(width, (Store(buffer, place, (value,)),))
+    def fill(buffer: Buffer, values: Sequence[Expr]) -> Body:
+        stores = (Store(buffer, place, (x,)) for place, x in zip(places, values, strict=True))
+        return columns.vector(width, tuple(stores))
 
     def passes(start: Size, stop: Size, terms: int) -> For:
-        value = grown
+        values = grown
         for k in range(terms):
             depth = (*outer, run.counter + k)
-            left, right = tile.left(tile.rows.start, depth), tile.right((*depth, columns.counter))
-            value = accumulate(left, right, value)
-        return For(run.counter, start, stop, fill(growing, value), terms)
+            lefts = [tile.left(tile.rows.start + row, depth) for row in rows]
+            right = tile.right((*depth, columns.counter))
+            values = [accumulate(a, right, x) for a, x in zip(lefts, values, strict=True)]
+        return For(run.counter, start, stop, fill(growing, values), terms)
 
-    middle = run.start + (run.stop - run.start) // _STREAMS * _STREAMS
-    earlier = scalar.load(tile.sums, place)
-    total = grown if first is None else scalar.select(first, grown, earlier + grown)
+    middle = run.start + (run.stop - run.start) // streams * streams
+    totals = [
+        x if first is None else scalar.select(first, x, scalar.load(tile.sums, place) + x)
+        for place, x in zip(places, grown, strict=True)
+    ]
     return (
-        *fill(growing, scalar.constant(0, dtype)),
-        passes(run.start, middle, _STREAMS),
+        *fill(growing, [scalar.constant(0, dtype)] * len(rows)),
+        passes(run.start, middle, streams),
         passes(middle, run.stop, 1),
-        *fill(tile.sums, total),
+        *fill(tile.sums, totals),
     )
 
 
@@ -231,7 +239,8 @@ def nest(frame: Frame, stage: Stage) -> Body:
     if product.packed and sizes.nonnegative(summation.DEPTH - sizes.product(outer_sizes) * depth):
         # Runs this short cost little more than finding their rows, which is then done once.
         return _panels(tile, taps, run, first, None, outer) + _deliver(tile, tiled, has_rows)
-    if count == 1 and tiled and tile.reads_in_place:
+    is_wide = tiled and sizes.estimate(node.shape[-1]) > _SHORT_ROW
+    if is_wide and isinstance(count, int) and tile.reads_in_place:
         body = _stream(tile, taps, run, first)
     elif product.packed or (tile.reads_in_place and isinstance(tile.partial_panel, int)):
         body = _panels(tile, taps, run, first, None)
