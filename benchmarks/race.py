@@ -5,6 +5,7 @@ an engine turns those into a call. A time is the best of several rounds' medians
 """
 
 import argparse
+import contextlib
 import importlib
 import multiprocessing
 import os
@@ -69,11 +70,18 @@ ENGINES = {
 }
 
 
+def _requests(pipe):
+    """Until the other end closes."""
+    with contextlib.suppress(EOFError):
+        while True:
+            yield pipe.recv()
+
+
 def _serve(suite, engine, pipe):
     module = importlib.import_module(suite)
     prepare = getattr(module, "ENGINES", ENGINES)[engine]
-    while True:
-        match pipe.recv():
+    for request in _requests(pipe):
+        match request:
             case ("load", name):
                 function, build = module.WORKLOADS[name]
                 if (call := prepare(function, build())) is None:
@@ -111,7 +119,7 @@ class Runner:
         return self.pipe.recv()
 
     def close(self):
-        self.process.terminate()
+        self.pipe.close()
         self.process.join()
         self.cache.cleanup()
 
