@@ -68,7 +68,17 @@ def _divide(out: Writer, quotient: Operation, left: Value, right: Value) -> Valu
     if isinstance(divisor := quotient.right, int) and divisor & (divisor - 1) == 0:
         return out.binary("ashr", left, integer(divisor.bit_length() - 1, left.element))
     if sizes.nonnegative(quotient.left):
-        return out.binary("udiv", left, right)
+        return _quotient(out, left, right, quotient.right)
     # Rounding down: for negative x, x // d is ~(~x // d).
     sign = out.binary("ashr", left, integer(int(left.element[1:]) - 1, left.element))
-    return out.binary("xor", out.binary("udiv", out.binary("xor", left, sign), right), sign)
+    positive = out.binary("xor", left, sign)
+    return out.binary("xor", _quotient(out, positive, right, quotient.right), sign)
+
+
+def _quotient(out: Writer, left: Value, right: Value, divisor: Size) -> Value:
+    """LLVM moves all that it derives from a division by an unknown into the innermost loop, lest
+    the division trap. It does not look through `freeze`."""
+    result = out.binary("udiv", left, right)
+    if isinstance(divisor, int):
+        return result
+    return out.emit("quotient", f"freeze {result}", result.element, result.lanes)
