@@ -99,6 +99,16 @@ def test_changed_parameters_are_seen_without_compiling(programs):
     assert len(programs) == 1
 
 
+def test_layers_that_repeat_a_line_fuse(programs):
+    def function(x):
+        for _ in range(2):
+            x = x.softmax(-1) * 3
+        return x
+
+    assert_agrees(function, normal(64, 256))
+    assert len(pipeline.compile_graph(programs[0]).kernels) == 1
+
+
 def test_changing_sizes_and_numbers_compile_once_more(programs):
     def function(x, count, scale):
         rows = x[:, 1:].reshape(-1)[:count] * scale

@@ -75,11 +75,12 @@ def draws(module: fx.GraphModule) -> bool:
     return any(entry is not None and "seed" in entry.keywords for entry in found)
 
 
-def _location(node: fx.Node) -> Location:
-    """Named, with no line: a model's layers repeat one line, but are not the passes of a loop."""
+def _location(node: fx.Node, site: int) -> Location:
+    """A model's layers repeat one line, but are not the passes of a loop, so each has a site."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     name = getattr(node.target, "__name__", "").partition(".")[0]
-    return Location(f"{name} at {Location(frames[-1][0], int(frames[-1][1]))}" if frames else name)
+    where = f" at {Location(frames[-1][0], int(frames[-1][1]))}" if frames else ""
+    return Location(name + where, site=site)
 
 
 class Translator:
@@ -89,11 +90,11 @@ class Translator:
     def run(self, module: fx.GraphModule, inputs: Sequence[Any]) -> dict[fx.Node, Any]:
         """The value of each node."""
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
-        for node in module.graph.nodes:
+        for site, node in enumerate(module.graph.nodes):
             if node.op == "get_attr":
                 values[node] = self._attribute(operator.attrgetter(node.target)(module))
             elif node.op == "call_function":
-                builder.current().location = _location(node)
+                builder.current().location = _location(node, site)
                 values[node] = self._call(node, values)
         return values
 
