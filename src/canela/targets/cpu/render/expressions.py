@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
 import numpy as np
 
@@ -28,12 +29,10 @@ from canela.types import dtypes, sizes
 from canela.types.sizes import Size, Symbol
 
 
-def is_fixed(size: Size, changed: set[Hashable]) -> bool:
-    return all(
-        symbol not in changed
-        and (not isinstance(symbol.definition, Expr) or symbol.definition.uses.isdisjoint(changed))
-        for symbol in sizes.symbols_of(size)
-    )
+@lru_cache(1 << 12)
+def index_uses(size: Size) -> frozenset[Hashable]:
+    """The symbols of an index, and what the computed ones among them read."""
+    return sizes.symbols_of(size).union(*(each.uses for each in scalar.definitions(size)))
 
 
 class Evaluator:
@@ -60,7 +59,7 @@ class Evaluator:
     def forget(self, changed: set[Hashable]) -> None:
         self.known = {e: value for e, value in self.known.items() if e.uses.isdisjoint(changed)}
         self._indices = {
-            size: value for size, value in self._indices.items() if is_fixed(size, changed)
+            s: v for s, v in self._indices.items() if changed.isdisjoint(index_uses(s))
         }
 
     def variable(self, variable: Variable) -> Value:

@@ -6,7 +6,7 @@ from canela.ir import loops, scalar
 from canela.ir.loops import Assign, Body, For, If, Kernel, Prefetch, Store, Vector, While
 from canela.ir.scalar import Expr
 from canela.targets.cpu.render import memory
-from canela.targets.cpu.render.expressions import Evaluator, is_fixed
+from canela.targets.cpu.render.expressions import Evaluator, index_uses
 from canela.targets.cpu.render.memory import Lanes
 from canela.targets.cpu.render.writer import Module, Value, Writer, comment, integer, memory_type
 from canela.types import dtypes, sizes
@@ -126,7 +126,7 @@ def _hoist(at: Evaluator, loop: For | Vector) -> None:
         elif part.op == "load":
             # LLVM does not hoist a division, which might trap.
             for atom in sizes.atoms_of(part.attribute[1]):
-                if is_fixed(atom, changed) and at.stride(atom) == 0:
+                if index_uses(atom).isdisjoint(changed) and at.stride(atom) == 0:
                     at.first(atom)
 
 
