@@ -77,8 +77,6 @@ def _divide(out: Writer, quotient: Operation, left: Value, right: Value) -> Valu
 
 def _quotient(out: Writer, left: Value, right: Value, divisor: Size) -> Value:
     """LLVM moves all that it derives from a division by an unknown into the innermost loop, lest
-    the division trap. It does not look through `freeze`."""
+    the division trap."""
     result = out.binary("udiv", left, right)
-    if isinstance(divisor, int):
-        return result
-    return out.emit("quotient", f"freeze {result}", result.element, result.lanes)
+    return result if isinstance(divisor, int) else out.opaque(result)

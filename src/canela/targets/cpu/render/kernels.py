@@ -12,6 +12,8 @@ from canela.targets.cpu.render.writer import Module, Value, Writer, comment, int
 from canela.types import dtypes, sizes
 from canela.types.sizes import Size, Symbol
 
+_BEGIN, _END = Value("%begin", "i64"), Value("%end", "i64")
+
 
 def render(kernels: Sequence[Kernel], module: Module) -> str:
     """Each is `void f(int64_t *arguments, int64_t begin, int64_t end, char *scratch)`."""
@@ -31,7 +33,7 @@ def _kernel(kernel: Kernel, module: Module) -> str:
     at.symbols |= {
         s: argument(k, s.text, "i64") for k, s in enumerate(kernel.sizes, len(kernel.buffers))
     }
-    at.symbols |= {kernel.begin: Value("%begin", "i64"), kernel.end: Value("%end", "i64")}
+    at.symbols |= {kernel.begin: _BEGIN, kernel.end: _END}
     for buffer, offset in kernel.scratch:
         at.pointers[buffer] = out.advance(Value("%scratch", "ptr"), "i8", at.first(offset))
     _body(at, kernel.body)
@@ -147,7 +149,9 @@ def _passes(
             _body(at, body)
         return
     bounds = [at.first(size) for size in (start, stop, step)]
-    with at.out.counting(counter.text, *bounds) as at.symbols[counter], at.scope():
+    with at.out.counting(counter.text, *bounds) as value, at.scope():
+        # LLVM gains nothing by following the unit into every index, and takes long to do it.
+        at.symbols[counter] = at.out.opaque(value) if bounds[0] is _BEGIN else value
         _body(at, body)
 
 

@@ -154,6 +154,10 @@ class Writer:
         element = "i1" if "cmp" in instruction else a.element
         return self.emit(instruction.split()[0], f"{instruction} {a}, {b.text}", element, a.lanes)
 
+    def opaque(self, value: Value) -> Value:
+        """The same value, with its origin hidden from LLVM's analysis of loops."""
+        return self.emit("opaque", f"freeze {value}", value.element, value.lanes)
+
     def cast(self, instruction: str, value: Value, element: str) -> Value:
         text = f"{instruction} {value} to {vector_type(element, value.lanes)}"
         return self.emit(instruction, text, element, value.lanes)
