@@ -105,6 +105,17 @@ def test_convolutions(window, channels, filters, groups, stride, dilation, sprea
     agree(convolve, x, w, tolerance=2e-6)
 
 
+@pytest.mark.parametrize("channels", [3, 64, 65])
+@pytest.mark.parametrize(("side", "filters"), [(3, 300), (3, 20), (9, 20), (20, 20)])
+def test_taps_add_in_one_order_in_every_schedule(side, filters, channels):
+    def convolve(x, w):
+        return ops.convolve(x, w, [1, 1], [(0, 0)] * 2, [1, 1])
+
+    agree(
+        convolve, sample(1, side, side, channels), sample(2, 2, channels, filters), tolerance=2e-6
+    )
+
+
 @pytest.mark.parametrize("owned", [False, True])
 @pytest.mark.parametrize(
     ("image", "filters", "padding"),

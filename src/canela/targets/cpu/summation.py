@@ -5,7 +5,8 @@ aside and start again. At the end they are folded in halves. Along the last axis
 goes into a compensated sum; along another, each block gives a partial result, and those are summed
 in the same way. A whole vector is first cut into chunks, so that threads can share it.
 
-A matrix product adds runs of `DEPTH` terms in order, and then adds the runs in order.
+A matrix product adds runs of `DEPTH` terms in order, and then adds the runs in order. In a
+convolution each tap starts a run, unless the terms of all taps fit in one.
 """
 
 from canela.targets.cpu.machine import Machine

@@ -19,7 +19,7 @@ from canela.lowering.reshaping import point_in
 from canela.targets.cpu import summation
 from canela.targets.cpu.schedule import lanes, tiling, turning
 from canela.targets.cpu.schedule.frame import Frame, Layout, Loop, locate, within
-from canela.targets.cpu.schedule.registers import RegisterTile
+from canela.targets.cpu.schedule.registers import Earlier, RegisterTile
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, ceil_divide
 
@@ -111,11 +111,11 @@ def _panels(
     tile: _Tile,
     outer: Shape,
     run: Loop,
-    first: Expr | None,
+    earlier: Earlier,
     packed: tuple[Buffer, Size] | None,
     taps: Sequence[Loop] = (),
 ) -> Body:
-    """One run of terms for the whole tile or, in each register tile, one for each of `taps`."""
+    """One run of terms, for each of `taps`, for the whole tile."""
     frame, panel, rows, columns = tile.frame, tile.product.panel, tile.rows, tile.columns
     number = frame.counter("panel", ceil_divide(columns.counts[0], panel))
     top = sizes.symbol(frame.name("top"))
@@ -145,10 +145,11 @@ def _panels(
             operand,
             tile.sums,
             lambda row, column: (top - rows.start + row) * tile.pitch + number * panel + column,
-            first,
+            earlier,
             ahead,
+            taps,
         )
-        down = For(top, rows.start, rows.stop, within(taps, inner), tile.height)
+        down = For(top, rows.start, rows.stop, inner, tile.height)
         return (For(number, start, stop, (down,)),)
 
     if not tile.reads_in_place:
@@ -159,7 +160,7 @@ def _panels(
     return body + sweep(tile.whole_panels, count, in_place, rest) if rest else body
 
 
-def _stream(tile: _Tile, outer: Shape, run: Loop, first: Expr | None) -> Body:
+def _stream(tile: _Tile, outer: Shape, run: Loop, earlier: Earlier) -> Body:
     """One run of terms for few rows, in long passes along several rows of the right operand.
 
     Going down a panel would visit a page for each row, and often a single cache set.
@@ -187,16 +188,33 @@ def _stream(tile: _Tile, outer: Shape, run: Loop, first: Expr | None) -> Body:
         return For(run.counter, start, stop, fill(growing, values), terms)
 
     middle = run.start + (run.stop - run.start) // streams * streams
+    stored, zero = [scalar.load(tile.sums, place) for place in places], scalar.constant(0, dtype)
+    starts = [
+        zero if earlier.resumed is None else scalar.select(earlier.resumed, x, zero) for x in stored
+    ]
     totals = [
-        x if first is None else scalar.select(first, x, scalar.load(tile.sums, place) + x)
-        for place, x in zip(places, grown, strict=True)
+        x if earlier.added is None else scalar.select(earlier.added, before + x, x)
+        for before, x in zip(stored, grown, strict=True)
     ]
     return (
-        *fill(growing, [scalar.constant(0, dtype)] * len(rows)),
+        *fill(growing, starts),
         passes(run.start, middle, streams),
         passes(middle, run.stop, 1),
         *fill(tile.sums, totals),
     )
+
+
+def _earlier(progress: Size, terms: Size | None) -> Earlier:
+    """`progress` is zero in the first run. `terms` counts those of all taps, if there are taps."""
+    if progress == 0:
+        return Earlier()
+    later = ~scalar.equal(scalar.index(progress), 0)
+    if terms is None or sizes.nonnegative(terms - summation.DEPTH - 1):
+        return Earlier(added=later)
+    if sizes.nonnegative(summation.DEPTH - terms):
+        return Earlier(resumed=later)
+    short = scalar.index(terms) <= summation.DEPTH
+    return Earlier(later & short, later & ~short)
 
 
 def nest(frame: Frame, stage: Stage) -> Body:
@@ -233,20 +251,18 @@ def nest(frame: Frame, stage: Stage) -> Body:
         run = Loop(k, begin, stop, (summation.DEPTH, depth % summation.DEPTH))
     elif not isinstance(depth, int):
         run = Loop(k, 0, depth, (summation.DEPTH, depth))
-    progress = sum(taps, run.start)
-    first = None if progress == 0 else scalar.equal(scalar.index(progress), 0)
-
-    if product.packed and sizes.nonnegative(summation.DEPTH - sizes.product(outer_sizes) * depth):
-        # Runs this short cost little more than finding their rows, which is then done once.
-        return _panels(tile, taps, run, first, None, outer) + _deliver(tile, tiled, has_rows)
+    terms = sizes.product(outer_sizes) * depth
+    if product.packed and sizes.nonnegative(summation.DEPTH - terms):
+        return _panels(tile, taps, run, Earlier(), None, outer) + _deliver(tile, tiled, has_rows)
+    earlier = _earlier(sum(taps, run.start), terms if outer else None)
     is_wide = tiled and sizes.estimate(node.shape[-1]) > _SHORT_ROW
     if is_wide and isinstance(count, int) and tile.reads_in_place:
-        body = _stream(tile, taps, run, first)
+        body = _stream(tile, taps, run, earlier)
     elif product.packed or (tile.reads_in_place and isinstance(tile.partial_panel, int)):
-        body = _panels(tile, taps, run, first, None)
+        body = _panels(tile, taps, run, earlier, None)
     else:
         body, packed = _pack(tile, taps, run)
-        body += _panels(tile, taps, run, first, packed)
+        body += _panels(tile, taps, run, earlier, packed)
     if split:
         body = (For(begin, 0, sizes.maximum(depth, 1), body, summation.DEPTH),)
     return within(outer, body) + _deliver(tile, tiled, has_rows)

@@ -1,6 +1,6 @@
 """The register tile: a few rows of a matrix product by one panel of its columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from canela.ir import scalar
@@ -8,7 +8,7 @@ from canela.ir.loops import Assign, Body, For, If, Prefetch, Statement, Store, V
 from canela.ir.scalar import Buffer, Expr, read
 from canela.lowering.combining import accumulate
 from canela.targets.cpu.schedule import prefetching
-from canela.targets.cpu.schedule.frame import Frame, Loop
+from canela.targets.cpu.schedule.frame import Frame, Loop, within
 from canela.types import sizes
 from canela.types.sizes import Size, estimate
 
@@ -16,6 +16,16 @@ _UNROLL = 4
 _ROWS_AHEAD = 16
 _LEAST_HEIGHT = 4
 """A lower tile issues loads so fast that asking ahead only takes their slots."""
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """When the sums that are already stored take part, and how. None is never."""
+
+    resumed: Expr | None = None
+    """The new terms are added to them one by one."""
+    added: Expr | None = None
+    """They are added to the total of the new terms."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +47,13 @@ class RegisterTile:
         right: Callable[[Size, Size], Expr],
         sums: Buffer,
         place: Callable[[int, Size], Size],
-        first: Expr | None = None,
+        earlier: Earlier,
         ahead: Body = (),
+        taps: Sequence[Loop] = (),
     ) -> Body:
         """`sums[place(row, column)]` becomes the sum of `left(row, k) * right(k, column)`.
 
-        Where `first` is false, it grows by that instead. `ahead` runs once for `unroll` terms.
+        The sum is over `taps` too. `ahead` runs once for `unroll` terms.
         """
         frame, run, dtype = self.frame, self.run, sums.dtype
         width = frame.machine.vector_bytes // max(dtype.itemsize, 4)
@@ -62,10 +73,13 @@ class RegisterTile:
 
         steps = (s for k in range(self.unroll) for s in step(run.counter + k))
         body: list[Statement] = [Assign(x, scalar.constant(0, dtype)) for x in totals.values()]
-        body.append(For(run.counter, run.start, run.stop, (*ahead, *steps), self.unroll))
-        if first is not None:
-            add = (Assign(x, scalar.load(sums, place(*c)) + read(x)) for c, x in totals.items())
-            body.append(If(~first, tuple(add)))
+        stored = {x: scalar.load(sums, place(*cell)) for cell, x in totals.items()}
+        if earlier.resumed is not None:
+            body.append(If(earlier.resumed, tuple(Assign(x, y) for x, y in stored.items())))
+        terms = For(run.counter, run.start, run.stop, (*ahead, *steps), self.unroll)
+        body += within(taps, (terms,))
+        if earlier.added is not None:
+            body.append(If(earlier.added, tuple(Assign(x, y + read(x)) for x, y in stored.items())))
         body += [Store(sums, place(*cell), (read(total),)) for cell, total in totals.items()]
         return (Vector(lane, 0, active, width, tuple(body), active % width),)
 

@@ -9,7 +9,7 @@ from canela.ir.loops import Body, For, Store
 from canela.ir.scalar import Buffer, Expr
 from canela.targets.cpu.schedule import tiling
 from canela.targets.cpu.schedule.frame import Frame, Loop, within
-from canela.targets.cpu.schedule.registers import RegisterTile
+from canela.targets.cpu.schedule.registers import Earlier, RegisterTile
 from canela.types import sizes
 from canela.types.sizes import Size, ceil_divide
 
@@ -95,9 +95,8 @@ def nest(frame: Frame, stage: Stage) -> Body:
         lambda k, column: frame.values.of(stage, filters, (number, plane, k, column)),
         sums,
         lambda r, column: at(plane, top + r, panel) + column,
-        ahead=registers.prefetch(
-            frame.values.of(stage, filters, (number, plane + 1, 0, 0)), top, tiles
-        ),
+        Earlier(),
+        registers.prefetch(frame.values.of(stage, filters, (number, plane + 1, 0, 0)), top, tiles),
     )
 
     lanes = Loop.over(frame.counter("lane", panel), panel)
