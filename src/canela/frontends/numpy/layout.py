@@ -108,15 +108,16 @@ def reshapes_in_place(shape: Shape, strides: Shape, new: Shape) -> bool:
     spanned = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
     cuts = [sizes.product(new[:stop]) for stop in range(1, len(new))]
     before: Size = 1
-    for (size, outer), (inner_size, inner) in pairwise(spanned):
+    for k, ((size, outer), (inner_size, inner)) in enumerate(pairwise(spanned)):
         before = before * size
         if outer == inner * inner_size or before in cuts:
             continue
-        if not (
-            equal(outer, inner * inner_size)
-            or any(equal(before, cut) for cut in cuts)
-            or equal(size, 1)
-            or equal(inner_size, 1)
-        ):
+        if equal(outer, inner * inner_size) or any(equal(before, cut) for cut in cuts):
+            continue
+        # Where a symbolic size is 1, the axes on its two sides are neighbours.
+        unit = next((axis for axis in (k, k + 1) if equal(spanned[axis][0], 1)), None)
+        if unit is None:
             return False
+        del spanned[unit]
+        return reshapes_in_place(tuple(n for n, _ in spanned), tuple(s for _, s in spanned), new)
     return True

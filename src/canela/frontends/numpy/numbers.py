@@ -204,8 +204,18 @@ _REAL, _IMAGINARY = operator.attrgetter("real"), operator.attrgetter("imag")
 
 @lru_cache(1024)
 def _evaluator(size: Size, symbols: tuple[Symbol, ...]) -> Callable[..., int]:
-    """A size's text is a Python expression in its symbols, whose names are our own."""
-    return eval(f"lambda {', '.join(map(str, symbols))}: {size}")
+    return eval(f"lambda {', '.join(map(str, symbols))}: {_source(size)}")
+
+
+def _source(size: Size) -> str:
+    """A Python expression in the size's symbols, whose names are our own."""
+    if isinstance(size, int | Symbol):
+        return str(size)
+    if isinstance(size, sizes.Operation):
+        a, b = _source(size.left), _source(size.right)
+        return f"({a} // ({b} or 1))" if size.kind == "//" else f"{size.kind}({a}, {b})"
+    terms = ("*".join(map(_source, (factor, *atoms))) for atoms, factor in size.terms)
+    return f"({' + '.join(terms)} + {size.constant})"
 
 
 def from_size(size: Size) -> Any:
