@@ -209,6 +209,14 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
     return quotient if remainder == 0 else None
 
 
+def rounds(size: Size, whole: Size) -> bool:
+    """Whether `size` is `k * (whole // k)`, for a symbolic `whole`."""
+    if isinstance(whole, int) or size == whole:
+        return False
+    divisors = (atom.right for atom in atoms_of(size) if isinstance(atom, Operation))
+    return any(size == whole // k * k for k in divisors)
+
+
 def nonnegative(size: Size) -> bool:
     """Whether `size >= 0` follows from the symbols' bounds. False means "not proved"."""
     return size >= 0 if isinstance(size, int) else _prove_nonnegative(size)

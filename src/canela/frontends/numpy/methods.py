@@ -27,7 +27,7 @@ from canela.frontends.numpy.storage import part_type
 from canela.frontends.numpy.ufuncs import call
 from canela.graph import builder, ops
 from canela.types import sizes
-from canela.types.sizes import Shape
+from canela.types.sizes import Shape, Size
 
 
 def _like(x: TracedArray, result: TracedArray) -> TracedArray:
@@ -162,10 +162,32 @@ def _completed(x: TracedArray, shape: Shape) -> Shape:
         (axis,) = unknown
         rest = sizes.product(shape[:axis] + shape[axis + 1 :])
         ops.require_at_least(rest, 1, message.format(builder.hint(total)))
-        shape = (*shape[:axis], total // rest, *shape[axis + 1 :])
+        size = _remaining(x.sizes, rest) if axis == len(shape) - 1 else total // rest
+        shape = (*shape[:axis], size, *shape[axis + 1 :])
     for size in shape:
         ops.require_at_least(size, 0, "negative dimensions not allowed")
     ops.require_same(total, sizes.product(shape), message)
+    return _in_parts(shape, total)
+
+
+def _remaining(shape: Shape, before: Size) -> Size:
+    """The elements for each of `before`. Whole last axes stay factors, so they need no division."""
+    total = sizes.product(shape)
+    if sizes.exact_quotient(total, before) is None:
+        for cut in range(1, len(shape)):
+            first = sizes.product(shape[:cut])
+            if builder.hint(first % before) == 0 and builder.same(first % before, 0):
+                return first // before * sizes.product(shape[cut:])
+    return total // before
+
+
+def _in_parts(shape: Shape, total: Size) -> Shape:
+    """Merging `(8, n // 8)` into `n` gives `8 * (n // 8)`, whose loop can be split again."""
+    for axis, size in enumerate(shape):
+        merged = sizes.exact_quotient(total, sizes.product(shape[:axis] + shape[axis + 1 :]))
+        if merged is not None and sizes.rounds(merged, size) and builder.hint(merged - size) == 0:
+            builder.same(merged, size)
+            return (*shape[:axis], merged, *shape[axis + 1 :])
     return shape
 
 

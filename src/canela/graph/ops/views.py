@@ -103,7 +103,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
                     raise ValueError(
                         f"operands could not be broadcast together with shapes {listed}"
                     )
-                if isinstance(size, int):
+                if isinstance(size, int) or sizes.rounds(size, result[axis]):
                     result[axis] = size
     return tuple(result)
 
