@@ -62,3 +62,14 @@ def test_merged_axes_are_read_with_plain_strides(function):
 def test_groups_may_cut_across_an_axis():
     shapes = [(2, 8, 12), (3, 20, 16), (3, 6, 10), (2, 5, 8), (2, 5, 7), (4, 12, 3)]
     assert_agrees(by_groups, *map(arrays, shapes))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex64])
+def test_values_that_repeat_to_fit_may_turn_out_to_be_none(dtype):
+    def function(x, y):
+        z = x.copy()
+        x.flat[1::2] = y[3:]
+        np.put(z, [2, 0, 2], y[y.real > 99])
+        return z, np.resize(y[3:], (2, 7)), np.resize(y[np.arange(len(y)) > 3], 5)
+
+    assert_agrees(function, *(arrays((3, 4), (n,), dtype=dtype) for n in (6, 8, 3, 4, 2, 30)))

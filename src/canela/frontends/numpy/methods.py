@@ -288,6 +288,17 @@ def _contains(x: TracedArray, value: Any) -> bool:
     return bool(scalar(ops.reduce("maximum", call(np.equal, x, value).node)))
 
 
+def _cycled(values: TracedArray, old: TracedArray) -> TracedArray:
+    """The values, repeated or cut short to fit `old`, which stays if there are none."""
+    (period,), shape, parts = values.sizes, old.sizes, values.parts
+    if not sizes.nonnegative(period - 1):
+        period = sizes.maximum(period, (1 - period) * sizes.product(shape))
+        parts = tuple(ops.concatenate(x, 0) for x in zip(parts, flatten(old).parts, strict=True))
+    place = sizes.dot(sizes.axes(shape), sizes.contiguous_strides(shape))
+    place = place if sizes.product(shape) == period else place % period
+    return fresh([ops.view(part, shape, (place,)) for part in parts])
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Flat:
     """`x.flat`: the elements in C order, for reading and for assignment."""
@@ -307,14 +318,7 @@ class Flat:
         x = self.array
         x.require_writeable("underlying array")
         line, values = _reshaped(x, (sizes.product(x.sizes),), None), as_traced(value, x.dtype)
-        if values.ndim:  # The values repeat, or are cut short, to fit.
-            count, shape = sizes.product(values.sizes), line[key].sizes
-            if count == 0:
-                return
-            place = sizes.dot(sizes.axes(shape), sizes.contiguous_strides(shape))
-            place = place if sizes.product(shape) == count else place % count
-            values = fresh([ops.view(part, shape, (place,)) for part in flatten(values).parts])
-        line[key] = values
+        line[key] = _cycled(flatten(values), line[key]) if values.ndim else values
         if line.storage is not x.storage:
             x.store([ops.reshape(part, x.sizes) for part in line.parts])
 
