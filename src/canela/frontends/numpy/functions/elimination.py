@@ -141,7 +141,7 @@ def solve(a: Any, b: Any) -> Any:
     dtype, size = answer_type(a, b), builder.specialise(a.sizes[-1])
     ops.require_same(size, b.sizes[-2], "solve: a matrix of size {} has {} right-hand rows")
     batch = ops.broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
-    sides = [broadcast_to(x, (*batch, size, x.sizes[-1])) for x in (a, b)]
+    sides = [broadcast_to(x, (*batch, size, n)) for x, n in ((a, size), (b, b.sizes[-1]))]
     table, _ = _factorised(np.concatenate(sides, -1, dtype=dtype))
     triangle = table[..., :size]
     require(np.linalg.diagonal(triangle) != 0, "Singular matrix", np.linalg.LinAlgError)
