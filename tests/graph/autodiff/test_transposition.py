@@ -83,6 +83,20 @@ def test_other_views_are_right_too(name, symbolic):
     check(AWKWARD[name], (7, 2), symbolic)
 
 
+@pytest.mark.parametrize("name", ["roll", "tile", "repeat", "flip", "step"])
+def test_a_symbolic_size_of_zero_makes_no_size_negative(name):
+    def gradient(x):
+        def view(x):
+            return PLAIN[name](ops.slice_axis(x, 0, 3, x.shape[0] - 3))
+
+        return pullback(view)(view(x), x)
+
+    x = np.ones(3)
+    shapes = [node.shape for node in build(gradient, [x], symbolic=True).nodes]
+    assert min(sizes.substitute(n, {sizes.symbol("s3", 2): 3}) for s in shapes for n in s) >= 0
+    assert_close(run(gradient, x, symbolic=True)[0], np.zeros(3))
+
+
 def test_splitting_heads_and_joining_them_needs_no_scatter():
     def heads(x):
         split = ops.transpose(ops.reshape(x, (*x.shape[:2], 2, 3)), (0, 2, 1, 3))

@@ -8,8 +8,9 @@ or names no element twice, which is an update. Steps may bring in zeros whose in
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
+from typing import TypeAlias
 
-from canela.graph import ops
+from canela.graph import builder, ops
 from canela.graph.autodiff.sweep import zeros_like
 from canela.graph.nodes import Node
 from canela.types import sizes
@@ -53,15 +54,19 @@ class _Placed:
 
 def transpose_view(cotangent: Node, index: Shape, shape: Shape, total: Node | None) -> Node:
     """`total`, or else zeros of `shape`, after `np.add.at(total, index, cotangent)`."""
+    unknown = [n for n in cotangent.shape if not nonnegative(n - 1) and builder.hint(n) is None]
+    if not all(n in unknown or builder.at_least(n, 1) for n in cotangent.shape):
+        return ops.full(shape, 0, cotangent.dtype) if total is None else total
+    steps = _STEPS_FOR_EMPTY if unknown else _STEPS
     placed = _Placed(cotangent, index)
     for _ in range(_MOST_STEPS):
         if (whole := _inverse(placed, shape)) is not None:
             return whole if total is None else total + whole
-        simpler = next((new for step in _STEPS for new in step(placed)), None)
+        simpler = next((new for step in steps for new in step(placed)), None)
         if simpler is None:
             break
         placed = simpler
-    placed = _trimmed(placed, shape)
+    placed = placed if unknown else _trimmed(placed, shape)
     values, index = placed.values, placed.index
     base = ops.full(shape, 0, values.dtype) if total is None else total
     inside = all(
@@ -256,10 +261,7 @@ def _fold_clamps(placed: _Placed) -> Iterator[_Placed]:
             yield _Placed(folded, kept.index)
 
 
-_STEPS: tuple[Callable[[_Placed], Iterator[_Placed]], ...] = (
-    _sum_broadcast_axes,
-    _reverse_axes,
-    _split_quotients,
-    _merge_axes,
-    _fold_clamps,
-)
+_Step: TypeAlias = Callable[[_Placed], Iterator[_Placed]]
+_STEPS_FOR_EMPTY: tuple[_Step, ...] = (_sum_broadcast_axes, _reverse_axes)
+"""The other steps would make sizes that are negative if an axis turns out to be empty."""
+_STEPS: tuple[_Step, ...] = (*_STEPS_FOR_EMPTY, _split_quotients, _merge_axes, _fold_clamps)
