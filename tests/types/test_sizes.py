@@ -69,3 +69,10 @@ def test_unflatten_is_the_inverse_of_the_offset():
 def test_a_symbolic_size_has_no_truth_value():
     with pytest.raises(TypeError, match="not known"):
         bool(N - 3)
+
+
+def test_a_difference_is_not_estimated_to_be_empty():
+    n, k = sizes.symbol("n", 2), sizes.symbol("k", 2)
+    differences = n - k, n - k + 1, n - 1000, (n - k) * n, sizes.maximum(n - 2 * k, 0)
+    assert min(map(sizes.estimate, differences)) > 100
+    assert 1 <= sizes.estimate(n % 16) < 16

@@ -100,6 +100,7 @@ _POLYNOMIALS: Interner[Symbolic] = Interner()
 _SYMBOLS: Interner[Symbol] = Interner()
 _OPERATIONS: Interner[Operation] = Interner()
 _MEMO = 1 << 14
+_TYPICAL = 512
 
 
 def symbol(
@@ -187,10 +188,19 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
 
 @lru_cache(_MEMO)
 def estimate(size: Size) -> int:
-    """A value to assume where a choice affects only speed: every symbol is fairly large."""
-    value = substitute(size, dict.fromkeys(symbols_of(size), 512))
-    assert isinstance(value, int)
-    return value
+    """A value to assume where a choice affects only speed. Of a symbolic size it is positive."""
+    if isinstance(size, int):
+        return size
+    if isinstance(size, Symbol):
+        return _TYPICAL
+    if isinstance(size, Operation):
+        return max(estimate(OPERATIONS[size.kind](estimate(size.left), estimate(size.right))), 1)
+    terms = [factor * math.prod(map(estimate, atoms)) for atoms, factor in size.terms]
+    value = sum(terms) + size.constant
+    is_remainder = any(isinstance(a, Operation) and a.kind == "//" for a in atoms_of(size))
+    if value <= 1 and not is_remainder:  # Unknowns such as those of `n - k` seldom cancel.
+        value = max(-value, sum(term for term in terms if term > 0) // 2)
+    return max(abs(value), 1)
 
 
 def coefficient(size: Size, variable: Symbol) -> Size | None:

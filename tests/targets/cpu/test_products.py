@@ -146,3 +146,14 @@ def test_cholesky_and_substitution(size):
         tolerance=1e-12,
         symbolic=[False],
     )
+
+
+@pytest.mark.parametrize("start", [None, 512, 590])
+def test_sizes_that_are_differences(start):
+    def products(a, b):
+        first = start or b.shape[0]
+        a = ops.slice_axis(a, 0, first, a.shape[0] - first)
+        scores = ops.matmul(a, ops.transpose(a, (1, 0)))
+        return ops.matmul(scores - ops.reduce("maximum", scores, [1], keepdims=True), a)
+
+    agree(products, sample(600, 12), sample(550), tolerance=2e-6)
