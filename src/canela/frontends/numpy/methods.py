@@ -21,6 +21,7 @@ from canela.frontends.numpy.conversion import (
     resolve_order,
     to_shape,
 )
+from canela.frontends.numpy.functions.operands import replaced
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.reinterpreting import reinterpret
 from canela.frontends.numpy.storage import part_type
@@ -160,10 +161,10 @@ def _completed(x: TracedArray, shape: Shape) -> Shape:
     message = f"cannot reshape array of size {{}} into shape {ops.show_shape(shape)}"
     if unknown:
         (axis,) = unknown
-        rest = sizes.product(shape[:axis] + shape[axis + 1 :])
+        rest = sizes.product(replaced(shape, axis))
         ops.require_at_least(rest, 1, message.format(builder.hint(total)))
         size = _remaining(x.sizes, rest) if axis == len(shape) - 1 else total // rest
-        shape = (*shape[:axis], size, *shape[axis + 1 :])
+        shape = replaced(shape, axis, size)
     for size in shape:
         ops.require_at_least(size, 0, "negative dimensions not allowed")
     ops.require_same(total, sizes.product(shape), message)
@@ -184,10 +185,9 @@ def _remaining(shape: Shape, before: Size) -> Size:
 def _in_parts(shape: Shape, total: Size) -> Shape:
     """Merging `(8, n // 8)` into `n` gives `8 * (n // 8)`, whose loop can be split again."""
     for axis, size in enumerate(shape):
-        merged = sizes.exact_quotient(total, sizes.product(shape[:axis] + shape[axis + 1 :]))
-        if merged is not None and sizes.rounds(merged, size) and builder.hint(merged - size) == 0:
-            builder.same(merged, size)
-            return (*shape[:axis], merged, *shape[axis + 1 :])
+        merged = sizes.exact_quotient(total, sizes.product(replaced(shape, axis)))
+        if merged is not None and sizes.rounds(merged, size) and layout.equal(merged, size):
+            return replaced(shape, axis, merged)
     return shape
 
 

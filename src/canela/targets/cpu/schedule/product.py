@@ -149,8 +149,7 @@ def _panels(
             ahead,
             taps,
         )
-        down = For(top, rows.start, rows.stop, inner, tile.height)
-        return (For(number, start, stop, (down,)),)
+        return (For(number, start, stop, (For(top, rows.start, rows.stop, inner, tile.height),)),)
 
     if not tile.reads_in_place:
         return sweep(0, count, right, panel)
