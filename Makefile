@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The peers get the BLAS kernels that they would choose for this CPU.
-BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE ORT_DISABLE_TELEMETRY=1 $(BIN)/python -m
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE CANELA_STRICT=1 ORT_DISABLE_TELEMETRY=1 $(BIN)/python -m
 ON_THE_CPU := -m "not full" -k "not sycl and not emulated and not cuda and not gpu"
 BENCHMARKS := $(addprefix bench-,programs functions products sorting fourier training models torch_models exported cluster)
 

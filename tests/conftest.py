@@ -6,6 +6,7 @@ import pytest
 # Set before Canela is imported, and inherited by every process that a test starts.
 _CACHE = tempfile.TemporaryDirectory(prefix="canela-tests-")
 os.environ["CANELA_CACHE_DIR"] = _CACHE.name
+os.environ["CANELA_STRICT"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # PyTorch is a reference, and on several threads its first result is sometimes less accurate.
 os.environ["OMP_NUM_THREADS"] = "1"

@@ -1,6 +1,7 @@
 """Canela's exceptions, and the place in the user's code that they name."""
 
 import linecache
+import os
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -46,6 +47,10 @@ class TracingError(CanelaError):
     """Python needs a value that exists only once the program runs."""
 
 
+class RareOutcomeError(CanelaError):
+    """The running program met a value that only Python can hold, such as an int past 64 bits."""
+
+
 class PrototypeError(CanelaError, TypeError):
     """A call of an intrinsic fits none of its prototypes."""
 
@@ -64,6 +69,15 @@ class DeviceError(CanelaError):
 
 class VerificationError(CanelaError):
     """A pass produced malformed IR, which is a fault in Canela."""
+
+
+class FallbackWarning(UserWarning):
+    """Some of this function runs in Python."""
+
+
+def is_switched_on(variable: str) -> bool:
+    """Whether an environment variable such as `CANELA_STRICT` is set, and not to 0."""
+    return os.environ.get(variable, "") not in ("", "0")
 
 
 def how_to_install(extra: str) -> str:
