@@ -175,6 +175,7 @@ def _linearise(
     primals = [_primal(leaf, k).node for k in positions for leaf in flatten(args[k])[0]]
     leaves, chosen = flatten(tuple(args[k] for k in positions))
     with Builder(parent=builder.current()) as inner:
+        inner.is_differentiated = True
         inputs = [ops.parameter("primal", x.shape, x.dtype) for x in primals]
         stand_ins = chosen(_like(leaf, [x]) for leaf, x in zip(leaves, inputs, strict=True))
         given = dict(zip(positions, stand_ins, strict=True))

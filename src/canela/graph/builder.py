@@ -36,6 +36,8 @@ class Builder:
         self.serials: count[int] = parent.serials if parent else count()
         self.location: Location | None = parent.location if parent else None
         """Given to each new node. The front end keeps it up to date."""
+        self.is_differentiated: bool = parent.is_differentiated if parent else False
+        """Whether a gradient will be taken through these nodes."""
         self.before_check: Callable[[], None] = lambda: None
         """Lets the front end emit the `Write`s that must land before an error is raised."""
         self.nodes: list[Node] = []

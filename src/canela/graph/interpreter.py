@@ -152,6 +152,8 @@ def _array(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
             return _cholesky(a)
         case op.Substitute(), [a, b]:
             return _substitute(a, b)
+        case op.Derived(), [value, *_]:
+            return value
         case op.Result(position), [results]:
             return results[position]
     raise NotImplementedError(node)

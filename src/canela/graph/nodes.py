@@ -187,6 +187,18 @@ class Substitute:
 
 
 @dataclass(frozen=True, slots=True)
+class Derived:
+    """(value, *arguments): the value, whose derivative is `rule` and not that of its own nodes.
+
+    It is made only while a function is being differentiated: see `graph/library/derivatives.py`.
+    """
+
+    rule: Callable[..., Any]
+    batch: int | None = None
+    """None if it works element by element; else how many leading axes are independent."""
+
+
+@dataclass(frozen=True, slots=True)
 class Extern:
     """Calls C: `int32_t f(DLTensor **tensors, int32_t count)`, with 0 for success.
 
@@ -252,7 +264,7 @@ class Write:
 Op: TypeAlias = (
     Input | Constant | Iota | Map | Cast | View | Update | Concat | Gather | Scatter | Nonzero
     | Reduce | Scan | Sort | Search | Contract | Convolve | Cholesky | Substitute | Extern
-    | Cond | While | Result | Check | Bind | Write
+    | Cond | While | Result | Check | Bind | Write | Derived
     | Keep | Assemble | Unrolled | Merge | Product | Winograd
 )  # fmt: skip
 

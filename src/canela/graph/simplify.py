@@ -19,6 +19,8 @@ def simplify(graph: Graph) -> Graph:
     def rule(node: Node, operands: list[Node]) -> Node | None:
         if 0 in node.shape and not isinstance(node.op, op.Input | op.Result):
             return ops.full(node.shape, 0, node.dtype)
+        if isinstance(node.op, op.Derived):
+            return operands[0]
         if isinstance(node.op, op.Cast) and (value := ops.uniform_value(operands[0])) is not None:
             single = Node(node.op, (), (), node.dtype, None, None)
             with np.errstate(all="ignore"):

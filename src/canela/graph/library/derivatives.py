@@ -1,0 +1,51 @@
+"""Gives a composite function a derivative of its own.
+
+The nodes that compute a value well (special cases, scaling, pivoting, iteration) seldom have the
+right slope everywhere. A rule replaces theirs. It builds ordinary nodes, which may have rules in
+turn, so derivatives of any order follow. It must use only the nodes that it is handed.
+
+Outside a function that is being differentiated, all of these return the value as it is.
+"""
+
+from collections.abc import Callable, Sequence
+
+from canela.graph import builder, ops
+from canela.graph.nodes import Derived, Node
+
+
+def is_wanted() -> bool:
+    return builder.current().is_differentiated
+
+
+def with_slopes(
+    value: Node, arguments: Sequence[Node], slopes: Callable[..., Sequence[Node | float | None]]
+) -> Node:
+    """For a function of each element: `slopes(value, *arguments)` gives the partial derivatives.
+
+    Half types arrive widened. None is zero.
+    """
+    if not is_wanted():
+        return value
+    operands = [value, *(ops.broadcast_to(x, value.shape) for x in arguments)]
+    return builder.emit(Derived(slopes), operands, value.shape, value.dtype)
+
+
+def with_pullback(
+    value: Node, arguments: Sequence[Node], batch: int, pullback: Callable[..., Sequence[Node]]
+) -> Node:
+    """`pullback(cotangent, *arguments)` gives a cotangent for each argument.
+
+    The value and the arguments share their first `batch` axes, along which they are independent.
+    """
+    if not is_wanted():
+        return value
+    return builder.emit(Derived(pullback, batch), [value, *arguments], value.shape, value.dtype)
+
+
+def differentiated_as(value: Node, formula: Callable[[], Node]) -> Node:
+    """With the derivatives of `formula()`, which is the same function in a smoother form."""
+    return with_slopes(value, [formula()], lambda *_: (1,)) if is_wanted() else value
+
+
+def held_constant(value: Node) -> Node:
+    return with_slopes(value, [], lambda _: ())
