@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each has a bytecode of its own.
+PYTHONS := 3.11 3.12 3.13 3.14 3.15
 # The peers get the BLAS kernels that they would choose for this CPU.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE CANELA_STRICT=1 ORT_DISABLE_TELEMETRY=1 $(BIN)/python -m
 ON_THE_CPU := -m "not full" -k "not sycl and not emulated and not cuda and not gpu"
@@ -18,9 +20,11 @@ lint: .venv/.test
 
 test: lint
 	$(BIN)/pytest -n auto -m "not full"
+	$(BIN)/python tools/other_python.py $(firstword $(PYTHONS)) $(lastword $(PYTHONS))
 
 test-full: lint
 	$(BIN)/pytest -n auto
+	$(BIN)/python tools/other_python.py $(PYTHONS)
 	CANELA_CPU_FEATURES=avx2 $(BIN)/pytest -n auto $(ON_THE_CPU)
 	CANELA_CPU_FEATURES=sse2 $(BIN)/pytest -n auto $(ON_THE_CPU)
 

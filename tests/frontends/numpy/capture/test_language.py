@@ -20,6 +20,7 @@ from types import SimpleNamespace
 import pytest
 
 import canela
+from canela.frontends.numpy.capture import assembly
 
 TABLE = {"a": [1, 2, 3], "b": (4, [5, 6]), "c": {"d": None}}
 ROWS = [[3, 1], [2, 9], [1, 5]]
@@ -357,3 +358,9 @@ def test_a_long_function_without_source_has_its_jumps_and_handlers_moved():
         namespace,
     )
     assert canela.jit(namespace["long"])(2) == namespace["long"](2)
+
+
+def test_a_later_release_of_python_is_refused(monkeypatch):
+    monkeypatch.setattr(assembly, "VERSION", (3, 99))
+    with pytest.raises(canela.UnsupportedError, match=r"bytecode of Python 3\.99"):
+        canela.jit(lambda: 1)()

@@ -1,125 +1,110 @@
-"""Takes a code object apart into instructions and puts an edited list of them together again."""
+"""The instructions from which rewritten code is made, in the dialect of the running Python.
 
-import dis
-import opcode
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+A hook is a constant of the new code. It is invoked by subscripting it with a tuple of operands,
+because that takes the same four instructions on every Python release, as a call does not.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, TypeAlias
 
-_EXTENDED_ARG = dis.opmap["EXTENDED_ARG"]
-_LONG_LOCATION, _NO_LOCATION = 14, 15
+from bytecode import Bytecode
+from bytecode.instr import BinaryOp, CellVar, FreeVar, Instr, Label, SetLineno, TryBegin, TryEnd
 
+from canela.errors import CanelaError, UnsupportedError
+from canela.frontends.numpy.capture.kinds import REWRITTEN
+from canela.frontends.numpy.capture.recorder import current
+from canela.frontends.numpy.trace import Retrace
 
-@dataclass(frozen=True, slots=True)
-class Step:
-    """An instruction. A jump's argument is its target's offset in the original code."""
+Item: TypeAlias = Instr | Label | SetLineno | TryBegin | TryEnd
 
-    name: str
-    argument: int = 0
+VERSION = sys.version_info[:2]
+_NEWEST = (3, 15)
+_EXTRA_STACK = 4
 
-
-@dataclass(frozen=True, slots=True)
-class Replacement:
-    """The steps that stand for one instruction of the original code."""
-
-    original: dis.Instruction
-    steps: Sequence[Step]
+POP = Instr("POP_TOP")
+SUBSCRIPT = Instr("BINARY_SUBSCR") if VERSION < (3, 14) else Instr("BINARY_OP", BinaryOp["SUBSCR"])
 
 
-def unchanged(instruction: dis.Instruction) -> Step:
-    jumps = instruction.opcode in dis.hasjrel
-    return Step(instruction.opname, instruction.argval if jumps else instruction.arg or 0)
+class _Hook:
+    __slots__ = ("fixed", "handler")
+
+    def __init__(self, handler: Callable[..., Any], fixed: tuple[Any, ...]) -> None:
+        self.handler, self.fixed = handler, fixed
+
+    def __getitem__(self, operands: tuple[Any, ...]) -> Any:
+        recorder = current()
+        try:
+            return self.handler(recorder, *operands, *self.fixed)
+        except (CanelaError, Retrace) as refusal:
+            recorder.refuse(refusal)
+            raise
 
 
-def assemble(
-    code: CodeType, replacements: Sequence[Replacement], constants: Sequence[Any], extra_stack: int
-) -> CodeType:
-    """`code` with new instructions, and its jumps, handlers and line numbers moved to match."""
-    steps = [step for replacement in replacements for step in replacement.steps]
-    offsets = [replacement.original.offset for replacement in replacements]
-    first_steps = [0, *accumulate(len(replacement.steps) for replacement in replacements)]
+def hook(count: int, handler: Callable[..., Any], *fixed: Any) -> list[Item]:
+    """Replaces the top `count` values by `handler(recorder, *values, *fixed)`."""
+    return [Instr("BUILD_TUPLE", count), constant(_Hook(handler, fixed)), swap(2), SUBSCRIPT]
 
-    def step_at(offset: int) -> int:
-        return first_steps[bisect_left(offsets, offset)]
 
-    opcodes = [dis.opmap[step.name] for step in steps]
-    caches = [_cache_entries(step.name) for step in steps]
-    arguments = [step.argument for step in steps]
-    jumps = {i: step_at(arguments[i]) for i, op in enumerate(opcodes) if op in dis.hasjrel}
-    widths = [1 if i in jumps else _width(argument) for i, argument in enumerate(arguments)]
-    # A jump that needs a wider argument moves the others, so repeat until none grows.
-    while True:
-        starts = [0, *accumulate(map(sum, zip(widths, caches, strict=True)))]
-        for i, target in jumps.items():
-            arguments[i] = abs(starts[target] - starts[i + 1])
-        grown = [i for i in jumps if _width(arguments[i]) > widths[i]]
-        if not grown:
-            break
-        for i in grown:
-            widths[i] += 1
+def constant(value: Any) -> Instr:
+    return Instr("LOAD_CONST", value)
 
-    body = bytearray()
-    for op, argument, width, cache in zip(opcodes, arguments, widths, caches, strict=True):
-        for place in reversed(range(width)):
-            body += bytes((_EXTENDED_ARG if place else op, argument >> 8 * place & 255))
-        body += bytes(2 * cache)
 
-    handlers = bytearray()
-    for entry in dis.Bytecode(code).exception_entries:  # type: ignore[attr-defined]
-        start, end, target = (starts[step_at(o)] for o in (entry.start, entry.end, entry.target))
-        handlers += _handler(start, end - start, target, entry.depth << 1 | entry.lasti)
+def copy(depth: int) -> Instr:
+    return Instr("COPY", depth)
 
-    spans = [
-        (replacement.original.positions, starts[first_steps[i + 1]] - starts[first_steps[i]])
-        for i, replacement in enumerate(replacements)
-    ]
+
+def swap(depth: int) -> Instr:
+    return Instr("SWAP", depth)
+
+
+def load_cell(variable: CellVar | FreeVar) -> Instr:
+    """Loads the cell itself."""
+    return Instr("LOAD_CLOSURE" if VERSION < (3, 13) else "LOAD_FAST", variable)
+
+
+def jump_if(verdict: bool, ahead: Label) -> Instr:
+    """Pops a bool."""
+    direction = "_FORWARD" if VERSION < (3, 12) else ""
+    return Instr(f"POP_JUMP{direction}_IF_{str(verdict).upper()}", ahead)
+
+
+def located(steps: Sequence[Item], original: Instr) -> list[Item]:
+    """The steps, at the place in the source of the instruction that they stand for."""
+    placed = [step.copy() if isinstance(step, Instr) else step for step in steps]
+    for step in placed:
+        if isinstance(step, Instr):
+            step.location = original.location
+    return placed
+
+
+def disassemble(code: CodeType) -> Bytecode:
+    if VERSION > _NEWEST:
+        raise UnsupportedError(
+            "canela.jit does not know the bytecode of Python {}.{}.".format(*VERSION),
+            "Use Python 3.11 to {}.{}.".format(*_NEWEST),
+        )
+    return Bytecode.from_code(_with_distinct_names(code), conserve_exception_block_stackdepth=True)
+
+
+def _with_distinct_names(code: CodeType) -> CodeType:
+    """A listing knows variables by name, and a comprehension's may be that of a free variable."""
+
+    def renamed(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(f"{name}.inner" if name in code.co_freevars else name for name in names)
+
+    if set(code.co_freevars).isdisjoint(code.co_varnames):
+        return code
     return code.replace(
-        co_code=bytes(body),
-        co_consts=tuple(constants),
-        co_exceptiontable=bytes(handlers),
-        co_linetable=bytes(_locations(code.co_firstlineno, spans)),
-        co_stacksize=code.co_stacksize + extra_stack,
+        co_varnames=renamed(code.co_varnames), co_cellvars=renamed(code.co_cellvars)
     )
 
 
-def _cache_entries(name: str) -> int:
-    table = opcode._inline_cache_entries  # type: ignore[attr-defined]
-    return table.get(name, 0) if isinstance(table, dict) else table[dis.opmap[name]]
-
-
-def _width(argument: int) -> int:
-    return max(1, (argument.bit_length() + 7) // 8)
-
-
-def _groups(number: int) -> list[int]:
-    """Six bits at a time, least significant first."""
-    return [number >> shift & 63 for shift in range(0, max(1, number.bit_length()), 6)]
-
-
-def _continued(groups: Sequence[int]) -> list[int]:
-    return [*(group | 64 for group in groups[:-1]), groups[-1]]
-
-
-def _handler(*fields: int) -> bytes:
-    """An entry of the exception table, whose numbers are big-endian."""
-    first, *rest = (byte for field in fields for byte in _continued(_groups(field)[::-1]))
-    return bytes((first | 128, *rest))
-
-
-def _locations(line: int, spans: Sequence[tuple[dis.Positions | None, int]]) -> Iterator[int]:
-    """The location table, whose entries each cover at most eight code units."""
-    for where, units in spans:
-        for done in range(0, units, 8):
-            length = min(8, units - done) - 1
-            if where is None or where.lineno is None:
-                yield 128 | _NO_LOCATION << 3 | length
-                continue
-            yield 128 | _LONG_LOCATION << 3 | length
-            delta, line = where.lineno - line, where.lineno
-            columns = (0 if c is None else c + 1 for c in (where.col_offset, where.end_col_offset))
-            signed = -delta << 1 | 1 if delta < 0 else delta << 1
-            for field in (signed, max(0, (where.end_lineno or line) - line), *columns):
-                yield from _continued(_groups(field))
+def assemble(original: CodeType, listing: Bytecode, body: Sequence[Item]) -> CodeType:
+    """The code of a listing with new instructions, which leave the stack as the old ones did."""
+    listing[:] = body
+    code = listing.to_code(
+        stacksize=original.co_stacksize + _EXTRA_STACK, compute_exception_stack_depths=False
+    )
+    return code.replace(co_consts=(*code.co_consts, REWRITTEN))

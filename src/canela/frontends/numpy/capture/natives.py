@@ -47,7 +47,7 @@ _PURE = {
     *(os.fspath, sys.intern, collections.namedtuple, dataclasses.is_dataclass, re.compile),
     *(re.match, re.fullmatch, re.search, re.sub, re.split, re.findall),
 }
-_PURE_MODULES = {"math", "cmath", "_bisect", "_struct", "unicodedata"}
+_PURE_MODULES = {"math", "math.integer", "cmath", "_bisect", "_struct", "unicodedata"}
 _HOLDERS = {
     *(object, slice, property, staticmethod, classmethod, SimpleNamespace, MethodType),
     *(functools.partial, functools.cache, sys.exc_info, sys.exception),
