@@ -1,10 +1,15 @@
 """Runs a function in eager PyTorch and through the back end, and compares all that it does."""
 
 import logging
+import os
+import warnings
+from contextlib import contextmanager
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_leaves
 
+from canela import FallbackWarning
 from canela.frontends.torch.backend import canela
 
 # Otherwise pytest gives this logger a handler, and PyTorch prints every graph for it.
@@ -19,6 +24,18 @@ def normal(*shape, dtype=torch.float32, seed=0):
 def compiled(function, **options):
     torch._dynamo.reset()
     return torch.compile(function, backend=canela, fullgraph=True, **options)
+
+
+@contextmanager
+def may_fall_back():
+    """Gives a list, which afterwards holds the messages of the `FallbackWarning`s."""
+    messages = []
+    with (
+        mock.patch.dict(os.environ, CANELA_STRICT="0"),
+        warnings.catch_warnings(record=True, action="always") as caught,
+    ):
+        yield messages
+    messages += [str(x.message) for x in caught if x.category is FallbackWarning]
 
 
 def observed(function, arguments, gradients):

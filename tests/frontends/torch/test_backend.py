@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -10,11 +11,11 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from canela import UnsupportedError
+from canela.frontends.torch import storage
 from canela.frontends.torch.backend import canela
 from canela.frontends.torch.tensors import as_array, as_tensor
 from canela.runtime import pipeline
-from tests.frontends.torch.eager import assert_agrees, compiled, normal
+from tests.frontends.torch.eager import assert_agrees, compiled, may_fall_back, normal
 
 
 @pytest.fixture(autouse=True)
@@ -183,6 +184,7 @@ def test_the_fused_inference_forms_of_attention(norm_first):
     "optimiser",
     [
         lambda p: torch.optim.AdamW(p, 0.01, foreach=True),
+        pytest.param(lambda p: torch.optim.Adam(p, 0.01, foreach=False), marks=pytest.mark.full),
         pytest.param(lambda p: torch.optim.SGD(p, 0.1, 0.9), marks=pytest.mark.full),
     ],
 )
@@ -209,11 +211,85 @@ def test_recurrent_layers(kind):
         assert_agrees(kind(3, 4), normal(3, 2, 3))
 
 
-def test_all_that_is_unsupported_is_listed_at_once():
-    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed) as caught:
-        compiled(lambda x: (torch.linalg.qr(x), torch.linalg.eigh(x), x.to(torch.complex64)))(
-            normal(3, 3)
-        )
-    error = caught.value.inner_exception
-    assert isinstance(error, UnsupportedError)
-    assert all(name in error.problem for name in ("linalg_qr", "linalg_eigh", "complex64"))
+@pytest.mark.parametrize(
+    "snapshot",
+    [torch.clone, lambda x: x + 1, lambda x: x[None].exp()],
+    ids=["clone", "add", "view"],
+)
+@pytest.mark.parametrize("tracked", [False, True])
+def test_a_gradient_sees_a_buffer_as_it_was_before_it_was_overwritten(snapshot, tracked):
+    def function(w, state):
+        y = w * snapshot(state)
+        state.mul_(2)
+        return y
+
+    def gradients(function):
+        w, start = torch.ones(2, requires_grad=True), torch.tensor([3.0, 4], requires_grad=tracked)
+        state = start * 1
+        (function(w, state) + function(w, state)).sum().backward()
+        return w.grad, start.grad, state
+
+    torch.testing.assert_close(gradients(compiled(function)), gradients(function))
+
+
+def test_a_buffer_that_was_cloned_may_be_overwritten_by_the_caller():
+    w, state = torch.ones(2, requires_grad=True), torch.tensor([3.0, 4])
+    y = compiled(lambda: w * state.clone())()
+    state.mul_(2)
+    y.sum().backward()
+    assert w.grad.tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("norm", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
+def test_spectral_norm_has_the_gradients_of_eager(norm):
+    def gradients(wrap):
+        torch.manual_seed(0)
+        layer = norm(nn.Linear(5, 4))
+        run = wrap(layer)
+        (run(normal(3, 5)) * run(normal(3, 5, seed=1))).sum().backward()
+        return [p.grad for p in layer.parameters()], list(layer.buffers())
+
+    torch.testing.assert_close(gradients(compiled), gradients(lambda layer: layer))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_results_may_be_changed_in_place(dtype):
+    def function(x, w):
+        return F.conv2d(x, w), x * 2, torch.mv(x[0, 0], x[0, 0, 0]), x.roll(1), x.triu()
+
+    def then_changed(function):
+        return lambda *operands: [y.relu_() for y in function(*operands)]
+
+    x = normal(2, 3, 4, 4).round().to(dtype, memory_format=torch.channels_last)
+    w, ours = normal(2, 3, 1, 1).round().to(dtype), then_changed(compiled(function))
+    assert_agrees(then_changed(function), x, w, gradients=True, ours=ours, rtol=0.02, atol=0.1)
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_results_may_be_resized(copied, monkeypatch):
+    if copied:
+        monkeypatch.setattr(storage, "_ALLOCATOR", None)
+    x = normal(300, 200)
+    for y in compiled(lambda x: (x * 2, x.T * 2, x.bfloat16(), x[:0] + 1, x.sum()))(x):
+        before = y.as_strided((y.numel(),), (1,)).clone()
+        assert torch.equal(y.resize_(70_000)[: len(before)], before)
+        assert y.fill_(1).all()
+
+
+def test_a_write_reaches_a_negated_view():
+    def through_argument(imaginary):
+        imaginary.add_(1)
+        return imaginary * 2
+
+    def through_view(z):
+        z.conj().imag.add_(1)
+        return z.conj().imag * 2
+
+    for function, view in (
+        (through_argument, lambda z: z.conj().imag),
+        (through_view, lambda z: z),
+    ):
+        ours, theirs = torch.tensor([1 + 2j, 3 - 4j]), torch.tensor([1 + 2j, 3 - 4j])
+        with may_fall_back() if function is through_view else nullcontext():
+            torch.testing.assert_close(compiled(function)(view(ours)), function(view(theirs)))
+        torch.testing.assert_close(ours, theirs)

@@ -1,12 +1,14 @@
 """Operators against eager PyTorch. Those of a family share a graph, which keeps tracing short."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch.nn import functional as F
 
 from canela.frontends.torch.decompositions import decompositions
 from canela.frontends.torch.translate import find_operator
-from tests.frontends.torch.eager import assert_agrees, compiled, normal
+from tests.frontends.torch.eager import assert_agrees, compiled, may_fall_back, normal
 
 F64 = torch.float64
 EDGES = torch.tensor([0.0, -0.0, 1, -1, 2.5, -2.5, 1e-40, torch.inf, -torch.inf, torch.nan])
@@ -63,6 +65,54 @@ def test_half_types_compute_in_float32(dtype):
         return x @ w, x.softmax(-1), x * 0.1, x > 0.1, x + wide, x * wide.sum(), F.gelu(x), x.sum()
 
     assert_agrees(function, normal(4, 300, dtype=dtype), normal(300, 5, dtype=dtype))
+
+
+def test_scaled_updates_in_place():
+    def function(a, b, n):
+        a.addcmul_(b, b, value=0.1).addcdiv_(b, b + 9, value=-2).add_(b, alpha=b[0])
+        return n.addcmul_(n, n, value=3)
+
+    assert_agrees(function, normal(5), normal(5, seed=1), NUMERATORS)
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_scales_that_round_to_a_whole_number(dynamic):
+    def function(x):
+        return (
+            F.interpolate(x[0], scale_factor=1.2, mode="linear"),
+            F.interpolate(x, scale_factor=(1.5, 1.2), mode="bilinear"),
+            F.interpolate(x[None], scale_factor=1.2, mode="trilinear"),
+            F.interpolate(x, scale_factor=(1.2, 2.2)),
+            F.interpolate(x.detach(), scale_factor=(50, 1.2)),
+            F.interpolate(x[0].detach(), scale_factor=1.2),
+            F.interpolate(x, scale_factor=(0.7, 1.2), mode="bicubic"),
+            F.interpolate(x.detach(), scale_factor=(0.7, 1.2), mode="bilinear", antialias=True),
+        )
+
+    ours = compiled(function, dynamic=dynamic)
+    for width in (4, 7) if dynamic else (4,):
+        assert_agrees(function, double(1, 2, 3, width), gradients=True, ours=ours)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_complex_tensors_are_made_and_multiplied(gradients):
+    def function(x, angle):
+        turn, z = torch.polar(x[0, 0].abs(), angle), torch.complex(x, angle)
+        rotated = torch.view_as_real(torch.view_as_complex(x[..., :2]) * turn[:3])
+        return turn, z, torch.complex(x.mT, x.mT * 2), rotated, (z * z.conj() - 2j * z).abs()
+
+    with may_fall_back() if gradients else nullcontext():
+        assert_agrees(function, double(2, 3, 4), double(4), gradients=gradients)
+
+
+@pytest.mark.parametrize("border", ["zeros", "border", "reflection"])
+def test_the_slope_of_a_grid_at_the_centres_of_pixels(border):
+    def function(x, grid):
+        return F.grid_sample(x, grid, padding_mode=border, align_corners=True)
+
+    steps = torch.arange(-6, 7, dtype=F64) / 4
+    grid = torch.cartesian_prod(steps, steps)[None, None]
+    assert_agrees(function, double(1, 2, 3, 5), grid, gradients=True)
 
 
 def activations(x):

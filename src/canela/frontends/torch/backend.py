@@ -7,38 +7,32 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch.utils.checkpoint import CheckpointPolicy
 
 from canela.errors import UnsupportedError
-from canela.frontends.torch.compiled import CompiledGraph
 from canela.frontends.torch.decompositions import decompositions
+from canela.frontends.torch.fallback import Fallback, GraphRunner
+from canela.frontends.torch.interpolation import follow_eager_scales
+from canela.frontends.torch.partition import partition
 
 
 def canela(module: fx.GraphModule, examples: Sequence[Any], **settings: Any) -> Callable[..., Any]:
     if settings:
         raise UnsupportedError(f"the canela back end takes no {' or '.join(settings)}.")
+    fallback = Fallback()
+
+    def split_training(joint: fx.GraphModule, *operands: Any, **options: Any) -> Any:
+        forward, backward = partition(joint, *operands, **options)
+        fallback.backward = backward
+        return forward, backward
+
+    follow_eager_scales(module)
     compiler = aot_autograd(
-        fw_compiler=lambda graph, _: CompiledGraph(graph),
+        fw_compiler=lambda graph, _: GraphRunner(graph, fallback),
         decompositions=decompositions(),
-        partition_fn=_partition,
+        partition_fn=split_training,
         keep_inference_input_mutations=True,
     )
     # With oneDNN on, an LSTM is traced as one of that library's calls, and not as its steps.
     recurrent = any(node.target is torch.lstm for node in module.graph.nodes)
     with torch.backends.mkldnn.flags(False, None, None, None) if recurrent else nullcontext():
         return compiler(module, examples)
-
-
-def _partition(joint: fx.GraphModule, *operands: Any, **options: Any) -> Any:
-    """Splits forward from backward. Even in a checkpointed block, nothing is drawn twice."""
-    # This import is slow, and inference has no need of it.
-    from torch._functorch.partitioners import min_cut_rematerialization_partition
-
-    for node in joint.graph.nodes:
-        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-            several = isinstance(node.meta.get("val"), tuple | list)
-            for drawn in node.users if several else [node]:
-                drawn.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-            if several:
-                node.meta.pop("recompute", None)
-    return min_cut_rematerialization_partition(joint, *operands, **options)

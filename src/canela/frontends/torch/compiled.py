@@ -1,4 +1,4 @@
-"""One graph from AOTAutograd as a function, which compiles a program when none fits its call."""
+"""One graph of ATen operators as a function, which compiles a program when none fits its call."""
 
 import threading
 from collections import Counter
@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import fx
 
-from canela.errors import TracingError, VerificationError
+from canela.errors import LimitError, TracingError, UnsupportedError, VerificationError
 from canela.frontends.torch import parameters
 from canela.frontends.torch.operators.table import as_node
 from canela.frontends.torch.results import split_results
 from canela.frontends.torch.symbols import Symbols
 from canela.frontends.torch.tensors import as_array, memory_order
-from canela.frontends.torch.translate import Translator, draws, require_supported
+from canela.frontends.torch.translate import Refusal, Translator, draws
 from canela.graph import ops
 from canela.graph.builder import Builder
 from canela.graph.nodes import Graph, Node
@@ -24,9 +24,6 @@ from canela.types.dtypes import INT64, Array
 
 class CompiledGraph:
     def __init__(self, module: fx.GraphModule) -> None:
-        require_supported(module)
-        # AOTAutograd then passes one list, which is emptied so that saved tensors can be freed.
-        self._boxed_call = True
         self.programs: list[pipeline.Program] = []
         self._module = module
         self._placeholders = module.graph.find_nodes(op="placeholder")
@@ -36,30 +33,34 @@ class CompiledGraph:
         self._draws = draws(module)
         self._lock = threading.Lock()
 
-    def __call__(self, given: list[Any]) -> list[Any]:
-        arguments = given.copy()
-        given.clear()
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        """Raises a `Refusal`, having written nothing, if the graph cannot be compiled."""
         # The seed comes from PyTorch's generator, so `torch.manual_seed` governs it.
         seed = [int(torch.randint(2**63 - 1, (), device="cpu"))] if self._draws else []
         return self._finish(arguments, self._run([*arguments, *seed]))
 
     def _run(self, arguments: Sequence[Any]) -> tuple[Array, ...]:
+        if self._written and (negated := [k for k in self._written if arguments[k].is_neg()]):
+            return self._run_on_copies(arguments, negated)
         arrays = [as_array(x) if isinstance(x, torch.Tensor) else x for x in arguments]
         for program in self.programs:
             if (results := program.entry(*arrays)) is not None:
                 return results
         if shared := self._written_and_shared(arguments):
-            copies = [x.clone() if k in shared else x for k, x in enumerate(arguments)]
-            results = self._run(copies)
-            for k in shared:
-                arguments[k].detach().copy_(copies[k].detach())
-            return results
+            return self._run_on_copies(arguments, shared)
         with self._lock:
-            program = pipeline.compile_graph(self._translate(arrays))
+            program = self._compile(arrays)
             entry = program.entry
             self.programs.append(program)
         if (results := entry(*arrays)) is None:
             raise VerificationError("the program compiled for these tensors refused them.")
+        return results
+
+    def _run_on_copies(self, arguments: Sequence[Any], copied: list[int]) -> tuple[Array, ...]:
+        copies = [x.clone() if k in copied else x for k, x in enumerate(arguments)]
+        results = self._run(copies)
+        for k in copied:
+            arguments[k].detach().copy_(copies[k].detach())
         return results
 
     def _written_and_shared(self, arguments: Sequence[Any]) -> list[int]:
@@ -68,11 +69,21 @@ class CompiledGraph:
         tenants = Counter(homes)
         return [k for k in self._written if homes[k] and tenants[homes[k]] > 1]
 
+    def _compile(self, arrays: Sequence[Any]) -> pipeline.Program:
+        try:
+            return pipeline.compile_graph(self._translate(arrays))
+        except (LimitError, TracingError, UnsupportedError) as error:
+            every = [node for node in self._module.graph.nodes if node.op == "call_function"]
+            raise Refusal(every, error) from None
+
     def _translate(self, arrays: Sequence[Any]) -> Graph:
         try:
             return self._graph(arrays, symbolic=True)
-        except TracingError:  # An operator needs the value of a size that only floats can spell.
-            return self._graph(arrays, symbolic=False)
+        except Refusal as refusal:
+            if not isinstance(refusal.error, TracingError):
+                raise
+        # An operator needs the value of a size that only floats can spell.
+        return self._graph(arrays, symbolic=False)
 
     def _graph(self, arrays: Sequence[Any], symbolic: bool) -> Graph:
         with Builder() as builder:

@@ -5,17 +5,21 @@ Most are PyTorch's own. Tracing through one is slow, so common operators are in 
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.nn import functional
+from torch.utils._pytree import tree_leaves
 
+from canela.frontends.torch.pairs import ON_PAIRS, PAIRED, TO_PAIRS
+from canela.frontends.torch.tensors import ELEMENT_TYPES
 from canela.frontends.torch.translate import find_operator
 
 aten = torch.ops.aten
+_Definition: TypeAlias = Callable[..., Any]
 
 _FOR_ONE: dict[str, Callable[..., Tensor]] = {
     "addcdiv": lambda x, a, b, value=1: x + value * a / b,
@@ -111,6 +115,26 @@ def _put(x: Tensor, positions: Tensor, source: Tensor, accumulate: bool = False)
     return x.flatten().index_put([positions.flatten()], source.flatten(), accumulate).view_as(x)
 
 
+def _by_operands(
+    for_reals: _Definition | None,
+    for_complex: _Definition | None,
+    /,
+    *operands: Any,
+    **options: Any,
+) -> Any:
+    """An operator that PyTorch has to run is left whole."""
+    given = tree_leaves((operands, options))
+    tensors = [x for x in given if isinstance(x, Tensor)]
+    if not all(x.is_cpu and x.layout == torch.strided for x in tensors):
+        return NotImplemented
+    kinds = {x.dtype for x in tensors} | {x for x in given if isinstance(x, torch.dtype)}
+    if any(isinstance(x, complex) for x in given):
+        kinds.add(torch.complex128)
+    foreign = kinds - ELEMENT_TYPES.keys()
+    definition = for_reals if not foreign else for_complex if foreign <= PAIRED else None
+    return definition(*operands, **options) if definition else NotImplemented
+
+
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
@@ -118,14 +142,19 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
         aten._trilinear.default: _trilinear,
         aten.put.default: _put,
+        aten.take.default: lambda x, positions: aten.index(x.flatten(), [positions]),
     }
     for name, function in ({x: getattr(torch, x) for x in _FOR_EACH.split()} | _FOR_ONE).items():
         packet = getattr(aten, f"_foreach_{name}")
         table |= dict.fromkeys(packet.op_overloads(), partial(_for_each, function))
-    return {
+    for_reals = {
         target: definition
         for target, definition in {**decomposition_table, **table}.items()
         if isinstance(target, OpOverload)
         and not target._schema.is_mutable
         and find_operator(target) is None
     }
+    return {
+        target: partial(_by_operands, for_reals.get(target), ON_PAIRS.get(target))
+        for target in for_reals.keys() | ON_PAIRS.keys()
+    } | TO_PAIRS

@@ -38,6 +38,20 @@ def _is_replayed(node: fx.Node) -> bool:
     return is_view(node)
 
 
+def _detached(view: fx.Node) -> fx.Node:
+    return view.graph.call_method("detach", (view,))
+
+
+def as_result(node: fx.Node, value: fx.Node) -> fx.Node:
+    """The `value` of `node`, fit to be returned.
+
+    Autograd forbids changing a view that a compiled graph made. AOTAutograd makes again those that
+    eager mode would give, but does not know of those that come from a decomposition.
+    """
+    made = is_view(node) and base_of(node).op != "placeholder"
+    return _detached(value) if made else value
+
+
 def split_results(graph: fx.Graph) -> tuple[list[fx.Node], Callable[..., list[Any]]]:
     """What the program must compute, and the function from (arguments, those) to the results.
 
@@ -58,7 +72,8 @@ def split_results(graph: fx.Graph) -> tuple[list[fx.Node], Callable[..., list[An
         tensor, order = rest.call_function(as_tensor, (array.node,)), memory_order(fake)
         if order == sorted(order):
             return tensor
-        return rest.call_method("permute", (tensor, [order.index(k) for k in range(fake.ndim)]))
+        back = [order.index(k) for k in range(fake.ndim)]
+        return _detached(rest.call_method("permute", (tensor, back)))
 
     def result(node: fx.Node) -> fx.Node:
         if node not in done:
@@ -74,5 +89,5 @@ def split_results(graph: fx.Graph) -> tuple[list[fx.Node], Callable[..., list[An
         return done[node]
 
     outputs: Any = graph.output_node().args[0]
-    rest.output(list(fx.map_arg(outputs, result)))
+    rest.output(list(fx.map_arg(outputs, lambda node: as_result(node, result(node)))))
     return computed, fx.GraphModule({}, rest).forward

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
+from canela.frontends.torch.storage import resizable
 from canela.types import dtypes
 from canela.types.dtypes import BFLOAT16, INT16, Array, DType
 
@@ -32,9 +33,15 @@ def as_array(tensor: torch.Tensor) -> Array:
 
 
 def as_tensor(array: Array) -> torch.Tensor:
+    """Like one that PyTorch allocated: no view, and resizable."""
     if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(INT16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+        return as_tensor(array.view(INT16)).view(torch.bfloat16).detach()
+    return resizable(torch.from_numpy(array))
+
+
+def is_passable(tensor: torch.Tensor) -> bool:
+    """Whether a program can take it."""
+    return tensor.dtype in ELEMENT_TYPES and tensor.is_cpu and tensor.layout == torch.strided
 
 
 def hints(sizes: Sequence[int | torch.SymInt]) -> list[int]:

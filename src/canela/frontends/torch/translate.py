@@ -12,7 +12,7 @@ from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils._pytree import tree_leaves
 
-from canela.errors import Location, UnsupportedError
+from canela.errors import CanelaError, LimitError, Location, TracingError, UnsupportedError
 from canela.frontends.torch.operators import OPERATORS
 from canela.frontends.torch.operators.table import Call, Operator
 from canela.frontends.torch.symbols import SYMBOLIC, Symbols
@@ -35,52 +35,45 @@ def find_operator(target: Any) -> Operator | None:
     return OPERATORS.get(name) or OPERATORS.get(name.rpartition(".")[0])
 
 
-def _all_nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
+class Refusal(Exception):
+    """Some nodes of a graph cannot be compiled for the arguments at hand."""
+
+    def __init__(self, nodes: Sequence[fx.Node], error: CanelaError) -> None:
+        self.nodes, self.error = nodes, error
+
+
+def all_nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
     for part in module.modules():
         if isinstance(part, fx.GraphModule):
             yield from part.graph.nodes
 
 
-def _is_arithmetic(node: fx.Node) -> bool:
+def is_arithmetic(node: fx.Node) -> bool:
     """Whether it gives a Python number that follows from the symbols."""
-    numeric = isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
-    return numeric and node.target is not operator.getitem and find_operator(node.target) is None
-
-
-def require_supported(module: fx.GraphModule) -> None:
-    missing = set()
-    for node in _all_nodes(module):
-        plain = node.op != "call_function" or node.target is operator.getitem
-        if not (plain or find_operator(node.target) or _is_arithmetic(node)):
-            missing.add(str(node.target))
-        if node.kwargs.get("generator") is not None:
-            missing.add(f"{node.target} with a generator")
-        if isinstance(fake := node.meta.get("val"), torch.Tensor):
-            if fake.dtype not in ELEMENT_TYPES:
-                missing.add(f"tensors of {fake.dtype}")
-            if fake.device.type != "cpu":
-                missing.add(f"tensors on {fake.device.type}")
-            if fake.layout != torch.strided:
-                missing.add(f"tensors in {fake.layout}")
-    if missing:
-        raise UnsupportedError(
-            f"these are not supported: {', '.join(sorted(missing))}.",
-            "Move them into a function marked @torch.compiler.disable, which PyTorch runs itself.",
-        )
+    return (
+        node.op == "call_function"
+        and isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
+        and node.target is not operator.getitem
+        and not node.meta.get("unbacked_bindings")
+        and find_operator(node.target) is None
+    )
 
 
 def draws(module: fx.GraphModule) -> bool:
     """Whether the graph needs a seed."""
-    found = (find_operator(node.target) for node in _all_nodes(module))
+    found = (find_operator(node.target) for node in all_nodes(module))
     return any(entry is not None and "seed" in entry.keywords for entry in found)
+
+
+def user_line(node: fx.Node) -> Location | None:
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return Location(frames[-1][0], int(frames[-1][1])) if frames else None
 
 
 def _location(node: fx.Node, site: int) -> Location:
     """A model's layers repeat one line, but are not the passes of a loop, so each has a site."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    name = getattr(node.target, "__name__", "").partition(".")[0]
-    where = f" at {Location(frames[-1][0], int(frames[-1][1]))}" if frames else ""
-    return Location(name + where, site=site)
+    name, line = getattr(node.target, "__name__", "").partition(".")[0], user_line(node)
+    return Location(f"{name} at {line}" if line else name, site=site)
 
 
 class Translator:
@@ -95,7 +88,12 @@ class Translator:
                 values[node] = self._attribute(operator.attrgetter(node.target)(module))
             elif node.op == "call_function":
                 builder.current().location = _location(node, site)
-                values[node] = self._call(node, values)
+                try:
+                    values[node] = self._call(node, values)
+                except (LimitError, TracingError, UnsupportedError) as error:
+                    raise Refusal([node], error) from None
+                except Refusal as in_subgraph:
+                    raise Refusal([node], in_subgraph.error) from None
         return values
 
     def _attribute(self, value: Any) -> Any:
@@ -109,7 +107,7 @@ class Translator:
 
     def _call(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
         traced = node.meta.get("val")
-        if _is_arithmetic(node):
+        if is_arithmetic(node):
             return self._symbols.value(traced)
         arguments: Any = fx.map_arg((node.args, node.kwargs), values.__getitem__)
         operands, options = arguments

@@ -200,6 +200,12 @@ def add_product(x: Node, a: Node, b: Node, *, value: Scalar = 1) -> Node:
     return x + scaled(a, value) * b
 
 
+@pointwise("prims.fma")
+def multiply_add(a: Node, b: Node, c: Node) -> Node:
+    """Dynamo's spelling of `addcmul_`, `addcdiv_`, and `add_` with a tensor for `alpha`."""
+    return a * b + c
+
+
 @pointwise("addcdiv")
 def add_quotient(x: Node, a: Node, b: Node, *, value: Scalar = 1) -> Node:
     return x + scaled(a, value) / b

@@ -202,6 +202,11 @@ def search_sorted(
     return ops.reduce("add", ops.cast(~past, INT64), [values.ndim])
 
 
+@operator("bucketize")
+def bucketize(values: Scalar, edges: Node, *, right: bool = False, call: Call) -> Node:
+    return search_sorted(edges, values, right=right, call=call)
+
+
 @operator("repeat_interleave.Tensor")
 def repeat_positions(counts: Node, *, output_size: Size | None = None) -> Node:
     counts = ops.cast(at_least_1d(counts), INT64)

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from canela.frontends.torch.operators.table import gradient_of, operator
+from canela.frontends.torch.operators.table import as_node, gradient_of, operator
 from canela.graph import builder, ops
 from canela.graph.autodiff import gradients
 from canela.graph.library import sampling
+from canela.graph.library.normalisation import widen
 from canela.graph.library.sampling import Kernel
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
-from canela.types.dtypes import FLOAT32, FLOAT64
+from canela.types.dtypes import FLOAT32, FLOAT64, INT64
 from canela.types.sizes import Size
 
 _KERNELS = (Kernel("linear"), None, Kernel("cubic"))
@@ -28,8 +29,34 @@ def grid_sample(x: Node, grid: Node, mode: int, border: int, corners: bool) -> N
 
 
 @operator("grid_sampler_2d_backward", "grid_sampler_3d_backward")
-def grid_sample_gradients(gradient: Node, x: Node, grid: Node, *rest: Any) -> list[Node]:
-    return gradients(lambda x, grid: grid_sample(x, grid, *rest[:3]), [x, grid], gradient)
+def grid_sample_gradients(
+    gradient: Node, x: Node, grid: Node, mode: int, border: int, corners: bool, _: object
+) -> list[Node]:
+    def sample(x: Node, grid: Node) -> Node:
+        if _KERNELS[mode] == Kernel("linear"):
+            return _sample_linearly(x, grid, _BORDERS[border], corners)
+        return grid_sample(x, grid, mode, border, corners)
+
+    return gradients(sample, [x, grid], gradient)
+
+
+def _sample_linearly(x: Node, grid: Node, border: sampling.BorderName, corners: bool) -> Node:
+    """With PyTorch's slopes: at a pixel's centre, that towards the next; at a border, zero."""
+    taps, last = [], grid.ndim - 1
+    for axis, size in enumerate(x.shape[2:]):
+        picked = ops.slice_axis(widen(grid), last, x.ndim - 3 - axis, 1)
+        unit, extent = ops.move_axis(picked, last, 1) + 1, as_node(size, picked.dtype)
+        point = unit / 2 * (extent - 1) if corners else (unit * extent - 1) / 2
+        if border == "reflection":
+            point = sampling.reflect(point, size, corners)
+        if border != "zeros":
+            point = ops.where(point <= 0, 0, ops.where(point >= extent - 1, extent - 1, point))
+        below = ops.apply("floor", point)
+        first, fraction = ops.cast(below, INT64), point - below
+        taps.append([(first, 1 - fraction), (first + 1, fraction)])
+    lead = (*x.shape[:2], *(1,) * len(taps))
+    terms = sampling.sample_terms(widen(x), [ops.iota(lead, 0), ops.iota(lead, 1)], taps)
+    return ops.cast(sampling.total(terms), x.dtype)
 
 
 def smooth_resize(
@@ -39,6 +66,8 @@ def smooth_resize(
     image = ops.cast(x, FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
     for axis, extent, scale in zip((2, 3), extents, (*scales, None, None), strict=False):
         old, new = builder.specialise(x.shape[axis]), builder.specialise(extent)
+        if old == new:
+            continue
         if corners:
             step = (old - 1) / (new - 1) if new > 1 else 0.0
         else:
