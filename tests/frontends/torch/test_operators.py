@@ -115,6 +115,13 @@ def test_the_slope_of_a_grid_at_the_centres_of_pixels(border):
     assert_agrees(function, double(1, 2, 3, 5), grid, gradients=True)
 
 
+def test_triangular_systems_in_a_batch():
+    def function(a, b):
+        return torch.linalg.solve_triangular(a, b, upper=True, left=False, unitriangular=True)
+
+    assert_agrees(function, double(2, 3, 3), double(2, 3, 3, seed=1), gradients=True)
+
+
 def activations(x):
     names = "relu gelu silu mish elu selu softplus hardswish leaky_relu tanh sigmoid glu"
     return [getattr(F, name)(x) for name in names.split()], F.gelu(x, approximate="tanh")

@@ -24,8 +24,8 @@ def cholesky(frame: Frame, stage: Stage) -> Body:
     factor = frame.allocate("factor", node.dtype, size * pitch)
     columns = _from(frame, "column", 0, size, size)
     j = columns.counter
-    below = Loop(frame.counter("row", pitch), j // width * width, pitch, (width,))
-    done, rows = _from(frame, "done", 0, j, size), _from(frame, "row", j, size, size)
+    below = Loop(frame.counter("line", pitch), j // width * width, pitch, (width,))
+    done, rows = _from(frame, "done", 0, j, size), _from(frame, "line", j, size, size)
     total, pivot = frame.variable("total", node.dtype, width), frame.variable("pivot", node.dtype)
     here, zero = j * pitch + below.counter, scalar.constant(0, node.dtype)
     source = frame.values.of(stage, node.operands[0], (*batch, rows.counter, j))
@@ -45,7 +45,7 @@ def cholesky(frame: Frame, stage: Stage) -> Body:
         *below.vector(width, (Store(factor, here, (load(factor, here) / read(pivot),)),)),
         Store(factor, j * pitch + j, (read(pivot),)),
     )
-    every = _from(frame, "row", 0, size, size)
+    every = _from(frame, "line", 0, size, size)
     i = every.counter
     left, right = _from(frame, "column", 0, i + 1, size), _from(frame, "column", i + 1, size, size)
     result = (
@@ -69,7 +69,7 @@ def substitute(frame: Frame, stage: Stage) -> Body:
     *batch, _, column = locate(stage, position)[0]
     vector = loops.pop() if loops and node.shape[-1] != 1 else None
     width = vector.fitted(4 * frame.machine.vector_bytes // node.dtype.itemsize) if vector else 1
-    rows = _from(frame, "row", 0, size, size)
+    rows = _from(frame, "line", 0, size, size)
     i = rows.counter
     done = _from(frame, "done", 0, i, size)
     total = frame.variable("total", node.dtype, width)
