@@ -82,13 +82,19 @@ def reciprocal(x: Expr) -> Expr:
     return select(equal(x, 0), dtypes.limits(x.dtype)[1], select(equal(absolute(x), 1), x, 0))
 
 
-def _shares(call: Callable[..., Any], result: Any, a: Any, b: Any) -> tuple[Any, Any]:
+def _shares(comparison: str, keeps_nan: bool) -> Callable[..., tuple[Any, Any]]:
     """The derivative goes to the operand that was picked; a tie splits it evenly."""
-    picked_a, picked_b = call("equal", a, result), call("equal", b, result)
-    return (
-        call("where", picked_a, call("where", picked_b, 0.5, 1.0), 0.0),
-        call("where", picked_b, call("where", picked_a, 0.5, 1.0), 0.0),
-    )
+
+    def derivative(call: Callable[..., Any], _: Any, a: Any, b: Any) -> tuple[Any, Any]:
+        def share(own: Any, other: Any) -> Any:
+            loses = call(comparison, other, own)
+            if not keeps_nan:
+                loses = loses | (call("isnan", own) & ~call("isnan", other))
+            return call("where", loses, 0.0, call("where", call("equal", a, b), 0.5, 1.0))
+
+        return share(a, b), share(b, a)
+
+    return derivative
 
 
 def _extreme(op: str, a: Expr, b: Expr, keeps_nan: bool) -> Expr:
@@ -103,22 +109,22 @@ def _extreme(op: str, a: Expr, b: Expr, keeps_nan: bool) -> Expr:
     return select(is_nan(a if keeps_nan else b), a, scalar.apply(op, a, b))
 
 
-@entry("minimum", uniform(2, ALL), np.minimum, _shares)
+@entry("minimum", uniform(2, ALL), np.minimum, _shares("less", keeps_nan=True))
 def minimum(a: Expr, b: Expr) -> Expr:
     return _extreme("min", a, b, keeps_nan=True)
 
 
-@entry("maximum", uniform(2, ALL), np.maximum, _shares)
+@entry("maximum", uniform(2, ALL), np.maximum, _shares("greater", keeps_nan=True))
 def maximum(a: Expr, b: Expr) -> Expr:
     return _extreme("max", a, b, keeps_nan=True)
 
 
-@entry("fmin", uniform(2, ALL), np.fmin, _shares)
+@entry("fmin", uniform(2, ALL), np.fmin, _shares("less", keeps_nan=False))
 def fmin(a: Expr, b: Expr) -> Expr:
     return _extreme("min", a, b, keeps_nan=False)
 
 
-@entry("fmax", uniform(2, ALL), np.fmax, _shares)
+@entry("fmax", uniform(2, ALL), np.fmax, _shares("greater", keeps_nan=False))
 def fmax(a: Expr, b: Expr) -> Expr:
     return _extreme("max", a, b, keeps_nan=False)
 

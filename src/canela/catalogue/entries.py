@@ -40,8 +40,9 @@ class Intrinsic:
     derivative: Callable[..., Sequence[Any]] | None = None
     """`(call, result, *arguments)` to one partial derivative per argument, or None for zero.
 
-    The values support `+ - * /`, comparisons and Python numbers; `call(name, *values)` applies
-    another intrinsic. A Python number, as an operand or as a partial, has the result's type.
+    The values support operators, comparisons and Python numbers; `call(name, *values)` applies
+    another intrinsic. A Python number, as an operand or as a partial, has the result's type. A
+    partial that is a `where` with 0 on one side says that the argument is not selected there.
     """
     widens: bool = True
     """False if the expansion takes half types as they are."""

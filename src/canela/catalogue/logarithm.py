@@ -136,7 +136,8 @@ def _log_of_sum_float64(larger: Expr, smaller: Expr, binary: bool) -> Expr:
 
 def _shares(log_base: float) -> Callable[..., tuple[Any, Any]]:
     def derivative(call: Callable[..., Any], y: Any, a: Any, b: Any) -> tuple[Any, Any]:
-        gap = call("where", call("equal", a, b), 0.0, a - b) * log_base
+        same_infinity = call("equal", a, b) & call("isinf", a)
+        gap = call("where", same_infinity, 0.0, a - b) * log_base
         return call("sigmoid", gap), call("sigmoid", -1 * gap)
 
     return derivative

@@ -43,8 +43,11 @@ def _reference(x: Array, y: Array) -> Array:
 
 
 def _derivative(call: Callable[..., Any], result: Any, x: Any, y: Any) -> tuple[Any, Any]:
-    by_base = call("where", call("equal", y, 0.0), 0.0, y * call("power", x, y - 1))
-    return by_base, result * call("log", call("where", call("equal", x, 0.0), 1.0, x))
+    lower = call("power", x, y - 1)
+    is_constant = call("equal", y, 0.0) & ~call("isfinite", lower)
+    vanishes = call("equal", x, 0.0) & (y >= 0)
+    by_exponent = result * call("log", x)
+    return call("where", is_constant, 0.0, y * lower), call("where", vanishes, 0.0, by_exponent)
 
 
 @entry("power", uniform(2, NUMBERS), _reference, _derivative, ulps=2)

@@ -1,17 +1,45 @@
 """The ufuncs on complex numbers, each a pair of real nodes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
 
 from canela.frontends.numpy.reals import repeated
 from canela.frontends.numpy.storage import Parts
 from canela.graph import ops
+from canela.graph.library import derivatives
 from canela.graph.nodes import Node
 from canela.graph.ops import apply, where
 from canela.types.dtypes import FLOAT32
 
 _MAX_REPEATS = 100
 """Below this, NumPy too raises to an integer power by multiplying."""
+
+
+def _analytic(
+    derivative: Callable[..., Sequence[Parts]],
+) -> Callable[[Callable[..., Parts]], Callable[..., Parts]]:
+    """Gives a function its complex derivative by each argument, from the arguments.
+
+    The formulas for the parts have kinks and special cases, mostly on the axes.
+    """
+
+    def slopes(part: int, _: Node, *nodes: Node) -> list[Node]:
+        found = derivative(*zip(nodes[::2], nodes[1::2], strict=True))
+        return [slope for a, b in found for slope in ((b, a) if part else (a, -b))]
+
+    def decorate(function: Callable[..., Parts]) -> Callable[..., Parts]:
+        @wraps(function)
+        def ruled(*arguments: Parts) -> Parts:
+            nodes = [part for z in arguments for part in z]
+            return tuple(
+                derivatives.with_slopes(value, nodes, partial(slopes, part))
+                for part, value in enumerate(function(*arguments))
+            )
+
+        return ruled
+
+    return decorate
 
 
 def _is_zero(x: Node) -> Node:
@@ -56,6 +84,7 @@ def _reciprocal(z: Parts) -> Parts:
     return _divide(_number(z[0], 1), z)
 
 
+@_analytic(lambda z: [_exp(z)])
 def _exp(z: Parts) -> Parts:
     # The size may overflow though neither part of the result does, so a large one comes in halves.
     large = z[0] > (80 if z[0].dtype == FLOAT32 else 700)
@@ -70,6 +99,7 @@ def _expm1(z: Parts) -> Parts:
     return real, apply("exp", z[0]) * apply("sin", z[1])
 
 
+@_analytic(lambda z: [_reciprocal(z)])
 def _log(z: Parts) -> Parts:
     a, b = (apply("absolute", part) for part in z)
     large, small, size = apply("maximum", a, b), apply("minimum", a, b), apply("hypot", a, b)
@@ -78,6 +108,7 @@ def _log(z: Parts) -> Parts:
     return real, apply("arctan2", z[1], z[0])
 
 
+@_analytic(lambda z: [_scaled(_reciprocal(_sqrt(z)), 0.5)])
 def _sqrt(z: Parts) -> Parts:
     a, b = z
     # Scaling by a power of 4 keeps the sum finite, and tiny values precise.
@@ -102,21 +133,46 @@ def power(z: Parts, w: Parts, exponent: complex | None = None) -> Parts:
             return (
                 result if count > 0 else _choose(_all(_is_zero, z), undefined, _reciprocal(result))
             )
+    return _power(z, w)
+
+
+def _power_slopes(z: Parts, w: Parts) -> tuple[Parts, Parts]:
+    zero, at_origin = _number(z[0], 0), _all(_is_zero, z)
+    by_base = multiply(w, _power(z, (w[0] - 1, w[1])))
+    by_exponent = multiply(_power(z, w), _log(z))
+    return (
+        _choose(at_origin & _all(_is_zero, w), zero, by_base),
+        _choose(at_origin & (w[0] >= 0), zero, by_exponent),
+    )
+
+
+@_analytic(_power_slopes)
+def _power(z: Parts, w: Parts) -> Parts:
     at_zero = _choose(w[0] > 0, _number(z[0], 0), _number(z[0], math.nan, math.nan))
     general = _choose(_all(_is_zero, z), at_zero, _exp(multiply(w, _log(z))))
     return _choose(_all(_is_zero, w), _number(z[0], 1), general)
 
 
+@_analytic(lambda z: [_cosh(z)])
 def _sinh(z: Parts) -> Parts:
     a, b = z
     return apply("sinh", a) * apply("cos", b), _times(apply("cosh", a), apply("sin", b))
 
 
+@_analytic(lambda z: [_sinh(z)])
 def _cosh(z: Parts) -> Parts:
     a, b = z
     return apply("cosh", a) * apply("cos", b), _times(apply("sinh", a), apply("sin", b))
 
 
+def _tanh_slope(z: Parts) -> Parts:
+    """4u / (1 + u)^2, where u = exp(-2z) or its reciprocal, so that it cannot overflow."""
+    u = _exp(_scaled(_choose(z[0] < 0, z, _scaled(z, -1)), 2))
+    successor = u[0] + 1, u[1]
+    return _divide(_scaled(u, 4), multiply(successor, successor))
+
+
+@_analytic(lambda z: [_tanh_slope(z)])
 def _tanh(z: Parts) -> Parts:
     """After Kahan, "Branch cuts for complex elementary functions" (1987)."""
     a, b = z
@@ -128,22 +184,35 @@ def _tanh(z: Parts) -> Parts:
     return _choose(size > 20, far, (beta * apply("cosh", a) * s / divisor, t / divisor))
 
 
+def _inverse_of_roots(z: Parts, w: Parts) -> Parts:
+    """Separate roots keep to the side of a cut that the sign of zero names."""
+    return _reciprocal(multiply(_sqrt(z), _sqrt(w)))
+
+
+def _arcsin_slope(z: Parts) -> Parts:
+    return _inverse_of_roots((1 - z[0], -z[1]), (1 + z[0], z[1]))
+
+
+@_analytic(lambda z: [_arcsin_slope(z)])
 def _arcsin(z: Parts) -> Parts:
     """This and the other inverse functions follow Kahan too."""
     (a, b), (c, d) = _sqrt((1 - z[0], -z[1])), _sqrt((1 + z[0], z[1]))
     return apply("arctan2", z[0], a * c - b * d), apply("arcsinh", a * d - b * c)
 
 
+@_analytic(lambda z: [_scaled(_arcsin_slope(z), -1)])
 def _arccos(z: Parts) -> Parts:
     (a, b), (c, d) = _sqrt((1 - z[0], -z[1])), _sqrt((1 + z[0], z[1]))
     return apply("arctan2", a, c) * 2, apply("arcsinh", b * c - a * d)
 
 
+@_analytic(lambda z: [_inverse_of_roots((z[0] - 1, z[1]), (z[0] + 1, z[1]))])
 def _arccosh(z: Parts) -> Parts:
     angle, size = _arccos(z)
     return apply("absolute", size), apply("copysign", angle, z[1])
 
 
+@_analytic(lambda z: [_reciprocal(multiply((1 - z[0], -z[1]), (1 + z[0], z[1])))])
 def _arctanh(z: Parts) -> Parts:
     x, y = apply("absolute", z[0]), z[1]
     distance = apply("hypot", 1 - x, y)

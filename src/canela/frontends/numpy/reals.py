@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from canela.graph import ops
+from canela.graph.library.derivatives import standing_for, with_slopes
 from canela.graph.nodes import Node
 from canela.types import dtypes
 from canela.types.dtypes import FLOAT64, INT64, UINT64
@@ -27,7 +28,8 @@ def _angle(to_degrees: bool) -> Callable[[Node], Node]:
 
 def _modf(x: Node) -> tuple[Node, Node]:
     whole = ops.apply("trunc", x)
-    return ops.apply("copysign", ops.where(ops.apply("isinf", x), 0, x - whole), x), whole
+    fraction = ops.where(ops.apply("isinf", x), 0, x - whole)
+    return standing_for(ops.apply("copysign", fraction, x), fraction), whole
 
 
 def normal_cdf(x: Node) -> Node:
@@ -42,9 +44,13 @@ def _logit(x: Node) -> Node:
 
 
 def _times_logarithm(logarithm: str) -> Callable[[Node, Node], Node]:
-    return lambda x, y: ops.where(
-        ops.apply("equal", x, 0) & ~ops.apply("isnan", y), 0, x * ops.apply(logarithm, y)
-    )
+    def product(x: Node, y: Node) -> Node:
+        factor, is_zero = ops.apply(logarithm, y), ops.apply("equal", x, 0)
+        value = ops.where(is_zero & ~ops.apply("isnan", y), 0, x * factor)
+        is_special = is_zero & ~ops.apply("isnan", y) & ~ops.apply("isfinite", factor)
+        return standing_for(value, ops.where(is_special, 0, x * factor))
+
+    return product
 
 
 COMPOSED: dict[str, Callable[..., Node | Sequence[Node]]] = {
@@ -109,15 +115,25 @@ def float_power(x: Node, y: Node, exponent: float) -> Node:
     if exponent == 0.5 and x.dtype not in dtypes.HALVES:
         return ops.apply("sqrt", x)
     if exponent in (-1, 1, 2) or (exponent in (1.5, 3) and x.dtype not in dtypes.HALVES):
-        return _product_power(x, exponent)
-    if x.dtype != FLOAT64 and has_shortcut(exponent):
-        return ops.cast(_product_power(ops.cast(x, FLOAT64), exponent), x.dtype)
-    return ops.apply("power", x, y)
+        value = _product_power(x, exponent)
+    elif x.dtype != FLOAT64 and has_shortcut(exponent):
+        value = ops.cast(_product_power(ops.cast(x, FLOAT64), exponent), x.dtype)
+    else:
+        return ops.apply("power", x, y)
+    if exponent > 0 and float(exponent).is_integer():
+        return value
+    # At 0, the slopes of a root or a quotient within the product would make NaN.
+    return with_slopes(value, [x], lambda _, x: [_lower_power(x, exponent) * exponent])
+
+
+def _lower_power(x: Node, exponent: float) -> Node:
+    return float_power(x, ops.full(x.shape, exponent - 1, x.dtype), exponent - 1)
 
 
 def scalar_power(x: Node, y: Node) -> Node:
     """`x ** y` for an exponent that is one number, known only when the program runs."""
-    return ops.where(ops.apply("equal", y, 0.5), ops.apply("sqrt", x), ops.apply("power", x, y))
+    power = ops.apply("power", x, y)
+    return standing_for(ops.where(ops.apply("equal", y, 0.5), ops.apply("sqrt", x), power), power)
 
 
 def require_natural(exponent: Node) -> None:

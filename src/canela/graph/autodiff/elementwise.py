@@ -2,8 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from canela.catalogue import CATALOGUE, Intrinsic
 from canela.graph import ops
+from canela.graph.autodiff import masks
+from canela.graph.autodiff.selection import EVERYTHING, Selection, where
 from canela.graph.autodiff.sweep import Sweep, no_derivative
 from canela.graph.library.normalisation import widen
 from canela.graph.nodes import Cast, Map, Node, Reduce, View
@@ -14,29 +18,72 @@ from canela.types.dtypes import BOOL
 def cast(sweep: Sweep, node: Node, cotangent: Node) -> None:
     if node.op == Cast(bitwise=True):
         raise no_derivative("a view of one type as another", "Use astype.", node)
-    sweep.add(node.operands[0], lambda: ops.cast(cotangent, node.operands[0].dtype))
+    (x,) = node.operands
+    sweep.add(x, lambda: ops.cast(cotangent, x.dtype), sweep.selection(node))
 
 
 def intrinsic(sweep: Sweep, node: Node, cotangent: Node) -> None:
     assert isinstance(node.op, Map)
-    operands, result = sweep.operands(node), sweep.values[node]
-    if _applies("where", node):
-        # Unlike a product with zero, this keeps an infinite cotangent out of the other side.
-        sweep.add(node.operands[1], lambda: ops.where(operands[0], cotangent, 0.0))
-        sweep.add(node.operands[2], lambda: ops.where(operands[0], 0.0, cotangent))
-    elif found := _softmax(node):
+    result = sweep.values[node]
+    if found := _softmax(node):
         x, axes = found
-        sweep.add(x, result * (cotangent - ops.reduce("add", cotangent * result, axes, True)))
+        gradient = result * (cotangent - ops.reduce("add", cotangent * result, axes, True))
     elif found := _log_softmax(node):
         x, axes = found
-        sweep.add(
-            x, cotangent - ops.apply("exp", result) * ops.reduce("add", cotangent, axes, True)
-        )
+        gradient = cotangent - ops.apply("exp", result) * ops.reduce("add", cotangent, axes, True)
     else:
-        slopes = partials(node.op.intrinsic, result, operands, node)
-        for operand, slope in zip(node.operands, slopes, strict=True):
-            if slope is not None and operand in sweep.active:
-                sweep.add(operand, ops.cast(scaled(widen(cotangent), slope), operand.dtype))
+        slopes = partials(node.op.intrinsic, result, sweep.operands(node), node)
+        add_slopes(sweep, node, cotangent, node.operands, slopes)
+        return
+    rows = sweep.selection(node).any_along(axes)
+    sweep.add(x, rows.kept(gradient), rows)
+
+
+def add_slopes(
+    sweep: Sweep,
+    node: Node,
+    cotangent: Node,
+    operands: Sequence[Node],
+    slopes: Sequence[Node | float | None],
+) -> None:
+    """The chain rule for a function of each element."""
+    selection = sweep.selection(node)
+    for operand, partial in zip(operands, slopes, strict=True):
+        if partial is not None and operand in sweep.active:
+            choice, slope = chosen(sweep, node, partial)
+            guard = choice if selection.is_everything or _is_finite(slope) else selection & choice
+            gradient = guard.kept(scaled(widen(cotangent), slope))
+            sweep.add(operand, ops.cast(gradient, operand.dtype), selection & choice)
+
+
+def chosen(sweep: Sweep, node: Node, slope: Node | float) -> tuple[Selection, Node | float]:
+    """A rule's `where` with 0 on one side selects: its selection, and the other side.
+
+    An operand that is its own slope, as a factor is, selects nothing: zero times NaN is NaN.
+    """
+    if isinstance(slope, Node) and _applies("where", slope) and slope not in sweep.operands(node):
+        condition, *sides = slope.operands
+        for k, side in enumerate(sides):
+            if ops.uniform_value(side) == 0:
+                mask = masks.compact(ops.broadcast_to(condition, node.shape))
+                other, value = sides[1 - k], ops.uniform_value(sides[1 - k])
+                selection = where(mask if k else masks.inverse(mask), _is_rectifier(node))
+                return selection, other if value is None else float(value)
+    return EVERYTHING, slope
+
+
+def _is_rectifier(node: Node) -> bool:
+    is_extreme = _applies("maximum", node) or _applies("minimum", node)
+    return is_extreme and any(ops.uniform_value(x) is not None for x in node.operands)
+
+
+def _is_finite(slope: Node | float) -> bool:
+    if not isinstance(slope, Node):
+        return bool(np.isfinite(slope))
+    if _applies("where", slope):
+        return all(map(_is_finite, slope.operands[1:]))
+    value = masks.known(masks.compact(slope))
+    return value is not None and bool(np.isfinite(value).all())
 
 
 def partials(

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from canela.catalogue import CATALOGUE
 from canela.graph import builder, ops
-from canela.graph.autodiff.elementwise import partials, scaled
+from canela.graph.autodiff import masks
+from canela.graph.autodiff.elementwise import chosen, partials, scaled
+from canela.graph.autodiff.selection import Selection, where
 from canela.graph.autodiff.sweep import Sweep
 from canela.graph.library.normalisation import widen
 from canela.graph.nodes import Node, Reduce, Scan
 from canela.types import dtypes, sizes
-from canela.types.dtypes import INT32
+from canela.types.dtypes import BOOL, INT32
 from canela.types.sizes import Size
 
 
@@ -17,10 +19,11 @@ def reduce(sweep: Sweep, node: Node, cotangent: Node) -> None:
     assert isinstance(node.op, Reduce) and node.op.chunk is None
     (x,), axes = sweep.operands(node), node.op.axes
     spread = ops.expand_dims(cotangent, axes)
+    selection = sweep.selection(node).moved(lambda mask: ops.expand_dims(mask, axes))
     if node.op.kind == "add":
         gradient = spread
     elif node.op.kind == "multiply":
-        gradient = spread * _product_of_others(x, axes)
+        gradient = selection.kept(spread * _product_of_others(x, axes))
     else:
         wins = attains(x, ops.expand_dims(sweep.values[node], axes))
         if node.op.first_wins:
@@ -28,7 +31,8 @@ def reduce(sweep: Sweep, node: Node, cotangent: Node) -> None:
         else:
             spread = spread / ops.reduce("add", ops.cast(wins, x.dtype), axes, keepdims=True)
         gradient = ops.where(wins, spread, 0.0)
-    sweep.add(node.operands[0], gradient)
+        selection &= where(wins, passes_nan=node.op.first_wins)
+    sweep.add(node.operands[0], gradient, selection)
 
 
 def attains(x: Node, extreme: Node) -> Node:
@@ -64,27 +68,49 @@ def _shifted(x: Node, axis: int, distance: int, fill: float) -> Node:
 
 def scan(sweep: Sweep, node: Node, cotangent: Node) -> None:
     assert isinstance(node.op, Scan)
-    axis, size = node.op.axis, node.shape[node.op.axis]
-    backwards = ops.flip(widen(cotangent), axis)
+    axis, selection = node.op.axis, sweep.selection(node)
     if node.op.combine is CATALOGUE["add"]:
-        gradient = ops.flip(ops.scan("add", backwards, axis), axis)
-    else:
-        (x,), y = sweep.operands(node), sweep.values[node]
-        by_previous, by_element = (
-            ops.broadcast_to(slope, x.shape)
-            if isinstance(slope, Node)
-            else ops.full(x.shape, slope or 0, backwards.dtype)
-            for slope in partials(node.op.combine, y, [_shifted(y, axis, 1, 1.0), x], node)
+        gradient = ops.flip(ops.scan("add", ops.flip(widen(cotangent), axis), axis), axis)
+        sweep.add(
+            node.operands[0], ops.cast(gradient, node.dtype), lambda: selection.any_from(axis)
         )
-        carry = _shifted(ops.flip(by_previous, axis), axis, 1, 0.0)
-        # Each result's cotangent is its own plus `carry` times the next one's. That recurrence is
-        # solved by doubling (Hillis and Steele), which needs no primitive and no division.
-        distance = 1
-        while not builder.at_least(distance, size):
-            backwards = backwards + carry * _shifted(backwards, axis, distance, 0.0)
-            carry = carry * _shifted(carry, axis, distance, 0.0)
-            distance *= 2
-        gradient = ops.flip(backwards, axis) * ops.where(
-            ops.iota(x.shape, axis) > 0, by_element, 1.0
-        )
-    sweep.add(node.operands[0], ops.cast(gradient, node.dtype))
+        return
+    (x,), y = sweep.operands(node), sweep.values[node]
+    slopes = partials(node.op.combine, y, [_shifted(y, axis, 1, 1.0), x], node)
+    (linked, by_previous), (taken, by_element) = (
+        chosen(sweep, node, 0.0 if slope is None else slope) for slope in slopes
+    )
+    totals, selection = _carried_back(widen(cotangent), selection, by_previous, linked, axis)
+    is_first = ops.iota(x.shape, axis) < 1
+    selection &= taken | where(is_first)
+    gradient = selection.kept(ops.where(is_first, totals, scaled(totals, by_element)))
+    sweep.add(node.operands[0], ops.cast(gradient, node.dtype), selection)
+
+
+def _carried_back(
+    own: Node, selection: Selection, slope: Node | float, linked: Selection, axis: int
+) -> tuple[Node, Selection]:
+    """Each result's cotangent is its own plus, where `linked`, the next one's times its slope.
+
+    That recurrence is solved by doubling (Hillis and Steele), which needs no primitive and no
+    division.
+    """
+    shape = own.shape
+
+    def ahead(x: Node, distance: int) -> Node:
+        return ops.flip(_shifted(ops.flip(x, axis), axis, distance, 0.0), axis)
+
+    def selected_ahead(part: Selection, distance: int) -> Selection:
+        whole = masks.only(shape, [axis])
+        mask = masks.both(part.mask(own.ndim), ops.full(whole, True, BOOL))
+        return where(ahead(mask, distance))
+
+    carry = ahead(scaled(ops.full(shape, 1, own.dtype), slope), 1)
+    linked, distance = selected_ahead(linked, 1), 1
+    while not builder.at_least(distance, shape[axis]):
+        arriving = linked & selected_ahead(selection, distance)
+        own = own + arriving.kept(carry * ahead(own, distance))
+        selection = selection | arriving
+        linked = where((linked & selected_ahead(linked, distance)).mask(own.ndim))
+        carry, distance = carry * ahead(carry, distance), distance * 2
+    return own, selection

@@ -1,18 +1,21 @@
 """The backward pass: visits a graph from its outputs, and applies each primitive's rule."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
 
 from canela.graph import nodes as op
 from canela.graph import ops
-from canela.graph.autodiff import elementwise, linear, movement, reductions
+from canela.graph.autodiff import composite, elementwise, linear, masks, movement, reductions
+from canela.graph.autodiff.selection import EVERYTHING, Selection, where
+from canela.graph.autodiff.singularities import singular_nodes
 from canela.graph.autodiff.sweep import Sweep, no_derivative
 from canela.graph.builder import Builder, current
 from canela.graph.nodes import Graph, Node
 from canela.graph.rewrite import replay
 from canela.types import dtypes
+from canela.types.dtypes import BOOL
 
 Pullback: TypeAlias = Callable[[Sequence[Node | None]], list[Node]]
 """A cotangent for each output, or None for zero, to one for each chosen input."""
@@ -32,7 +35,10 @@ _RULES: dict[type, Callable[[Sweep, Node, Node], None]] = {
     op.Convolve: linear.convolve,
     op.Cholesky: linear.cholesky,
     op.Substitute: linear.substitute,
+    op.Derived: composite.derived,
 }
+_MOVES = (op.Input, op.Cast, op.View, op.Update, op.Concat, op.Gather, op.Sort)
+_SUMS = ("add", "subtract", "negative")
 
 
 def linearise(
@@ -42,20 +48,42 @@ def linearise(
 
     `again` says that it has run on these arguments before, so that its checks need not repeat.
     """
-    skipped = {node: node for node in graph.nodes if again and isinstance(node.op, op.Check)}
-    with _location_kept():
-        values = replay(graph, skipped | dict(zip(graph.inputs, arguments, strict=True)))
-    return [values[node] for node in graph.outputs], partial(_pull_back, graph, values, chosen)
+    values = _forward(graph, arguments, again)
+
+    def pull_back(cotangents: Sequence[Node | None]) -> list[Node]:
+        active = _active(graph, chosen)
+        sweep = Sweep(values, active, _guarded(graph, active), singular_nodes(graph, set()))
+        _backward(graph, sweep, [None if x is None else (x, EVERYTHING) for x in cotangents])
+        return [sweep.total(graph.inputs[k]) for k in chosen]
+
+    return [values[node] for node in graph.outputs], pull_back
 
 
 def gradients(function: Callable[..., Node], arguments: Sequence[Node], given: Node) -> list[Node]:
-    """The cotangent of each argument, given that of the result. Other nodes count as constant."""
+    """The cotangent of each argument, given that of the result. Other nodes count as constant.
+
+    This is for one operator of another framework's backward pass, so no selection is followed.
+    """
     with Builder(parent=current()) as inner:
+        inner.is_differentiated = True
         result = function(*(ops.parameter("x", x.shape, x.dtype) for x in arguments))
         graph = inner.finish([result])
-    chosen = range(len(arguments))
-    _, pullback = linearise(graph, [*arguments, *inner.captures], chosen, again=True)
-    return pullback([ops.reshape(ops.cast(given, result.dtype), result.shape)])
+    values = _forward(graph, [*arguments, *inner.captures], again=True)
+    sweep = Sweep(values, _active(graph, range(len(arguments))), set(), set())
+    cotangent = ops.reshape(ops.cast(given, result.dtype), result.shape)
+    _backward(graph, sweep, [(cotangent, EVERYTHING)])
+    return [sweep.total(x) for x in graph.inputs[: len(arguments)]]
+
+
+def _forward(graph: Graph, arguments: Sequence[Node], again: bool) -> dict[Node, Node]:
+    def without_rule(node: Node, operands: list[Node]) -> Node | None:
+        is_spent = isinstance(node.op, op.Derived) and not current().is_differentiated
+        return operands[0] if is_spent else None
+
+    skipped = {node: node for node in graph.nodes if again and isinstance(node.op, op.Check)}
+    with _location_kept():
+        given = skipped | dict(zip(graph.inputs, arguments, strict=True))
+        return replay(graph, given, without_rule)
 
 
 @contextmanager
@@ -72,21 +100,27 @@ def _active(graph: Graph, chosen: Sequence[int]) -> set[Node]:
     for node in graph.nodes:
         several = isinstance(node.op, op.Cond | op.While | op.Extern)
         varies = several or (dtypes.is_float(node.dtype) and 0 not in node.shape)
-        if varies and not active.isdisjoint(node.operands):
+        sources = node.operands[1:] if isinstance(node.op, op.Derived) else node.operands
+        if varies and not active.isdisjoint(sources):
             active.add(node)
     return active
 
 
-def _pull_back(
-    graph: Graph,
-    values: Mapping[Node, Node],
-    chosen: Sequence[int],
-    cotangents: Sequence[Node | None],
-) -> list[Node]:
-    sweep = Sweep(values, _active(graph, chosen))
-    for output, given in zip(graph.outputs, cotangents, strict=True):
-        if given is not None:
-            sweep.add(output, given)
+def _guarded(graph: Graph, active: Set[Node], inputs: Set[Node] = frozenset()) -> set[Node]:
+    """The active nodes at or after one that does more than move and add, or one of `inputs`."""
+    guarded = set(inputs)
+    for node in graph.nodes:
+        is_sum = isinstance(node.op, op.Map) and node.op.intrinsic.name in _SUMS
+        is_plain = is_sum or isinstance(node.op, _MOVES)
+        if node in active and not (is_plain and guarded.isdisjoint(node.operands)):
+            guarded.add(node)
+    return guarded
+
+
+def _backward(graph: Graph, sweep: Sweep, seeds: Sequence[tuple[Node, Selection] | None]) -> None:
+    for output, seed in zip(graph.outputs, seeds, strict=True):
+        if seed is not None:
+            sweep.add(output, *seed)
     results: dict[Node, dict[int, Node]] = {}
     with _location_kept():
         for node in reversed(graph.nodes):
@@ -96,16 +130,15 @@ def _pull_back(
             elif node not in sweep.cotangents or isinstance(node.op, op.Input):
                 continue
             elif isinstance(node.op, op.Result):
-                results.setdefault(node.operands[0], {})[node.op.position] = sweep.total(node)
+                results.setdefault(node.operands[0], {})[node.op.position] = node
             else:
                 _RULES[type(node.op)](sweep, node, sweep.total(node))
-    return [sweep.total(graph.inputs[k]) for k in chosen]
 
 
-def _several_results(sweep: Sweep, node: Node, cotangents: Mapping[int, Node]) -> None:
+def _several_results(sweep: Sweep, node: Node, results: Mapping[int, Node]) -> None:
     match node.op:
         case op.Cond(then, otherwise):
-            _cond(sweep, node, (then, otherwise), cotangents)
+            _cond(sweep, node, (then, otherwise), results)
         case op.Extern(name):
             cure = "Register it as a scalar function with a derivative, or write it in NumPy."
             raise no_derivative(f"the external function {name}", cure, node)
@@ -114,17 +147,33 @@ def _several_results(sweep: Sweep, node: Node, cotangents: Mapping[int, Node]) -
             raise no_derivative("canela.while_loop", cure, node)
 
 
-def _cond(
-    sweep: Sweep, node: Node, branches: Sequence[Graph], cotangents: Mapping[int, Node]
-) -> None:
+def _cond(sweep: Sweep, node: Node, branches: Sequence[Graph], results: Mapping[int, Node]) -> None:
     """The taken branch runs again, so that the other can leak no NaN and nothing is stored."""
-    predicate, *arguments = sweep.operands(node)
-    chosen = [k for k, operand in enumerate(node.operands[1:]) if operand in sweep.active]
+    (predicate, *arguments), operands = sweep.operands(node), node.operands[1:]
+    chosen = [k for k, operand in enumerate(operands) if operand in sweep.active]
+    guarded = [k for k in chosen if operands[k] in sweep.guarded]
+    seeds = {k: (sweep.total(result), sweep.selection(result)) for k, result in results.items()}
 
     def backward(branch: Graph) -> list[Node]:
-        _, pullback = linearise(branch, arguments, chosen, again=True)
-        return pullback([cotangents.get(k) for k in range(len(branch.outputs))])
+        """The cotangents, and then a mask for each operand whose selection matters."""
+        inputs, active = branch.inputs, _active(branch, chosen)
+        singular = {x for x, outer in zip(inputs, operands, strict=True) if outer in sweep.singular}
+        inner = Sweep(
+            _forward(branch, arguments, again=True),
+            active,
+            _guarded(branch, active, {inputs[k] for k in guarded}),
+            singular_nodes(branch, singular),
+        )
+        _backward(branch, inner, [seeds.get(k) for k in range(len(branch.outputs))])
+        return [inner.total(inputs[k]) for k in chosen] + [_mask(inner, inputs[k]) for k in guarded]
 
-    gradients = ops.cond(predicate, *(partial(backward, branch) for branch in branches))
-    for k, gradient in zip(chosen, gradients, strict=True):
-        sweep.add(node.operands[1 + k], gradient)
+    found = ops.cond(predicate, *(partial(backward, branch) for branch in branches))
+    selections = dict(zip(guarded, map(where, found[len(chosen) :]), strict=True))
+    for k, gradient in zip(chosen, found, strict=False):
+        sweep.add(operands[k], gradient, selections.get(k, EVERYTHING))
+
+
+def _mask(sweep: Sweep, node: Node) -> Node:
+    if node not in sweep.cotangents:
+        return ops.full(node.shape, False, BOOL)
+    return masks.spread(sweep.selection(node).mask(node.ndim), node.shape)

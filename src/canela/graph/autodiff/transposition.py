@@ -11,7 +11,6 @@ from itertools import permutations
 from typing import TypeAlias
 
 from canela.graph import builder, ops
-from canela.graph.autodiff.sweep import zeros_like
 from canela.graph.nodes import Node
 from canela.types import sizes
 from canela.types.sizes import Operation, Shape, Size, Symbol, axes, nonnegative
@@ -225,14 +224,14 @@ def _overlap_add(values: Node, fine: int, coarse: int, ratio: Size) -> Node:
     picked = ops.view(values, tuple(shape), tuple(index))
     for margin in margins:
         if not nonnegative(margin):
-            picked = _where_nonnegative(margin, picked, zeros_like(picked))
+            picked = _where_nonnegative(margin, picked, ops.full(picked.shape, 0, picked.dtype))
     return ops.reduce("add", picked, [coarse], keepdims=True)
 
 
 def _where_nonnegative(margin: Size, values: Node, others: Node) -> Node:
     """All operands get one shape, so that broadcasting cannot respell a symbolic size."""
     margins = ops.formula(values.shape, margin)
-    return ops.where(margins >= zeros_like(margins), values, others)
+    return ops.where(margins >= ops.formula(values.shape, 0), values, others)
 
 
 def _fold_clamps(placed: _Placed) -> Iterator[_Placed]:

@@ -42,9 +42,9 @@ def with_pullback(
     return builder.emit(Derived(pullback, batch), [value, *arguments], value.shape, value.dtype)
 
 
-def differentiated_as(value: Node, formula: Callable[[], Node]) -> Node:
-    """With the derivatives of `formula()`, which is the same function in a smoother form."""
-    return with_slopes(value, [formula()], lambda *_: (1,)) if is_wanted() else value
+def standing_for(value: Node, smooth: Node) -> Node:
+    """With the derivatives of `smooth`, which is the same function in another form."""
+    return with_slopes(value, [smooth], lambda *_: (1,))
 
 
 def held_constant(value: Node) -> Node:

@@ -6,6 +6,7 @@ import numpy as np
 
 from canela.frontends.numpy.array import fresh, wrap
 from canela.frontends.numpy.conversion import result_type
+from canela.frontends.numpy.derivatives import differentiated_as
 from canela.frontends.numpy.functions.creation import zeros_like
 from canela.frontends.numpy.functions.operands import (
     ABSENT,
@@ -124,19 +125,31 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     return (dx * (cut(y, axis, 1) + cut(y, axis, 0, -1)) / 2.0).sum(axis)
 
 
-def _interpolated(x: Any, knots: Any, values: Any, left: Any, right: Any) -> Any:
-    below = knots.searchsorted(x, "right") - 1
-    x0, x1, y0, y1 = (
-        fresh(ops.gather(table.node, [(below + k).node]))
+def _ends(segment: Any, knots: Any, values: Any) -> list[Any]:
+    return [
+        fresh(ops.gather(table.node, [(segment + k).node]))
         for table in (knots, values)
         for k in (0, 1)
-    )
+    ]
+
+
+def _on_segment(x: Any, below: Any, knots: Any, values: Any) -> Any:
+    """The plain formula. A knot belongs to the segment that it starts, or else to the last."""
+    x0, x1, y0, y1 = _ends(np.minimum(below, knots.size - 2), knots, values)
+    share = (x - x0) / (x1 - x0)
+    return np.where(x0 == x1, y1, (1 - share) * y0 + share * y1)
+
+
+def _interpolated(x: Any, knots: Any, values: Any, left: Any, right: Any) -> Any:
+    below = knots.searchsorted(x, "right") - 1
+    x0, x1, y0, y1 = _ends(below, knots, values)
     slope = (y1 - y0) / (x1 - x0)
     forwards, backwards = slope * (x - x0) + y0, slope * (x - x1) + y1
     # Infinite values make NaN from one end, and may not from the other.
     backwards = np.where(np.isnan(backwards) & (y0 == y1), y0, backwards)
     inner = np.where(x == x0, y0, np.where(np.isnan(forwards), backwards, forwards))
     inner = np.where(np.isnan(x) & (array_of(knots.size) > 1), x, inner)
+    inner = differentiated_as(inner, lambda: _on_segment(x, below, knots, values))
     return np.where(x > knots[-1], right, np.where(x < knots[0], left, inner))
 
 

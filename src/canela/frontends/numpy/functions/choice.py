@@ -23,6 +23,7 @@ from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.storage import Parts
 from canela.frontends.numpy.ufuncs import call, deliver
 from canela.graph import ops
+from canela.graph.library.derivatives import standing_for
 from canela.graph.nodes import Node
 from canela.types import dtypes
 from canela.types.dtypes import BOOL, INT64, DType
@@ -68,7 +69,8 @@ def _between_scalars(values: Parts, lows: Parts, highs: Parts) -> Node:
 def _between_arrays(values: Parts, lows: Parts, highs: Parts) -> Node:
     (x,), (low,), (high,) = values, lows, highs
     x = ops.where(_or_missing(x > low, x), x, low)
-    return ops.where(_or_missing(x < high, x), x, high)
+    clipped = ops.where(_or_missing(x < high, x), x, high)
+    return standing_for(clipped, _between_scalars(values, lows, highs))
 
 
 def _within(bound: Any, dtype: DType, side: int) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 
 from canela.frontends.numpy.array import scalar
 from canela.frontends.numpy.conversion import as_traced, is_weak, result_type
+from canela.frontends.numpy.derivatives import differentiated_as
 from canela.frontends.numpy.evaluation import known
 from canela.frontends.numpy.functions.operands import (
     array_of,
@@ -21,6 +22,9 @@ from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.ufuncs import deliver
 from canela.graph import builder, ops
 from canela.types import sizes
+
+_SINC_TERMS = 10
+"""Below an angle of 1, enough for two derivatives in float64."""
 
 
 @implements(np.round, np.around, method="round")
@@ -89,8 +93,17 @@ implements(np.isneginf)(partial(_is_infinity, -math.inf))
 @implements(np.sinc)
 def _sinc(x: Any) -> Any:
     angle = math.pi * array_of(x)
-    angle = np.where(angle == 0, float_limits(angle.dtype).eps, angle)
-    return np.sin(angle) / angle
+    divisor = np.where(angle == 0, float_limits(angle.dtype).eps, angle)
+    value = np.sin(divisor) / divisor
+    # Near 0, the two terms of the quotient's slope cancel.
+    return differentiated_as(value, lambda: np.where(abs(angle) < 1, _sinc_series(angle), value))
+
+
+def _sinc_series(angle: Any) -> Any:
+    total: Any = 1.0
+    for k in range(_SINC_TERMS, 0, -1):
+        total = 1 - total * (angle * angle) * (1 / (2 * k * (2 * k + 1)))
+    return total
 
 
 @implements(np.isclose)

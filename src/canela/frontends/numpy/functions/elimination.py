@@ -11,6 +11,8 @@ import numpy as np
 from canela.frontends.numpy.array import fresh
 from canela.frontends.numpy.control import while_loop
 from canela.frontends.numpy.conversion import from_size, result_type
+from canela.frontends.numpy.derivatives import differentiated_as, held_constant, with_pullback
+from canela.frontends.numpy.functions.cofactors import cofactors
 from canela.frontends.numpy.functions.creation import ones
 from canela.frontends.numpy.functions.matrices import eye
 from canela.frontends.numpy.functions.operands import array_of, require, unboxed
@@ -142,10 +144,23 @@ def solve(a: Any, b: Any) -> Any:
     ops.require_same(size, b.sizes[-2], "solve: a matrix of size {} has {} right-hand rows")
     batch = ops.broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
     sides = [broadcast_to(x, (*batch, size, n)) for x, n in ((a, size), (b, b.sizes[-1]))]
-    table, _ = _factorised(np.concatenate(sides, -1, dtype=dtype))
+    solution, pivots = _solved(*(x.astype(dtype, copy=False) for x in sides))
+    require(pivots != 0, "Singular matrix", np.linalg.LinAlgError)
+    return solution
+
+
+def _solved(a: Any, b: Any) -> tuple[Any, Any]:
+    """With the pivots. Both have one type and batch."""
+    size = builder.specialise(a.sizes[-1])
+    table, _ = _factorised(np.concatenate([a, b], -1))
     triangle = table[..., :size]
-    require(np.linalg.diagonal(triangle) != 0, "Singular matrix", np.linalg.LinAlgError)
-    return substituted(triangle, table[..., size:], upper=True, unit=False).astype(dtype, "C")
+    x = substituted(triangle, table[..., size:], upper=True, unit=False).astype(a.dtype, "C")
+    return with_pullback(x, [a, b], a.ndim - 2, _solution_pullback), np.linalg.diagonal(triangle)
+
+
+def _solution_pullback(cotangent: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    by_sides, _ = _solved(a.mT.conj(), cotangent)
+    return -by_sides @ _solved(a, b)[0].mT.conj(), by_sides
 
 
 @implements(np.linalg.inv)
@@ -164,18 +179,36 @@ def _sign_and_logarithm(pivots: Any, sign: Any) -> tuple[Any, Any]:
     return sign * np.sign(pivots).prod(-1) + 0, np.log(abs(pivots)).sum(-1)
 
 
+def _logarithm_pullback(cotangent: Any, a: Any) -> tuple[Any]:
+    identity = broadcast_to(eye(from_size(a.sizes[-1]), dtype=a.dtype), a.sizes)
+    return (cotangent[..., None, None] * _solved(a, identity)[0].mT.conj(),)
+
+
 @implements(np.linalg.slogdet)
 def _slogdet(a: Any) -> Any:
-    pivots, sign, dtype = _pivots(a)
+    pivots, sign, dtype = _pivots(a := square_matrices(a))
     sign, logarithm = _sign_and_logarithm(pivots, sign)
-    return _SLOGDET_RESULT(sign.astype(dtype), logarithm.astype(part_type(dtype)))
+    sign, logarithm = sign.astype(dtype), logarithm.astype(part_type(dtype))
+    if dtype.kind != "c":
+        logarithm = with_pullback(logarithm, [a.astype(dtype)], a.ndim - 2, _logarithm_pullback)
+        return _SLOGDET_RESULT(held_constant(sign), logarithm)
+    whole = with_pullback(logarithm + 1j * np.angle(sign), [a], a.ndim - 2, _logarithm_pullback)
+    return _SLOGDET_RESULT(
+        differentiated_as(sign, lambda: np.exp(1j * whole.imag)),
+        differentiated_as(logarithm, lambda: whole.real),
+    )
+
+
+def _determinant_pullback(cotangent: Any, a: Any) -> tuple[Any]:
+    return (cotangent[..., None, None] * cofactors(a).conj(),)
 
 
 @implements(np.linalg.det)
 def _determinant(a: Any) -> Any:
-    pivots, sign, dtype = _pivots(a)
+    pivots, sign, dtype = _pivots(a := square_matrices(a))
     product = sign * pivots.prod(-1)
     # The product is the more precise, but it can overflow or underflow on its way.
     sign, logarithm = _sign_and_logarithm(pivots, sign)
     is_ordinary = np.isfinite(product) & (abs(product) >= np.finfo(FLOAT64).tiny)
-    return unboxed(np.where(is_ordinary, product, sign * np.exp(logarithm)).astype(dtype))
+    value = unboxed(np.where(is_ordinary, product, sign * np.exp(logarithm)).astype(dtype))
+    return with_pullback(value, [a], a.ndim - 2, _determinant_pullback)

@@ -11,7 +11,7 @@ from canela.frontends.numpy.functions.elimination import inverse, square_matrice
 from canela.frontends.numpy.functions.matrices import diagonal, eye, trace
 from canela.frontends.numpy.functions.operands import array_of, axes_of
 from canela.frontends.numpy.functions.products import cross, matmul
-from canela.frontends.numpy.functions.reductions import squared_magnitude
+from canela.frontends.numpy.functions.reductions import length, squared_magnitude
 from canela.frontends.numpy.functions.singular import singular_values
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.ufuncs import deliver
@@ -30,7 +30,7 @@ def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: An
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order {ord!r} for vectors")
     if ord is None or ord == 2:
-        return np.sqrt(squared_magnitude(x).sum(axis, keepdims=keepdims))
+        return length(squared_magnitude(x).sum(axis, keepdims=keepdims))
     if ord == np.inf:
         return abs(x).max(axis, keepdims=keepdims, initial=0)
     if ord == -np.inf:
@@ -40,7 +40,7 @@ def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: An
     if ord == 1:
         return abs(x).sum(axis, keepdims=keepdims)
     total = (abs(x) ** ord).astype(x.real.dtype).sum(axis, keepdims=keepdims)
-    return total ** np.reciprocal(ord, dtype=total.dtype)
+    return length(total, lambda total: total ** np.reciprocal(ord, dtype=total.dtype))
 
 
 def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> Any:

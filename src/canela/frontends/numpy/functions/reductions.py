@@ -1,5 +1,6 @@
 """Sums, extremes, means and running totals along axes."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from canela.frontends.numpy import ufunc_methods
 from canela.frontends.numpy.array import fresh, scalar
 from canela.frontends.numpy.conversion import as_traced, to_size
+from canela.frontends.numpy.derivatives import differentiated_as
 from canela.frontends.numpy.functions.creation import full
 from canela.frontends.numpy.functions.operands import (
     ABSENT,
@@ -196,8 +198,14 @@ def variance(
     return deliver(divided(summed, count), out)
 
 
+def length(squares: Any, root: Callable[[Any], Any] = np.sqrt) -> Any:
+    """The root of a sum of powers. At 0 it has a kink, like `abs`, and so the same slope of 0."""
+    value = root(squares)
+    return differentiated_as(value, lambda: np.where(squares == 0, 0, value))
+
+
 def root(spread: Any, out: Any) -> Any:
-    return deliver(np.sqrt(spread).astype(spread.dtype, copy=False), out)
+    return deliver(length(spread).astype(spread.dtype, copy=False), out)
 
 
 @implements(np.std, method="std")

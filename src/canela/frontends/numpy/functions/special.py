@@ -11,6 +11,7 @@ import numpy as np
 from canela.frontends.numpy import folding, reals
 from canela.frontends.numpy.array import fresh
 from canela.frontends.numpy.conversion import result_type
+from canela.frontends.numpy.derivatives import differentiated_as, held_constant
 from canela.frontends.numpy.functions.elimination import substituted
 from canela.frontends.numpy.functions.operands import (
     array_of,
@@ -44,9 +45,9 @@ def _logsumexp(
     if dtype.kind == "c":
         raise folding.not_compiled("scipy.special.logsumexp of complex numbers")
     x, scale = np.broadcast_arrays(array_of(a, dtype), array_of(1 if b is None else b, dtype))
-    x, scale = np.atleast_1d(x, scale)
-    axes = axes_of(axis, x.ndim)
-    x = x if b is None else np.where(scale == 0, -np.inf, x)
+    given, scale = np.atleast_1d(x, scale)
+    axes = axes_of(axis, given.ndim)
+    x = given if b is None else np.where(scale == 0, -np.inf, given)
     top = x.max(axes, keepdims=True, initial=-np.inf)
     terms = np.exp(x - top) if b is None else scale * np.exp(x - top)
     lead = np.where(x == top, scale, 0).sum(axes, keepdims=True)
@@ -62,9 +63,17 @@ def _logsumexp(
         result = np.where(np.isfinite(result), result, np.log(abs(plain)))
     elif return_sign:
         sign = np.where(top == -np.inf, 0, sign)
+    result = differentiated_as(result, lambda: _shifted_logsumexp(given, scale, top, axes))
     result = result if return_sign or b is None else np.where(sign < 0, np.nan, result)
     result, sign = (unboxed(y if keepdims else y.squeeze(axes)) for y in (result, sign))
     return (result, sign) if return_sign else result
+
+
+def _shifted_logsumexp(x: Any, scale: Any, top: Any, axes: tuple[int, ...]) -> Any:
+    shift = held_constant(np.where(np.isfinite(top), top, 0))
+    powers = np.exp(x - shift)
+    terms = np.where((scale == 0) & ~np.isfinite(powers), 0, scale * powers)
+    return np.log(abs(terms.sum(axes, keepdims=True))) + shift
 
 
 def _normal(function: Callable[[Any, Any], Any], x: Any, loc: Any = 0, scale: Any = 1) -> Any:
