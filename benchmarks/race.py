@@ -151,14 +151,19 @@ def selected(suite, options):
     return [name for name in importlib.import_module(suite).WORKLOADS if re.search(options.k, name)]
 
 
-def race(suite, options):
-    """For each case, each engine's time in seconds. Results must match the second engine's."""
+def race(suite, options, first_calls=None):
+    """For each case, each engine's time in seconds. Results must match the second engine's.
+
+    The times of the first calls, which compile, are entered in `first_calls`.
+    """
     runners = {engine: Runner(suite, engine) for engine in options.engines}
     times = {}
     try:
         for name in selected(suite, options):
             loaded = {engine: runner.ask("load", name) for engine, runner in runners.items()}
             results = {engine: answer[1] for engine, answer in loaded.items() if answer}
+            if first_calls is not None:
+                first_calls[name] = {engine: loaded[engine][0] for engine in results}
             for engine, found in results.items():
                 check(name, engine, found, [*results.values()][min(1, len(results) - 1)])
             rounds = [
