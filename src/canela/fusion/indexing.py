@@ -78,7 +78,7 @@ def operand_indices(node: Node, index: Shape) -> Iterator[tuple[Node, Shape]]:
             yield b, (*index[:batch], *columns)
         case staged.Winograd():
             yield operands[0], (index[0], *_inner("k", operands[0].shape[1:]))
-            yield operands[1], (ANYWHERE,) * 4
+            yield from ((operand, (ANYWHERE,) * operand.ndim) for operand in operands[1:])
 
 
 def iteration_shape(node: Node) -> Shape:

@@ -60,10 +60,13 @@ class Product:
 
 @dataclass(frozen=True, slots=True)
 class Winograd:
-    """(windows[tiles, n, n, depth], filters[panels, n * n, depth, panel]) to [tiles, m, m, k].
+    """(windows[tiles, n, n, depth], filters[panels, n * n, depth, panel], taps, gain) to
+    [tiles, m, m, k].
 
     Each window is multiplied on both sides by `before`, each of its elements by that of the filter,
-    and the sum over the depth on both sides by `after`.
+    and the sum over the depth on both sides by `after`. A window whose range is too wide for that
+    meets the plain filters instead, which are `taps[panels, 3, 3, depth, panel]`. No sum of either
+    method exceeds `gain` times the window's largest element.
     """
 
     before: Matrix

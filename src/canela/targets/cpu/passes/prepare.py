@@ -36,7 +36,7 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
                 return substitute(by_blocks, *operands)
             case op.Convolve():
                 x, w = operands
-                if fast := winograd.convolve(machine, node.op, x, w, node.shape):
+                if fast := winograd.convolve(reducer, node.op, x, w, node.shape):
                     return fast
                 multiply = partial(product, reducer)
                 return convolve(node.op, x, w, node.shape, reducer.reduce, multiply)

@@ -1,7 +1,8 @@
 """Chooses Winograd's method for 3x3 convolutions, after Lavin and Gray (2016).
 
 A tile of m by m results takes (m + 2)^2 products for each pair of channels rather than 9 m^2. The
-choice depends on the filter alone, so that no image size changes the order of the sums.
+choice depends on the filter alone, so that no image size changes the order of the sums. A
+tile that holds an outlier is summed directly, as `schedule/outliers.py` decides while it runs.
 """
 
 from functools import cache
@@ -14,8 +15,8 @@ from canela.graph.nodes import Convolve, Node
 from canela.graph.staged import Matrix, Unrolled, Winograd
 from canela.lowering.convolution import padded
 from canela.targets.cpu import summation
-from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.passes import packing
+from canela.targets.cpu.passes.reductions import Reducer
 from canela.types import dtypes, sizes
 from canela.types.dtypes import Array
 from canela.types.sizes import Shape, axes, ceil_divide
@@ -56,28 +57,41 @@ def _tile(op: Convolve, w: Node, owned: bool) -> int | None:
     return next(fitting, None) if dtypes.is_float(w.dtype) else None
 
 
-def _transformed(w: Node, owned: Array | None, matrix: Array, panel: int) -> Node:
-    """[panels, elements of a window, channels, panel]."""
+def _filters(w: Node, owned: Array | None, matrix: Array, panel: int) -> tuple[Node, Node]:
+    """Transformed, as [panels, elements of a window, channels, panel], and only packed."""
     weights = np.kron(matrix, matrix).astype(w.dtype)
     if owned is not None:
         taps = packing.pack_constant(owned, 0, panel)
-        planes = weights @ taps.reshape(len(taps), 9, -1)
-        return ops.constant(planes.reshape(len(taps), len(weights), -1, panel))
+        with np.errstate(all="ignore"):
+            planes = weights @ taps.reshape(len(taps), 9, -1)
+        return ops.constant(planes.reshape(len(taps), len(weights), -1, panel)), ops.constant(taps)
     packed = packing.pack(w, 0, panel)
     shape = (packed.shape[0], len(weights), 9, w.shape[2], panel)
     number, plane, tap, channel, lane = axes(shape)
     factors = ops.view(ops.constant(weights), shape, (plane, tap))
     terms = ops.view(packed, shape, (number, tap // 3, tap % 3, channel, lane))
-    return emit(Unrolled("dot", 2), [factors, terms], shape[:2] + shape[3:], w.dtype)
+    return emit(Unrolled("dot", 2), [factors, terms], shape[:2] + shape[3:], w.dtype), packed
 
 
-def convolve(machine: Machine, op: Convolve, x: Node, w: Node, result: Shape) -> Node | None:
+def _gain(reducer: Reducer, w: Node, owned: Array | None, tile: int) -> Node:
+    """A bound on every sum, for inputs up to 1. It is not finite if a weight is not."""
+    norms = [np.linalg.norm(matrix, np.inf) for matrix in _matrices(tile)]
+    growth = float(np.prod(norms)) ** 2 * sizes.estimate(w.shape[2])
+    # The inputs' own transform grows, however small the weights are.
+    if owned is not None:
+        with np.errstate(over="ignore"):
+            return ops.constant(np.asarray(np.abs(owned).max(initial=1) * growth))
+    largest = reducer.reduce("maximum", ops.apply("absolute", w), tuple(range(w.ndim)))
+    return ops.apply("maximum", largest, 1.0) * growth
+
+
+def convolve(reducer: Reducer, op: Convolve, x: Node, w: Node, result: Shape) -> Node | None:
     owned = packing.constant_value(w)
     if (tile := _tile(op, w, owned is not None)) is None or 0 in x.shape:
         return None
     before, filters, after = _matrices(tile)
-    panel = packing.panel_width(machine, x.dtype, w.shape[-1])
-    transformed = _transformed(w, owned, filters, panel)
+    panel = packing.panel_width(reducer.machine, x.dtype, w.shape[-1])
+    transformed, taps = _filters(w, owned, filters, panel)
 
     grid = (x.shape[0], *(ceil_divide(size, tile) for size in result[1:3]))
     starts = [first for first, _ in op.padding]
@@ -95,7 +109,8 @@ def convolve(machine: Machine, op: Convolve, x: Node, w: Node, result: Shape) ->
     windows = ops.view(padded(x, widths), shape, (image, *space, channel))
 
     shape = (shape[0], tile, tile, transformed.shape[0] * panel)
-    tiles = emit(Winograd(_rows(before), _rows(after)), [windows, transformed], shape, x.dtype)
+    operands = [windows, transformed, taps, _gain(reducer, w, owned, tile)]
+    tiles = emit(Winograd(_rows(before), _rows(after)), operands, shape, x.dtype)
     image, row, column, channel = axes(result)
     number = sizes.dot((image, row // tile, column // tile), sizes.contiguous_strides(grid))
     return ops.view(tiles, result, (number, row % tile, column % tile, channel))

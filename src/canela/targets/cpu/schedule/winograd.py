@@ -1,16 +1,18 @@
 """The loop nest of a Winograd convolution. All that lies between its steps stays in cache."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from canela.fusion.stages import Stage
 from canela.graph.staged import Matrix, Winograd
 from canela.ir import scalar
-from canela.ir.loops import Body, For, Store
+from canela.ir.loops import Assign, Body, For, If, Store
 from canela.ir.scalar import Buffer, Expr
 from canela.targets.cpu.schedule import tiling
 from canela.targets.cpu.schedule.frame import Frame, Loop, within
+from canela.targets.cpu.schedule.outliers import TAPS, Survey
 from canela.targets.cpu.schedule.registers import Earlier, RegisterTile
-from canela.types import sizes
+from canela.types import dtypes, sizes
 from canela.types.sizes import Size, ceil_divide
 
 
@@ -32,28 +34,53 @@ def _transform(
     between: tuple[Buffer, Callable[[Size, Size], Size]],
     store: Callable[[Size, Size, Expr], Store],
     vector: Loop,
+    watch: Callable[[Sequence[Expr]], list[Assign]] = lambda column: [],
 ) -> Body:
     """`matrix @ square @ matrix.T`, first by columns and then by rows."""
     (buffer, place), count, side = between, len(matrix), len(matrix[0])
     width = vector.fitted(2 * frame.machine.vector_bytes // buffer.dtype.itemsize)
     columns, rows = (Loop.over(frame.counter("line", n), n) for n in (side, count))
     j, i = columns.counter, rows.counter
-    down = _times(matrix, [load(k, j) for k in range(side)])
+    column = [load(k, j) for k in range(side)]
+    down = _times(matrix, column)
     along = _times(matrix, [scalar.load(buffer, place(i, k)) for k in range(side)])
     first = [Store(buffer, place(k, j), (value,)) for k, value in enumerate(down)]
     second = [store(i, k, value) for k, value in enumerate(along)]
     return (
-        *columns.serial(vector.vector(width, frame.together(first, width))),
+        *columns.serial(vector.vector(width, frame.together([*watch(column), *first], width))),
         *rows.serial(vector.vector(width, frame.together(second, width))),
     )
+
+
+def _direct(frame: Frame, stage: Stage, tile: Size, number: Size, channels: Loop) -> Body:
+    """One panel of a tile's results as plain sums, a row at a time."""
+    windows, _, filters, _ = stage.value.operands
+    side, panel = stage.value.shape[1], filters.shape[-1]
+    assert isinstance(side, int) and isinstance(panel, int)
+    loops = [Loop.over(frame.counter("line", n), n) for n in (side, TAPS, TAPS)]
+    row, i, j = (loop.counter for loop in loops)
+
+    def address(r: int, column: Size) -> tuple[Buffer, Size]:
+        return frame.address(stage.storage, (tile, row, r, number * panel + column))
+
+    # This seldom runs, so it is not worth the time that compiling an unrolled loop takes.
+    registers = RegisterTile(frame, side, panel, replace(channels, counts=(1,)))
+    sums = registers.multiply(
+        lambda r, k: frame.values.of(stage, windows, (tile, row + i, r + j, k)),
+        lambda k, column: frame.values.of(stage, filters, (number, i, j, k, column)),
+        address(0, 0)[0],
+        lambda r, column: address(r, column)[1],
+        Earlier(added=scalar.index(i + j) > 0),
+    )
+    return within(loops, sums)
 
 
 def nest(frame: Frame, stage: Stage) -> Body:
     node = stage.value
     assert isinstance(node.op, Winograd)
-    (windows, filters), dtype = node.operands, node.dtype
+    (windows, filters, _, gain), dtype = node.operands, node.dtype
     side, (depth, panel) = windows.shape[1], filters.shape[2:]
-    assert isinstance(panel, int)
+    assert isinstance(side, int) and isinstance(panel, int)
     tiles, columns = frame.loops[0], frame.loops[1]
     height = tiling.register_rows(frame.machine, panel, dtype, node.shape[0])
     channels = Loop.over(frame.counter("channel", depth), depth)
@@ -78,14 +105,22 @@ def nest(frame: Frame, stage: Stage) -> Body:
     def filled_place(i: Size, j: Size) -> Size:
         return sizes.substitute(input_place(i, j), {tiles.counter: row})
 
-    enter = _transform(
+    def load(i: Size, j: Size) -> Expr:
+        return frame.values.of(stage, windows, (real, i, j, channels.counter))
+
+    survey = Survey(frame, load, side, channels)
+    enter = survey.start() + _transform(
         frame,
         node.op.before,
-        lambda i, j: frame.values.of(stage, windows, (real, i, j, channels.counter)),
+        load,
         (inputs, filled_place),
         lambda i, j, value: Store(inputs, filled_place(i, j), (value,)),
         channels,
+        survey.take,
     )
+    wide = frame.allocate("wide", dtypes.BOOL, rows)
+    judge, verdict = survey.verdict(frame.values.of(stage, gain, ()))
+    enter += (*judge, Store(wide, row - tiles.start, (verdict,)))
 
     number = frame.counter("panel", filters.shape[0])
     planes = Loop.over(frame.counter("plane", side * side), side * side)
@@ -114,7 +149,8 @@ def nest(frame: Frame, stage: Stage) -> Body:
         lanes,
     )
     each_panel = planes.serial((For(top, tiles.start, tiles.stop, products, height),))
-    each_panel += within([tiles], leave)
+    direct = _direct(frame, stage, tiles.counter, number, channels)
+    each_panel += tiles.serial((If(scalar.load(wide, tiles.counter - tiles.start), direct, leave),))
     return (
         For(row, tiles.start, filled, enter),
         For(number, columns.start // panel, columns.stop // panel, each_panel),
