@@ -38,7 +38,7 @@ def operation_name(node: Node) -> str | None:
             return f"to {node.dtype}"
         case staged.Product(depth=depth):
             return "matmul" if depth == 1 else "convolve"
-        case op.View() | op.Constant() | op.Iota() | staged.Keep():
+        case op.View() | op.Constant() | op.Iota() | staged.Keep() | staged.Masked():
             return None
     return type(node.op).__name__.lower()
 

@@ -43,7 +43,7 @@ def operand_indices(node: Node, index: Shape) -> Iterator[tuple[Node, Shape]]:
     """The reads behind `node[index]`. A counter of their own stands for an axis that is swept."""
     operands = node.operands
     match node.op:
-        case op.Map() | op.Cast() | staged.Keep() | op.Scan() | op.Sort():
+        case op.Map() | op.Cast() | staged.Keep() | staged.Masked() | op.Scan() | op.Sort():
             yield from ((operand, index) for operand in operands)
         case op.View(inner):
             yield operands[0], index_at(inner, node.shape, index)

@@ -113,10 +113,15 @@ def _has_lanes(node: Node) -> bool:
     return independent_axes(node)[-1:] == [len(iteration_shape(node)) - 1]
 
 
+def _read_operands(node: Node) -> tuple[Node, ...]:
+    """A `Write` names its target, but does not need what that held."""
+    return node.operands[1:] if isinstance(node.op, op.Write) else node.operands
+
+
 def _reads(node: Node) -> list[tuple[Node, Shape]]:
     """What a stored node or an effect reads."""
     if isinstance(node.op, (op.Update, op.Write, staged.Assemble, *_CONTROL)):
-        return [(x, axes(x.shape)) for x in node.operands]
+        return [(x, axes(x.shape)) for x in _read_operands(node)]
     reads = list(operand_indices(node, axes(iteration_shape(node))))
     if isinstance(node.op, op.Scatter):
         reads.append((node.operands[0], axes(node.shape)))
@@ -178,7 +183,7 @@ def choose_stored(graph: Graph) -> Storing:
             stored[node], latest = reason, position
             for operand, index in _reads(node):
                 uses[operand][node, index] = _copies(node)
-        for operand in node.operands:
+        for operand in _read_operands(node):
             last_use[operand] = max(last_use.get(operand, 0), latest)
         match node.op:
             case op.View() if is_expanding(node):

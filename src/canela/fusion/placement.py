@@ -18,15 +18,19 @@ from canela.fusion.legality import shared_axes
 from canela.fusion.materialise import choose_stored, is_scalar_constant
 from canela.fusion.regions import complement, disjoint
 from canela.fusion.stages import Stage, Storage, make_stage
+from canela.fusion.writes import Footprint, PartialWrite, footprint, partial_writes
 from canela.graph import nodes as op
 from canela.graph import staged
 from canela.graph.nodes import Graph, Node, has_effect
+from canela.graph.ops import uniform_value
 from canela.types import sizes
 from canela.types.sizes import Shape, axes, estimate
 
 _FEW_PLANES = 128
 _LONG_ROW = 256
 _ENOUGH_ROWS = 16
+_FEW_FOOTPRINTS = 16
+"""An argument with more is always updated where it lies, as each would have to be copied back."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +63,26 @@ def _view(node: Node, shape: Shape, index: Shape) -> Node:
     return Node(op.View(index), (node,), shape, node.dtype, node.location, node.scope)
 
 
+def _made(primitive: op.Op, *operands: Node, shape: Shape | None = None) -> Node:
+    first = operands[0]
+    shape = first.shape if shape is None else shape
+    return Node(primitive, operands, shape, first.dtype, first.location, first.scope)
+
+
+def _masked(value: Node, masks: Sequence[Node], storage: Storage) -> Node:
+    """Only the caller's memory has to be spared the stores that change nothing."""
+    return _made(staged.Masked(), value, *masks) if masks and storage.role == "argument" else value
+
+
+def _is_uniform(node: Node) -> bool:
+    return uniform_value(node) is not None
+
+
+def _next(times: Sequence[float], position: int) -> float:
+    later = bisect_right(times, position)
+    return times[later] if later < len(times) else math.inf
+
+
 def _reduces_planes(node: Node) -> bool:
     match node.op:
         case op.Reduce(axes=(axis,), chunk=None) | staged.Unrolled(axis=axis):
@@ -79,8 +103,20 @@ class _Placer:
         """What holds a reduction over a few planes, or something of that shape made from one."""
         self.position = self.visit = 0
         self.node: Node | None = None
+        self.partial = partial_writes(graph)
+        self.owing: defaultdict[Node, list[PartialWrite]] = defaultdict(list)
+        for write in self.partial.values():
+            for step in write.steps:
+                self.owing[step].append(write)
+        self.spared = {self.homes[w.argument]: w.position for w in self.partial.values()}
+        """Until which position an argument takes only the steps of its partial writes."""
+        self.landed: defaultdict[Storage, set[Node]] = defaultdict(set)
+        """The steps that were taken in an argument itself."""
+        self.selectors: dict[Node, Node] = {}
+        """Lasting copies of the masks and indices of the other steps."""
         self.writes: defaultdict[Storage, list[float]] = defaultdict(list)
         self.checks: list[float] = []
+        self.arguments = dict(self.homes)
         for position, node in enumerate(graph.nodes):
             if isinstance(node.op, op.Write):
                 self.writes[self.homes[node.operands[0]]].append(position)
@@ -162,7 +198,7 @@ class _Placer:
             case op.Scatter():
                 self.scatter(node)
             case op.Write():
-                self.write(*node.operands)
+                self.write(node)
             case staged.Assemble(indices):
                 storage = Storage.like(node)
                 self.fill(storage, list(zip(node.operands, indices, strict=True)), reason)
@@ -177,19 +213,37 @@ class _Placer:
     def is_dead(self, node: Node) -> bool:
         return self.last_use.get(node, 0) <= self.position
 
-    def reusable(self, base: Node) -> Storage | None:
-        """The storage of `base`, if it may be overwritten now."""
+    def reusable(self, node: Node) -> Storage | None:
+        """The storage of what an update or scatter changes, if that may be overwritten now."""
+        base = node.operands[0]
         home = self.homes.get(base)
-        if home is None or not self.is_dead(base) or home.role in ("constant", "borrowed"):
+        if home is None or home.role in ("constant", "borrowed"):
             return None
         if home.role == "argument":
             # The caller must not see this if an error comes first, or if it is only a copy.
-            write, check = (
-                next(iter(times[(k := bisect_right(times, self.position)) : k + 1]), math.inf)
-                for times in (self.writes[home], self.checks)
-            )
-            return home if write < check else None
-        return home
+            due = _next(self.writes[home], self.position)
+            if due >= _next(self.checks, self.position):
+                return None
+            if any(write.position == due for write in self.owing[node]):
+                self.evict(base)
+                return home
+            if self.position < self.spared.get(home, -1):
+                return None
+        return home if self.is_dead(base) else None
+
+    def evict(self, node: Node) -> None:
+        """Let a value's storage be overwritten."""
+        if not self.is_dead(node):
+            self.settle(node, self.copy(node, "it is still needed as it was"))
+
+    def take_step(self, node: Node, storage: Storage) -> None:
+        """Note where an update or scatter is about to happen."""
+        self.landed[storage].add(node)
+        if any(self.arguments[write.argument] is not storage for write in self.owing[node]):
+            for x in node.operands[2:]:
+                if not (x in self.selectors or isinstance(x.op, op.Iota) or _is_uniform(x)):
+                    self.selectors[x] = kept = _made(op.Input("selector"), x)
+                    self.homes[kept] = self.copy(x, "it selects what is written to an argument")
 
     @staticmethod
     def overlaps_itself(stage: Stage) -> bool:
@@ -205,60 +259,88 @@ class _Placer:
         """Move a value to a temporary of its own."""
         self.settle(node, self.copy(node, "it overlaps the place that it is written to"))
 
-    def write_over(self, storage: Storage, value: Node, index: Shape) -> None:
-        reason = "it is assigned to an array"
-        if self.overlaps_itself(stage := self.stage(storage, value, index, reason)):
-            self.set_aside(value)
-            stage = self.stage(storage, value, index, reason)
+    def write_over(
+        self, storage: Storage, value: Node, index: Shape, masks: Sequence[Node] = ()
+    ) -> None:
+        def assignment(x: Node) -> Stage:
+            return self.stage(storage, x, index, "it is assigned to an array")
+
+        if self.overlaps_itself(stage := assignment(_masked(value, masks, storage))):
+            for x in (*masks, value):
+                if self.overlaps_itself(assignment(x)):
+                    self.set_aside(x)
+            stage = assignment(_masked(value, masks, storage))
         self.items.append(stage)
 
     def update(self, node: Node, index: Shape) -> None:
-        base, value = node.operands
+        base, value, *masks = node.operands
         reason = "it is assigned to an array"
-        storage = self.reusable(base)
-        if storage and not self.overlaps_itself(stage := self.stage(storage, value, index, reason)):
-            self.items.append(stage)
-            self.settle(node, storage)
-            return
+        if storage := self.reusable(node):
+            stage = self.stage(storage, _masked(value, masks, storage), index, reason)
+            if not self.overlaps_itself(stage):
+                self.take_step(node, storage)
+                self.items.append(stage)
+                self.settle(node, storage)
+                return
         # Where a large region is computed from the old array, as a stencil's is, copying the
         # border to a second array is cheaper than computing aside and copying the region back.
         large = 2 * estimate(value.size) > estimate(base.size)
         if storage and len(stage.domain) > 1 and estimate(stage.domain[0]) >= _ENOUGH_ROWS:
             # But if each row reads only itself, "aside" is scratch memory that stays in cache.
             large = large and not shared_axes([stage], [stage], 1)
+        if storage and storage.role == "argument":
+            large &= all(
+                len(write.footprints) <= _FEW_FOOTPRINTS and node is not write.steps[0]
+                for write in self.owing[node]
+            )
         border = complement(index, value.shape, base.shape) if large else None
         if border is not None:
             storage = Storage.like(node)
+            self.take_step(node, storage)
             parts = [(_view(base, shape, where), where) for shape, where in border]
             self.fill(storage, [(value, index), *parts], reason)
         else:
             storage = storage or self.copy(base, "the array is still needed as it was")
-            self.write_over(storage, value, index)
+            self.take_step(node, storage)
+            self.write_over(storage, value, index, masks)
         self.settle(node, storage)
 
     def scatter(self, node: Node) -> None:
         base, reason = node.operands[0], self.stored[node]
-        storage = self.reusable(base)
+        storage = self.reusable(node)
         if storage and self.overlaps_itself(self.stage(storage, node, axes(node.shape), reason)):
             for operand in node.operands[1:]:
                 reads = self.stage(storage, operand, (), reason).reads
-                if operand is not base and any(read is storage for read, _ in reads):
+                if any(read is storage for read, _ in reads):
                     self.set_aside(operand)
-            if base in node.operands[1:]:
-                storage = None
         storage = storage or self.copy(base, "the array is still needed as it was")
+        self.take_step(node, storage)
         self.items.append(self.stage(storage, node, axes(node.shape), reason))
         self.settle(node, storage)
 
-    def write(self, argument: Node, value: Node) -> None:
-        storage = self.inputs[self.graph.inputs.index(argument)]
+    def write(self, node: Node) -> None:
+        argument, value = node.operands
+        storage = self.arguments[argument]
         if self.homes.get(value) is storage:
             return
-        if not self.is_dead(occupant := self.occupants[storage]):
-            self.settle(occupant, self.copy(occupant, "it is still needed as it was"))
-        if 0 not in value.shape:
+        self.evict(self.occupants[storage])
+        if partial := self.partial.get(node):
+            elsewhere = (step for step in partial.steps if step not in self.landed[storage])
+            for part in dict.fromkeys(map(footprint, elsewhere)):
+                self.copy_back(storage, value, part)
+        elif 0 not in value.shape:
             self.write_over(storage, value, axes(value.shape))
         self.settle(value, storage)
+
+    def copy_back(self, storage: Storage, value: Node, part: Footprint) -> None:
+        selectors = [self.selectors.get(x, x) for x in part.selectors]
+        if part.index is not None:
+            self.write_over(storage, _view(value, part.shape, part.index), part.index, selectors)
+            return
+        picked = _made(op.Gather(), value, *selectors, shape=part.shape)
+        scattered = _made(op.Scatter(), value, picked, *selectors)
+        reason = "it is assigned to an array"
+        self.items.append(self.stage(storage, scattered, axes(value.shape), reason))
 
     def in_order(self, node: Node) -> Storage:
         """Storage that holds the node in C order."""

@@ -116,7 +116,7 @@ def _array(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
         case op.View(index), [x]:
             picked = x[_index(index, node.shape, symbols)]
             return np.broadcast_to(picked, _shape(node.shape, symbols))
-        case op.Update(index), [base, value]:
+        case op.Update(index), [base, value, *_]:
             result = base.copy()
             result[_index(index, node.operands[1].shape, symbols)] = value
             return result

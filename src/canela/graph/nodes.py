@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 from canela.catalogue import Intrinsic
 from canela.errors import Location
 from canela.graph.operators import Operators
-from canela.graph.staged import Assemble, Keep, Merge, Product, Unrolled, Winograd
+from canela.graph.staged import Assemble, Keep, Masked, Merge, Product, Unrolled, Winograd
 from canela.types.dtypes import Array, DType
 from canela.types.sizes import Shape, Size, Symbol, product
 
@@ -72,9 +72,10 @@ class View:
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    """(base, value): base with `base[index] = value`.
+    """(base, value[, mask]): base with `base[index] = value`.
 
-    `index` is written in `axes(value.shape)`, is in range, and names no element twice.
+    `index` is written in `axes(value.shape)`, is in range, and names no element twice. Where the
+    mask is false, the value repeats what base holds, and an argument is not to be stored to.
     """
 
     index: Shape
@@ -258,14 +259,18 @@ class Bind:
 
 @dataclass(frozen=True, slots=True)
 class Write:
-    """(input, value): the caller's array now holds `value`. The input node keeps the old one."""
+    """(input, value): the caller's array now holds `value`. The input node keeps the old one.
+
+    If the value is the array's last version after updates and scatters, only their elements are
+    stored to.
+    """
 
 
 Op: TypeAlias = (
     Input | Constant | Iota | Map | Cast | View | Update | Concat | Gather | Scatter | Nonzero
     | Reduce | Scan | Sort | Search | Contract | Convolve | Cholesky | Substitute | Extern
     | Cond | While | Result | Check | Bind | Write | Derived
-    | Keep | Assemble | Unrolled | Merge | Product | Winograd
+    | Keep | Masked | Assemble | Unrolled | Merge | Product | Winograd
 )  # fmt: skip
 
 

@@ -16,6 +16,11 @@ class Keep:
 
 
 @dataclass(frozen=True, slots=True)
+class Masked:
+    """(value, mask): the value, which needs to be stored only where the mask is true."""
+
+
+@dataclass(frozen=True, slots=True)
 class Assemble:
     """Each operand at its index, as in `Update`. Together they cover the result once."""
 

@@ -63,7 +63,8 @@ def _fits(node: Node, known: set[Symbol]) -> bool:
             return alike and _is_index(index, shape, operands[0].shape, known)
         case op.Update(index):
             return (
-                alike
+                all(x.dtype == node.dtype for x in operands[:2])
+                and all(x.dtype == BOOL and x.shape == operands[1].shape for x in operands[2:])
                 and operands[0].shape == shape
                 and _is_index(index, operands[1].shape, shape, known)
             )

@@ -75,6 +75,8 @@ class Store:
     values: tuple[Expr, ...]
     streaming: bool = False
     """Whole vectors fill cache lines that will not be read soon, so they may bypass the caches."""
+    masks: tuple[Expr, ...] = ()
+    """If given, each value is written only where its own mask is true. It is for the CPU."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,8 +134,8 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
             return (value,)
         case TeamReduce(variable=variable):
             return (read(variable),)
-        case Store(values=values, offset=offset):
-            return (*values, *definitions(offset))
+        case Store(values=values, offset=offset, masks=masks):
+            return (*values, *masks, *definitions(offset))
     return ()
 
 

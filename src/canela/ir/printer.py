@@ -61,6 +61,8 @@ def _body(body: Body, indent: str, lines: list[str]) -> None:
                 text = f"{variable.name} = {values[0]}"
             case loops.Store(buffer, offset, stored):
                 text = f"{buffer.name}[{offset}] = {', '.join(values[: len(stored)])}"
+                if statement.masks:
+                    text += f" where {', '.join(values[len(stored) : 2 * len(stored)])}"
             case loops.Prefetch(buffer, offset):
                 text = f"prefetch {buffer.name}[{offset}]"
             case threads.ThreadIndex(symbol):

@@ -78,7 +78,7 @@ class Values:
                 return scalar.index(*index_at((formula,), node.shape, index))
             case op.View(inner):
                 return (yield operands[0], index_at(inner, node.shape, index))
-            case staged.Keep():
+            case staged.Keep() | staged.Masked():
                 return (yield operands[0], index)
             case op.Cast(bitwise):
                 return (scalar.bitcast if bitwise else cast)((yield operands[0], index), node.dtype)

@@ -181,7 +181,8 @@ def _update(node: Node, index: Shape) -> Axes:
         and sum(counter in sizes.symbols_of(part) for part in index) == 1
     }
     base = [k if k in places.values() else None for k in range(node.ndim)]
-    return _following(node, base, [places.get(k) for k in range(value.ndim)])
+    assigned = [places.get(k) for k in range(value.ndim)]
+    return _following(node, base, *[assigned] * len(node.operands[1:]))
 
 
 def assigned_slices(node: Node) -> list[Link] | None:

@@ -43,6 +43,14 @@ def native_copy(array: Array) -> Array:
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
 
+def copy_changes(destination: Array, after: Array, before: Array) -> None:
+    """Store only what a program changed in its copy: the other elements may be someone else's."""
+    if after.dtype.kind == "c":
+        destination, after, before = map(as_pairs, (destination, after, before))
+    bits = np.dtype(f"u{after.itemsize}")
+    np.copyto(destination, after, where=after.view(bits) != before.view(bits))
+
+
 def as_pairs(array: Array) -> Array:
     """A complex array's memory as reals, with a last axis of size 2."""
     return array[..., np.newaxis].view(array.real.dtype)

@@ -276,4 +276,8 @@ def guard_writes(trace: Trace) -> None:
                 script.decide(np.shares_memory, loan.memory, other.memory)
         if loan.copy:
             script.decide(adapters.is_writeable, loan.memory)
-            script.always(np.copyto, loan.memory, loan.copy)
+            if storage.is_spared:
+                before = script.apply(np.ndarray.copy, loan.copy)
+                script.always(adapters.copy_changes, loan.memory, loan.copy, before)
+            else:
+                script.always(np.copyto, loan.memory, loan.copy)

@@ -138,33 +138,40 @@ class TracedArray(Traced):
         if not self.writeable:
             raise ValueError(f"{role} is read-only")
 
-    def store(self, value: Node | Sequence[Node], order: Order | None = None) -> None:
-        """Overwrite with nodes of this shape and type, which are transposed if `order` is given."""
+    def store(
+        self, value: Node | Sequence[Node], order: Order | None = None, mask: Node | None = None
+    ) -> None:
+        """Overwrite with nodes of this shape and type, which are transposed if `order` is given.
+
+        So is the mask, which says where.
+        """
         self.require_writeable()
         parts = _as_parts(value)
         if order is None:
             order = self.order
             parts = _transposed(parts, order)
+            mask = None if mask is None else _transposed((mask,), order)[0]
         target = self if order == layout.c_order(self.ndim) else self.permuted(order)
         if 0 in self.sizes:
             return
+        self.require_distinct()
+        self.storage.update(self.component or 0, self._as_stored(parts), target.index, mask)
+
+    def scatter(self, values: Parts, indices: Sequence[Node], combine: str | None) -> None:
+        """As `ops.scatter`, on the storage itself. To combine, the types must be the storage's."""
+        self.require_distinct()
+        places = ops.through_view(self.index, self.sizes, indices)
+        self.storage.scatter(self.component or 0, self._as_stored(values), places, combine)
+
+    def _as_stored(self, parts: Parts) -> Parts:
+        return tuple(_reinterpreted(part, part_type(self.storage.dtype)) for part in parts)
+
+    def require_distinct(self) -> None:
         if any(s == 0 and n != 1 for s, n in zip(self.byte_strides, self.sizes, strict=True)):
             raise unsupported(
                 "this writes to an array that holds the same element in several places.",
                 "Write to a copy of it.",
             )
-        stored = list(self.storage.read())
-        whole = self.storage.shape
-        covers = sizes.product(target.sizes) == sizes.product(whole)
-        covers = covers and target.index == ops.reshape_index(whole, target.sizes)
-        for position, part in enumerate(parts, self.component or 0):
-            part = _reinterpreted(part, stored[position].dtype)
-            stored[position] = (
-                ops.reshape(part, whole)
-                if covers
-                else ops.update(stored[position], part, target.index)
-            )
-        self.storage.replace(tuple(stored))
 
     def operate(self, name: str, *operands: Any) -> Any:
         return METHODS["operator"](name, *operands)

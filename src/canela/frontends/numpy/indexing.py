@@ -22,6 +22,7 @@ from canela.frontends.numpy.evaluation import known
 from canela.frontends.numpy.layout import Order
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.selection import Selection, is_pending, positions_of
+from canela.frontends.numpy.storage import part_type
 from canela.frontends.numpy.subscripts import Picker, Subscript, parse
 from canela.graph import ops
 from canela.graph.nodes import Iota, Node
@@ -139,7 +140,7 @@ def get(x: TracedArray, key: Any) -> TracedArray:
     return from_memory(parts, points.order) if points.shape else scalar(parts)
 
 
-def _assignable(value: Any, dtype: DType, rank: int) -> Any:
+def assignable(value: Any, dtype: DType, rank: int) -> Any:
     """A number, or an array of at most `rank` axes: NumPy drops leading axes of size 1."""
     if is_weak(value):
         return value
@@ -165,7 +166,7 @@ def _spread_over_mask(subscript: Subscript, value: Any) -> Any:
         if mask is not None and value.mask is ops.broadcast_to(mask.node, view.sizes):
             return value.dense
     rank = view.ndim - picker.array.ndim + 1
-    value = _assignable(value, view.dtype, rank)
+    value = assignable(value, view.dtype, rank)
     if is_weak(value):
         return value
     padded = [1] * (rank - value.ndim) + list(value.sizes)
@@ -177,13 +178,23 @@ def _spread_over_mask(subscript: Subscript, value: Any) -> Any:
 
 def _scatter(subscript: Subscript, value: Any, dtype: DType, combine: str | None) -> None:
     view, points = subscript.view, _points(subscript, reading=False)
-    value = _assignable(value, dtype, len(points.shape))
+    value = assignable(value, dtype, len(points.shape))
     values = broadcast_parts(value, dtype, points.shape, points.order)
     order = view.order
     indices = [points.indices[axis] for axis in order]
+    if 0 in view.sizes or 0 in points.shape:
+        return
+    stored_types = {part_type(x) for x in (dtype, view.dtype, view.storage.dtype)}
+    if view.storage.is_spared and (not combine or (dtype == view.dtype and len(stored_types) == 1)):
+        view.scatter(values, points.indices, combine)
+        return
     pairs = zip(cast_parts(view.ordered(order), dtype), values, strict=True)
     parts = tuple(ops.scatter(base, part, indices, combine) for base, part in pairs)
-    view.store(cast_parts(parts, view.dtype), order)
+    if view.storage.is_spared:
+        picked = tuple(ops.gather(part, indices) for part in parts)
+        view.scatter(cast_parts(picked, view.dtype), points.indices, None)
+    else:
+        view.store(cast_parts(parts, view.dtype), order)
 
 
 def _is_same_view(a: TracedArray, b: Any) -> bool:
@@ -201,7 +212,7 @@ def assign(x: TracedArray, key: Any, value: Any) -> None:
     shape, dtype, order = view.sizes, view.dtype, view.order
     if not subscript.pickers:
         if not _is_same_view(view, value):
-            value = _assignable(value, dtype, view.ndim)
+            value = assignable(value, dtype, view.ndim)
             view.store(broadcast_parts(value, dtype, shape, order), order)
     elif (spread := _spread_over_mask(subscript, value)) is None:
         _scatter(subscript, value, dtype, None)
@@ -209,9 +220,14 @@ def assign(x: TracedArray, key: Any, value: Any) -> None:
         (picker,) = subscript.pickers
         padded = picker.array.sizes + (1,) * (view.ndim - picker.axes.stop)
         mask = picker.array.viewed(padded, sizes.axes(padded)[: picker.array.ndim])
-        chosen = broadcast_parts(mask, BOOL, shape, order) * 2
-        new = broadcast_parts(spread, dtype, shape, order)
-        view.store(tuple(map(ops.where, chosen, new, view.ordered(order))), order)
+        store_where(view, spread, mask)
+
+
+def store_where(x: TracedArray, value: Any, mask: TracedArray) -> None:
+    """Assign a number or an array only where the mask is true. Both broadcast."""
+    order = x.order
+    (chosen,) = broadcast_parts(mask, BOOL, x.sizes, order)
+    x.store(broadcast_parts(value, x.dtype, x.sizes, order), order, chosen)
 
 
 def combine_at(x: TracedArray, key: Any, values: TracedArray, combine: str) -> None:

@@ -317,10 +317,10 @@ class Flat:
     def __setitem__(self, key: Any, value: Any) -> None:
         x = self.array
         x.require_writeable("underlying array")
-        line, values = _reshaped(x, (sizes.product(x.sizes),), None), as_traced(value, x.dtype)
+        x.require_distinct()
+        shape = (sizes.product(x.sizes),)
+        line, values = x.viewed(shape, ops.reshape_index(x.sizes, shape)), as_traced(value, x.dtype)
         line[key] = _cycled(flatten(values), line[key]) if values.ndim else values
-        if line.storage is not x.storage:
-            x.store([ops.reshape(part, x.sizes) for part in line.parts])
 
     def copy(self) -> TracedArray:
         return flatten(self.array)

@@ -5,6 +5,8 @@ Every target is little-endian, so the first piece of an item holds its lowest bi
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from canela.frontends.numpy import layout
 from canela.frontends.numpy.array import TracedArray
 from canela.frontends.numpy.storage import Parts, Storage, interleaved, part_type
@@ -54,8 +56,37 @@ class Alias(Storage):
     def read(self) -> Parts:
         return _converted(self.base.parts, self.shape, self.dtype)
 
+    @property
+    def is_spared(self) -> bool:
+        return self.base.storage.is_spared
+
     def replace(self, parts: Parts) -> None:
         self.base.store(_converted(parts, self.base.sizes, self.base.dtype))
+
+    def update(self, first: int, values: Parts, index: Shape, mask: Node | None) -> None:
+        changed = Storage(self.read())
+        changed.update(first, values, index, mask)
+        marks = ops.full(values[0].shape, True, BOOL) if mask is None else mask
+        self._store(changed, ops.update(ops.full(self.shape, False, BOOL), marks, index))
+
+    def scatter(
+        self, first: int, values: Parts, indices: Sequence[Node], combine: str | None
+    ) -> None:
+        changed = Storage(self.read())
+        changed.scatter(first, values, indices, combine)
+        marks = ops.full(values[0].shape, True, BOOL)
+        self._store(changed, ops.scatter(ops.full(self.shape, False, BOOL), marks, indices))
+
+    def _store(self, changed: Storage, touched: Node) -> None:
+        """Write those of the base's elements that hold a piece of one that is touched."""
+        base, mask = self.base, None
+        if self.is_spared and not ops.uniform_value(touched):
+            unit = min(base.itemsize, self.dtype.itemsize)
+            pieces = (*self.shape, self.dtype.itemsize // unit)
+            spread = ops.view(touched, pieces, sizes.axes(pieces)[:-1])
+            by_element = ops.reshape(spread, (*base.sizes, base.itemsize // unit))
+            mask = ops.reduce("maximum", by_element, (base.ndim,))
+        base.store(_converted(changed.parts, base.sizes, base.dtype), mask=mask)
 
 
 def reinterpret(x: TracedArray, dtype: DType) -> TracedArray:

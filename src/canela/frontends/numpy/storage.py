@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -9,9 +10,9 @@ import numpy as np
 from canela.frontends.numpy import context
 from canela.graph import builder, ops
 from canela.graph.builder import Builder
-from canela.graph.nodes import Node
+from canela.graph.nodes import Node, View
 from canela.types import dtypes, sizes
-from canela.types.dtypes import DType
+from canela.types.dtypes import INT64, DType
 from canela.types.sizes import Shape
 
 Parts: TypeAlias = tuple[Node, ...]
@@ -36,13 +37,20 @@ def interleaved(parts: Parts) -> Node:
     if len(parts) == 1:
         return parts[0]
     rank = parts[0].ndim
+    if isinstance(parts[0].op, View):
+        (pairs,) = parts[0].operands
+        if pairs.shape == (*parts[0].shape, 2) and all(
+            part.op == View((*sizes.axes(part.shape), k)) and part.operands[0] is pairs
+            for k, part in enumerate(parts)
+        ):
+            return pairs
     return ops.concatenate([ops.expand_dims(part, (rank,)) for part in parts], rank)
 
 
 class Storage:
     """A block of memory. Its strides are in bytes, and those of C order unless given."""
 
-    __slots__ = ("_strides", "dtype", "lent", "owner", "parts", "shape")
+    __slots__ = ("_strides", "_whole", "dtype", "lent", "owner", "parts", "shape")
 
     def __init__(
         self, parts: Parts, strides: Shape | None = None, owner: Builder | None = None
@@ -52,6 +60,16 @@ class Storage:
         self.lent = False
         """Whether it is the caller's memory, which writes must reach."""
         self._strides = strides
+        self._whole = False
+        """Whether every element has been written."""
+
+    @property
+    def is_spared(self) -> bool:
+        """Whether it is the caller's, and has elements that the function has not written.
+
+        Then each version is an update or scatter of the last, so that only those are stored to.
+        """
+        return self.lent and not self._whole
 
     @property
     def strides(self) -> Shape:
@@ -64,7 +82,51 @@ class Storage:
         require_visible(self.owner)
         return self.parts
 
+    def update(self, first: int, values: Parts, index: Shape, mask: Node | None) -> None:
+        """Overwrite `self[index]` where the mask is true, in the parts from `first` on."""
+        stored, shape = list(self.read()), values[0].shape
+        if mask is not None:
+            olds = (ops.view(part, shape, index) for part in stored[first:])
+            values = tuple(ops.where(mask, *pair) for pair in zip(values, olds, strict=False))
+        covers = sizes.product(shape) == sizes.product(self.shape)
+        if covers and index == ops.reshape_index(self.shape, shape):
+            values = tuple(ops.reshape(value, self.shape) for value in values)
+            mask = None if mask is None else ops.reshape(mask, self.shape)
+            index = sizes.axes(self.shape)
+            if mask is None and len(values) == len(stored):
+                self.replace(values)
+                return
+        if not self.is_spared:
+            for position, value in enumerate(values, first):
+                stored[position] = ops.update(stored[position], value, index)
+            self.replace(tuple(stored))
+            return
+        memory = interleaved(self.parts)
+        for position, value in enumerate(values, first):
+            memory = ops.update(memory, value, (*index, position)[: memory.ndim], mask)
+        self._advance(self._parts_of(memory))
+
+    def scatter(
+        self, first: int, values: Parts, indices: Sequence[Node], combine: str | None
+    ) -> None:
+        """As `ops.scatter`, in the parts from `first` on."""
+        memory = interleaved(self.read())
+        for position, value in enumerate(values, first):
+            places = [*indices, ops.constant(position, INT64)][: memory.ndim]
+            memory = ops.scatter(memory, value, places, combine)
+        self._advance(self._parts_of(memory))
+
+    def _parts_of(self, memory: Node) -> Parts:
+        if len(self.parts) == 1:
+            return (memory,)
+        return tuple(ops.view(memory, self.shape, (*sizes.axes(self.shape), k)) for k in (0, 1))
+
     def replace(self, parts: Parts) -> None:
+        """Overwrite every element."""
+        self._advance(parts)
+        self._whole = True
+
+    def _advance(self, parts: Parts) -> None:
         if builder.current() is not self.owner:
             raise context.unsupported(
                 "a branch or loop body writes to an array from outside of it.",

@@ -266,10 +266,7 @@ def _apply(
         if out is None:
             results.append(from_memory(parts, axes) if shape else scalar(parts))
             continue
-        parts = cast_parts(parts, out.dtype)
-        if mask is not None:
-            parts = tuple(map(ops.where, (mask, mask), parts, out.ordered(axes)))
-        out.store(parts, axes)
+        out.store(cast_parts(parts, out.dtype), axes, mask)
         results.append(out)
     return results
 

@@ -11,6 +11,7 @@ from canela.graph.ops.indexing import (
     scatter,
     take,
     take_along_axis,
+    through_view,
 )
 from canela.graph.ops.linear import convolve, matmul
 from canela.graph.ops.reductions import reduce, scan, search, sort
@@ -82,6 +83,7 @@ __all__ = [
     "sort",
     "take",
     "take_along_axis",
+    "through_view",
     "transpose",
     "uniform_value",
     "update",

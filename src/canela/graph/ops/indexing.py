@@ -1,18 +1,22 @@
 """Reading and writing at positions that are themselves data."""
 
+import functools
+import operator
 from collections.abc import Sequence
 
 from canela.catalogue import CATALOGUE, Intrinsic
 from canela.graph.builder import emit
-from canela.graph.nodes import Combiner, Gather, Node, Nonzero, Reduce, Scatter
+from canela.graph.nodes import Combiner, Gather, Iota, Node, Nonzero, Reduce, Scatter
 from canela.graph.ops.checks import bind, check
-from canela.graph.ops.elementwise import cast, where
+from canela.graph.ops.elementwise import apply, cast, where
 from canela.graph.ops.reductions import reduce
-from canela.graph.ops.sources import full, iota, size_value
+from canela.graph.ops.sources import formula, full, iota, size_value
 from canela.graph.ops.views import broadcast_shapes, broadcast_to, reshape
 from canela.types import dtypes, sizes
 from canela.types.dtypes import INT64, UINT64
 from canela.types.sizes import Shape, Size
+
+_OPERATIONS = {"//": "floor_divide", "min": "minimum", "max": "maximum"}
 
 
 def checked_index(
@@ -56,6 +60,38 @@ def scatter(
     operands = [broadcast_to(x, shape) for x in (values, *indices)]
     op = Scatter(CATALOGUE[combine] if isinstance(combine, str) else combine)
     return emit(op, (base, *operands), base.shape, base.dtype)
+
+
+def through_view(index: Shape, shape: Shape, indices: Sequence[Node]) -> list[Node]:
+    """Indices into a view of this shape and index, as indices into the array that it views."""
+    walked = broadcast_shapes(*(x.shape for x in indices))
+    formulas: dict[sizes.Symbol, Size] = {}
+    read: dict[sizes.Symbol, Node] = {}
+    for k, (axis, x) in enumerate(zip(sizes.axes(shape), indices, strict=True)):
+        if isinstance(axis, sizes.Symbol):
+            x = broadcast_to(x, walked)
+            if isinstance(x.op, Iota):
+                formulas[axis] = x.op.formula
+            else:
+                formulas[axis] = stand_in = sizes.symbol(f"read{k}", axis.low, axis.high)
+                read[stand_in] = x
+
+    def computed(size: Size) -> Node:
+        if isinstance(size, int) or size.symbols.isdisjoint(read):
+            return formula(walked, size)
+        if isinstance(size, sizes.Symbol):
+            return read[size]
+        if isinstance(size, sizes.Operation):
+            return apply(_OPERATIONS[size.kind], computed(size.left), computed(size.right))
+        terms = [
+            functools.reduce(
+                operator.mul, map(computed, (*atoms, factor) if factor != 1 else atoms)
+            )
+            for atoms, factor in size.terms
+        ]
+        return functools.reduce(operator.add, terms) + size.constant
+
+    return [computed(sizes.substitute(position, formulas)) for position in index]
 
 
 def indices_along(shape: Shape, index: Node, axis: int) -> list[Node]:

@@ -147,10 +147,15 @@ def flip(x: Node, axis: int) -> Node:
     return slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
-def update(base: Node, value: Node, index: Shape) -> Node:
-    """`base` with `base[index] = value`, where `index` is written in `axes(value.shape)`."""
+def update(base: Node, value: Node, index: Shape, mask: Node | None = None) -> Node:
+    """`base` with `base[index] = value`, where `index` is written in `axes(value.shape)`.
+
+    With a mask, the caller vouches that the value is base's own wherever that is false.
+    """
     if 0 in value.shape:
         return base
+    if mask is not None:
+        return emit(Update(index), (base, value, mask), base.shape, base.dtype)
     if value.shape == base.shape and index == axes(base.shape):
         return value
     if value.op == View(index) and value.operands[0] is base:

@@ -18,6 +18,7 @@ from canela.frontends.numpy.functions.operands import (
     require,
 )
 from canela.frontends.numpy.functions.ranges import positions
+from canela.frontends.numpy.indexing import assignable, store_where
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.ufuncs import deliver
 from canela.graph import ops
@@ -111,14 +112,17 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     given = result_type(x, source) if is_weak(source) else source.dtype
     if not np.can_cast(given, x.dtype, casting):
         raise TypeError(f"Cannot cast data from {given!r} to {x.dtype!r} by the rule {casting!r}")
-    x[...] = source if where is True else np.where(where, array_of(source, x.dtype), x)
+    if where is True:
+        x[...] = source
+    else:
+        store_where(x, assignable(source, x.dtype, x.ndim), array_of(where, BOOL))
 
 
 def _write_cycled(x: Any, mask: Any, values: Any, turns: Any) -> None:
     """Where the flat mask is true, store the value whose turn it is. The values repeat."""
     if not is_empty(values):
         chosen = fresh([ops.gather(part, [(turns % values.size).node]) for part in values.parts])
-        x[...] = np.where(mask, chosen, x.reshape(-1)).reshape(x.shape)
+        store_where(x, chosen.reshape(x.shape), mask.reshape(x.shape))
 
 
 def _flat_mask(x: Any, mask: Any) -> Any:

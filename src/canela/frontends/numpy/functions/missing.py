@@ -137,5 +137,5 @@ def _nan_to_num(
         result = part
         for found, value in ((np.isnan(part), nan), (part == np.inf, high), (part == -np.inf, low)):
             result = np.where(found, array_of(value, part.dtype), result)
-        part[...] = result
+        np.copyto(part, result, where=~np.isfinite(part) if x.storage.is_spared else True)
     return unboxed(x)

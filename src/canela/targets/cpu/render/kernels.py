@@ -84,7 +84,9 @@ def _store(at: Evaluator, store: Store) -> None:
     if buffer.dtype == dtypes.BOOL:
         values = [out.cast("zext", value, "i8") for value in values]
     stride = at.stride(store.offset)
-    if stride == 0 and all(value.lanes == 1 for value in values):
+    if store.masks:
+        _store_masked(at, store, values, stride)
+    elif stride == 0 and all(value.lanes == 1 for value in values):
         for k, value in enumerate(values):
             out.store(
                 value, out.advance(at.address(buffer, store.offset), memory_type(buffer.dtype), k)
@@ -98,6 +100,33 @@ def _store(at: Evaluator, store: Store) -> None:
                 out, at.address(buffer, store.offset), values, stride, at.lanes, store.streaming
             )
     at.forget({buffer})
+
+
+def _store_masked(
+    at: Evaluator, store: Store, values: list[Value], stride: int | Value | None
+) -> None:
+    out, lanes = at.out, at.lanes
+    masks = [at.value(expr) for expr in store.masks]
+    if stride == 0 and all(x.lanes == 1 for x in (*values, *masks)):
+        first = at.address(store.buffer, store.offset)
+        for k, (value, mask) in enumerate(zip(values, masks, strict=True)):
+            with out.when(mask):
+                out.store(value, out.advance(first, value.element, k))
+        return
+    values = [out.splat(value, lanes.count) for value in values]
+    active = {
+        mask: out.splat(mask, lanes.count)
+        if lanes.full
+        else out.binary("and", mask, lanes.mask(out))
+        for mask in dict.fromkeys(masks)
+    }
+    masks = [active[mask] for mask in masks]
+    if stride is None:
+        memory.scatter_masked(
+            out, at.pointers[store.buffer], values, masks, at.offsets(store.offset)
+        )
+    else:
+        memory.store_masked(out, at.address(store.buffer, store.offset), values, masks, stride)
 
 
 def _changes(body: Body) -> set[Hashable]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from canela.targets.cpu.render.writer import Value, Writer, integer, numbers, vector_type
 
@@ -215,6 +216,77 @@ def store_strided(
             for k, value in enumerate(values):
                 out.store(out.extract(value, lane), out.advance(pointer, first.element, k))
             pointer = out.advance(pointer, first.element, step)
+
+
+def store_masked(
+    out: Writer,
+    pointer: Value,
+    values: Sequence[Value],
+    masks: Sequence[Value],
+    stride: int | Value,
+) -> None:
+    """As `store_strided`, but each value goes only to the lanes in which its mask is true."""
+    count, element = values[0].lanes, values[0].element
+    if stride != len(values):
+        step = integer(stride) if isinstance(stride, int) else stride
+        offsets = out.binary("mul", numbers(range(count), "i64"), step)
+        scatter_masked(out, pointer, values, masks, offsets)
+        return
+    run = _interleave(out, values, count)
+    if _has_masks(out, element):
+        arguments = [run, pointer, integer(1, "i32"), _interleave(out, masks, count)]
+        out.call(f"@llvm.masked.store.{run.suffix}.p0", arguments, "void")
+        return
+    every = reduce(partial(out.binary, "and"), masks)
+    is_full = out.binary("icmp eq", _bits(out, every), integer(-1, f"i{count}"))
+    with out.when(is_full):
+        out.store(run, pointer)
+    with out.when(out.binary("xor", is_full, integer(1, "i1"))):
+        scatter_masked(out, pointer, values, masks, stride)
+
+
+def _bits(out: Writer, mask: Value) -> Value:
+    return out.emit("bits", f"bitcast {mask} to i{mask.lanes}", f"i{mask.lanes}")
+
+
+def scatter_masked(
+    out: Writer,
+    pointer: Value,
+    values: Sequence[Value],
+    masks: Sequence[Value],
+    offsets: Value | int,
+) -> None:
+    """Walks the bits that are set, since a branch for each lane would be mispredicted.
+
+    `offsets` are those of the lanes, or the distance between them.
+    """
+    element = values[0].element
+    places = offsets if isinstance(offsets, int) else out.spill(offsets)
+    slots = [out.spill(value) for value in values]
+    for mask in dict.fromkeys(masks):
+        bits = _bits(out, mask)
+        pending, zero = out.spill(bits), integer(0, bits.element)
+        more = partial(_any_left, out, pending, zero)
+        with out.repeating(more):
+            left = out.load(pending, bits.element)
+            lane = out.intrinsic("cttz", left, flags=[integer(1, "i1")])
+            if mask.lanes != 64:
+                lane = out.cast("zext" if mask.lanes < 64 else "trunc", lane, "i64")
+            if isinstance(places, int):
+                offset = out.binary("mul", lane, integer(places))
+            else:
+                assert isinstance(offsets, Value)
+                offset = _lane_of(out, places, offsets.element, lane)
+            start = out.advance(pointer, element, offset)
+            for k, slot in enumerate(slots):
+                if masks[k] == mask:
+                    out.store(_lane_of(out, slot, element, lane), out.advance(start, element, k))
+            lower = out.binary("sub", left, integer(1, bits.element))
+            out.store(out.binary("and", left, lower), pending)
+
+
+def _any_left(out: Writer, pending: Value, zero: Value) -> Value:
+    return out.binary("icmp ne", out.load(pending, zero.element), zero)
 
 
 def _stream(out: Writer, value: Value, pointer: Value) -> None:

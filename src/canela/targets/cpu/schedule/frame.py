@@ -219,7 +219,10 @@ class Frame:
             first.append(Assign(self.variable("held", value.dtype, width), value))
             return scalar.read(first[-1].variable)
 
-        stores = [replace(store, values=tuple(map(held, store.values))) for store in stores]
+        stores = [
+            replace(s, values=tuple(map(held, s.values)), masks=tuple(map(held, s.masks)))
+            for s in stores
+        ]
         return (*first, *(s for s in statements if isinstance(s, Assign)), *stores)
 
 

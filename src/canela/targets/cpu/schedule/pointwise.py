@@ -5,8 +5,10 @@ from dataclasses import replace
 from itertools import product
 
 from canela.fusion.stages import Stage
+from canela.graph.staged import Masked
 from canela.ir import scalar
 from canela.ir.loops import Body, Store
+from canela.ir.scalar import Buffer, Expr
 from canela.lowering import borders
 from canela.targets.cpu.schedule import lanes, streaming, turning
 from canela.targets.cpu.schedule.frame import Frame, Loop, locate, within
@@ -22,27 +24,46 @@ def compute(
     for stage in stages:
         point, written = locate(stage, position)
         value = frame.values.of(stage, stage.value, point)
+        selectors = stage.value.operands[1:] if isinstance(stage.value.op, Masked) else ()
+        masks = tuple(frame.values.of(stage, mask, point) for mask in selectors)
         frame.forwarded[stage.storage, written] = value
         readers = (s for s in frame.group.stages if s not in nest)
         if stage.storage not in frame.local or any(
             stage.storage in s.sources.values() for s in readers
         ):
-            stores.append(frame.store(stage.storage, written, value))
+            stores.append(replace(frame.store(stage.storage, written, value), masks=masks))
     return stores
+
+
+def _computed(stores: Sequence[Store]) -> list[Expr]:
+    return [x for store in stores for x in (*store.values, *store.masks)]
+
+
+def _last_stores(stores: Sequence[Store]) -> dict[tuple[Buffer, Size], Store]:
+    """One for each place. A masked value is right in every lane, so the last can stand for all."""
+    last: dict[tuple[Buffer, Size], Store] = {}
+    for store in stores:
+        earlier = last.pop((store.buffer, store.offset), None)
+        if earlier and store.masks:
+            store = replace(store, masks=tuple(mask | store.masks[0] for mask in earlier.masks))
+        last[store.buffer, store.offset] = store
+    return last
 
 
 def _interleaved(stores: list[Store], counter: Symbol) -> list[Store]:
     """Join strided stores that together fill a contiguous range."""
-    last = {(store.buffer, store.offset): store for store in stores}
+    last = _last_stores(stores)
     joined = []
-    for store in stores:
+    for store in list(last.values()):
         stride = sizes.coefficient(store.offset, counter)
-        if last.get((store.buffer, store.offset)) is not store:
+        if (store.buffer, store.offset) not in last:
             continue
         if isinstance(stride, int) and 1 < stride <= lanes.UNROLLED:
             keys = [(store.buffer, store.offset + k) for k in range(stride)]
-            if all(key in last for key in keys):
-                store = replace(store, values=tuple(last.pop(key).values[0] for key in keys))
+            if all(key in last and len(last[key].masks) == len(store.masks) for key in keys):
+                row = [last.pop(key) for key in keys]
+                masks = tuple(mask for part in row for mask in part.masks)
+                store = replace(store, values=tuple(part.values[0] for part in row), masks=masks)
         last.pop((store.buffer, store.offset), None)
         joined.append(store)
     return joined
@@ -59,7 +80,7 @@ def _within_borders(
     stores = compute(frame, stages, stages, position)
     if not loops or not stores:
         return frame.together(stores, 1)
-    parts = list(scalar.postorder(store.values[0] for store in stores))
+    parts = list(scalar.postorder(_computed(stores)))
     indices = [part.attribute[1] for part in parts if part.op == "load"]
     indices += [part.attribute for part in parts if part.op == "index"]
     axis = len(loops) - 1 - (len(loops) > 1 and estimate(loops[-1].counts[0]) <= lanes.UNROLLED)
@@ -92,7 +113,7 @@ def _within_borders(
 def _vectorised(
     frame: Frame, stages: Sequence[Stage], loops: list[Loop], position: Shape, stores: list[Store]
 ) -> Body:
-    values = [store.values[0] for store in stores]
+    values = _computed(stores)
     axis, unrolled = lanes.choose_axis(frame.machine, loops, values, [s.offset for s in stores])
     if unrolled:
         loops, inner, stores = loops[: axis + 1], loops[axis + 1 :], []
@@ -103,7 +124,7 @@ def _vectorised(
                 frame, stages, stages, tuple(sizes.substitute(p, fixed) for p in position)
             )
     vector = loops.pop(axis)
-    parts = list(scalar.postorder(store.values[0] for store in stores))
+    parts = list(scalar.postorder(_computed(stores)))
     width = vector.fitted(lanes.lane_count(frame.machine, parts) // (2 if unrolled else 1) or 1)
     stores = _interleaved(stores, vector.counter)
     for along in reversed(loops):

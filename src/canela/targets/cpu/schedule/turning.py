@@ -64,5 +64,9 @@ def stage(
         place = (rows.counter - rows.start) * pitch + columns.counter - columns.start
         body += copy(frame, Store(block, place, (load,)), rows, columns)
         loads[load] = scalar.load(block, place)
-    stores = [replace(s, values=tuple(scalar.replace(x, loads) for x in s.values)) for s in stores]
+
+    def from_blocks(values: Sequence[Expr]) -> tuple[Expr, ...]:
+        return tuple(scalar.replace(x, loads) for x in values)
+
+    stores = [replace(s, values=from_blocks(s.values), masks=from_blocks(s.masks)) for s in stores]
     return down(right(body + rows.serial(columns.vector(width, frame.together(stores, width)))))
