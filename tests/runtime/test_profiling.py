@@ -45,7 +45,7 @@ def test_launches_in_a_loop_count_each_pass_and_an_untaken_branch_none():
         _, x = canela.while_loop(lambda s: s[0] < 7, lambda s: (s[0] + 1, s[1] * 2), (0, x))
         return canela.cond(x[0, 0] < 0, lambda: np.exp(x), lambda: x + 1)
 
-    explanation = canela.jit(f).explain(X, profile=True)
+    explanation = canela.jit(f).explain(np.ones((512, 512), np.float32), profile=True)
     runs = {explanation.title(x.kernel): x.runs for x in explanation.profile.kernels}
     assert runs["exp"] == 0
     assert [count for title, count in runs.items() if "multiply" in title] == [7]

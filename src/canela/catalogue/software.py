@@ -97,6 +97,20 @@ FALLBACKS: dict[str, Callable[..., Expr]] = {
     "rint": _rint,
 }
 
+
+def _product_fits(a: Expr, b: Expr) -> Expr:
+    """A product that wraps is off by 2^64 or more, which floats are exact enough to show."""
+    wrapped, x, y = (convert(value, FLOAT64) for value in (a * b, a, b))
+    return abs(x * y - wrapped) < 2.0**62
+
+
+WITHOUT_FLAGS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "add_fits": lambda a, b: ((a ^ (a + b)) & (b ^ (a + b))) >= 0,
+    "sub_fits": lambda a, b: ((a ^ b) & (a ^ (a - b))) >= 0,
+    "mul_fits": _product_fits,
+}
+"""For a machine that does not report overflow."""
+
 _REBIAS = (127 - 15) << 23
 
 

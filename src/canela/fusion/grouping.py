@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from canela.fusion import legality, profit
-from canela.fusion.placement import Control, Item
+from canela.fusion.controls import Control, Item
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
 from canela.graph.nodes import has_effect
@@ -55,7 +55,7 @@ class _Task:
 def _touched(item: Item) -> tuple[list[Storage], Sequence[Storage]]:
     if isinstance(item, Stage):
         return [storage for storage, _ in item.reads], (item.storage,)
-    return list(item.operands), item.results
+    return list(item.operands), (*dict.fromkeys(item.results + item.overwritten),)
 
 
 def _current(tasks: Iterable[_Task | None]) -> list[_Task]:

@@ -27,7 +27,7 @@ _SOFT_LIMIT = 400
 _HARD_LIMIT = 3000
 
 _INLINE = (op.Map, op.Cast, op.View, op.Iota, op.Gather, staged.Unrolled)
-_CONTROL = (op.Cond, op.While, op.Extern, op.Check, op.Bind)
+_CONTROL = (op.Cond, op.Loop, op.Extern, op.Check, op.Bind)
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,12 @@ def _work(graph: Graph) -> dict[Node, int]:
 def _deadlines(graph: Graph) -> dict[Node, float]:
     """For each node, the position at which something that it reads is next overwritten."""
     overwritten: dict[Node, int] = {}
+    held: dict[Node, Node] = {}
     for position, node in enumerate(graph.nodes):
-        if isinstance(node.op, op.Update | op.Scatter | op.Write):
-            overwritten.setdefault(node.operands[0], position)
+        for x in (*op.overwritten(node), *(held.get(x, x) for x in op.places_written(node))):
+            overwritten.setdefault(x, position)
+        if isinstance(node.op, op.Write):
+            held[node.operands[0]] = node.operands[1]
     deadlines: dict[Node, float] = {}
     for position, node in enumerate(graph.nodes if overwritten else ()):
         if isinstance(node.op, _INLINE):
@@ -114,13 +117,14 @@ def _has_lanes(node: Node) -> bool:
 
 
 def _read_operands(node: Node) -> tuple[Node, ...]:
-    """A `Write` names its target, but does not need what that held."""
-    return node.operands[1:] if isinstance(node.op, op.Write) else node.operands
+    """To name a place is not to need the value of its node."""
+    first = len(node.operands) - len(op.passed(node))
+    return node.operands[:first] + node.operands[first + len(op.places_written(node)) :]
 
 
 def _reads(node: Node) -> list[tuple[Node, Shape]]:
     """What a stored node or an effect reads."""
-    if isinstance(node.op, (op.Update, op.Write, staged.Assemble, *_CONTROL)):
+    if isinstance(node.op, (op.Update, op.Write, op.Place, staged.Assemble, *_CONTROL)):
         return [(x, axes(x.shape)) for x in _read_operands(node)]
     reads = list(operand_indices(node, axes(iteration_shape(node))))
     if isinstance(node.op, op.Scatter):
@@ -200,7 +204,7 @@ def choose_stored(graph: Graph) -> Storing:
                         required.setdefault(operand, "it is costly, and what reads it is serial")
             case op.Write() if last_use[node.operands[1]] > position:
                 required.setdefault(node.operands[1], "it is written to an argument")
-            case op.Cond() | op.While() | op.Extern() | op.Check() | op.Bind():
-                for operand in node.operands:
+            case op.Cond() | op.Loop() | op.Extern() | op.Check() | op.Bind():
+                for operand in _read_operands(node):
                     required.setdefault(operand, "the driver needs it between kernels")
     return Storing(stored, last_use)

@@ -9,11 +9,12 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import replace
 
 import numpy as np
 
+from canela.fusion import controls
+from canela.fusion.controls import Control, Item, Placed
 from canela.fusion.legality import shared_axes
 from canela.fusion.materialise import choose_stored, is_scalar_constant
 from canela.fusion.regions import complement, disjoint
@@ -26,6 +27,7 @@ from canela.graph.ops import uniform_value
 from canela.types import sizes
 from canela.types.sizes import Shape, axes, estimate
 
+_OWN = ("temporary", "state")
 _FEW_PLANES = 128
 _LONG_ROW = 256
 _ENOUGH_ROWS = 16
@@ -33,30 +35,9 @@ _FEW_FOOTPRINTS = 16
 """An argument with more is always updated where it lies, as each would have to be copied back."""
 
 
-@dataclass(frozen=True, eq=False)
-class Control:
-    """A `Check`, `Bind`, `Extern`, `Cond` or `While`. A loop's results start as its state."""
-
-    node: Node
-    operands: tuple[Storage, ...]
-    results: tuple[Storage, ...] = ()
-    parts: tuple[Placed, ...] = ()
-    lent: tuple[Storage, ...] = ()
-    """The last operands, as the parts know them."""
-
-
-Item: TypeAlias = Stage | Control
-
-
-@dataclass(frozen=True, eq=False)
-class Placed:
-    items: tuple[Item, ...]
-    outputs: tuple[Storage, ...]
-    """Distinct temporaries; but a loop body may leave part of its state where it is."""
-
-
-def place(graph: Graph, inputs: Sequence[Storage]) -> Placed:
-    return _Placer(graph, inputs).run()
+def place(graph: Graph, inputs: Sequence[Storage], lent: int | None = None) -> Placed:
+    """`lent` is given for the graph of a branch or loop."""
+    return _Placer(graph, inputs, lent).run()
 
 
 def _view(node: Node, shape: Shape, index: Shape) -> Node:
@@ -91,9 +72,9 @@ def _reduces_planes(node: Node) -> bool:
 
 
 class _Placer:
-    def __init__(self, graph: Graph, inputs: Sequence[Storage]) -> None:
-        self.graph, self.inputs = graph, inputs
-        storing = choose_stored(graph)
+    def __init__(self, graph: Graph, inputs: Sequence[Storage], lent: int | None) -> None:
+        self.graph, self.lent = graph, lent
+        storing = choose_stored(replace(graph, outputs=graph.outputs[lent or 0 :]))
         self.stored, self.last_use = storing.stored, storing.last_use
         self.homes: dict[Node, Storage] = dict(zip(graph.inputs, inputs, strict=True))
         self.occupants = {storage: node for node, storage in self.homes.items()}
@@ -103,12 +84,23 @@ class _Placer:
         """What holds a reduction over a few planes, or something of that shape made from one."""
         self.position = self.visit = 0
         self.node: Node | None = None
+        self.arguments = dict(self.homes)
+        """The storage of each place."""
+        self.taken: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
+        """The results of each branch and loop that are used, by position."""
+        for node in graph.nodes:
+            if isinstance(node.op, op.Place):
+                self.arguments[node] = Storage.like(node, "argument")
+            elif isinstance(node.op, op.Result):
+                self.taken[node.operands[0]][k := node.op.position] = node
+                if k < len(places := op.places_written(node.operands[0])):
+                    self.arguments[node] = self.arguments[places[k]]
         self.partial = partial_writes(graph)
         self.owing: defaultdict[Node, list[PartialWrite]] = defaultdict(list)
         for write in self.partial.values():
             for step in write.steps:
                 self.owing[step].append(write)
-        self.spared = {self.homes[w.argument]: w.position for w in self.partial.values()}
+        self.spared = {self.arguments[w.argument]: w.position for w in self.partial.values()}
         """Until which position an argument takes only the steps of its partial writes."""
         self.landed: defaultdict[Storage, set[Node]] = defaultdict(set)
         """The steps that were taken in an argument itself."""
@@ -116,10 +108,9 @@ class _Placer:
         """Lasting copies of the masks and indices of the other steps."""
         self.writes: defaultdict[Storage, list[float]] = defaultdict(list)
         self.checks: list[float] = []
-        self.arguments = dict(self.homes)
         for position, node in enumerate(graph.nodes):
             if isinstance(node.op, op.Write):
-                self.writes[self.homes[node.operands[0]]].append(position)
+                self.writes[self.arguments[node.operands[0]]].append(position)
             elif not isinstance(node.op, op.Bind) and has_effect(node):
                 self.checks.append(position)
 
@@ -133,11 +124,11 @@ class _Placer:
                 self.homes[node] = self.constant(node)
             elif node in self.stored:
                 self.store(node)
-        outputs: list[Storage] = []
-        for k, node in enumerate(self.graph.outputs):
+        outputs = [self.arguments[node] for node in self.graph.outputs[: self.lent or 0]]
+        for node in self.graph.outputs[len(outputs) :]:
             home = self.homes.get(node)
-            own_state = k < len(self.inputs) and home is self.inputs[k] and home.role == "state"
-            if home is None or home in outputs or not (home.role == "temporary" or own_state):
+            is_own = home and home.role in _OWN and (self.lent is not None or not home.root.traded)
+            if home is None or home in outputs or not is_own:
                 home = self.copy(node, "it is a result")
             outputs.append(home)
         return Placed(tuple(self.items), tuple(outputs))
@@ -203,9 +194,12 @@ class _Placer:
                 storage = Storage.like(node)
                 self.fill(storage, list(zip(node.operands, indices, strict=True)), reason)
                 self.settle(node, storage)
+            case op.Place():
+                self.fill(self.arguments[node], [(node.operands[0], axes(node.shape))], reason)
+                self.settle(node, self.arguments[node])
             case op.Result(position):
                 self.settle(node, self.results[node.operands[0]][position])
-            case op.Check() | op.Bind() | op.Extern() | op.Cond() | op.While():
+            case op.Check() | op.Bind() | op.Extern() | op.Cond() | op.Loop():
                 self.control(node)
             case _:
                 self.settle(node, self.copy(node, reason))
@@ -235,6 +229,10 @@ class _Placer:
         """Let a value's storage be overwritten."""
         if not self.is_dead(node):
             self.settle(node, self.copy(node, "it is still needed as it was"))
+
+    def vacate(self, storage: Storage) -> None:
+        if (occupant := self.occupants.pop(storage, None)) and self.homes[occupant] is storage:
+            self.evict(occupant)
 
     def take_step(self, node: Node, storage: Storage) -> None:
         """Note where an update or scatter is about to happen."""
@@ -323,7 +321,7 @@ class _Placer:
         storage = self.arguments[argument]
         if self.homes.get(value) is storage:
             return
-        self.evict(self.occupants[storage])
+        self.vacate(storage)
         if partial := self.partial.get(node):
             elsewhere = (step for step in partial.steps if step not in self.landed[storage])
             for part in dict.fromkeys(map(footprint, elsewhere)):
@@ -344,37 +342,49 @@ class _Placer:
 
     def in_order(self, node: Node) -> Storage:
         """Storage that holds the node in C order."""
-        home = self.homes.get(node) or self.constant(node)
+        home = self.home(node)
         if home.strides != sizes.contiguous_strides(home.shape):
             return self.copy(node, "an external function needs it in C order")
         return home
 
     def control(self, node: Node) -> None:
-        operands = [self.homes.get(x) or self.constant(x) for x in node.operands]
-        results: list[Storage] = []
-        parts: list[Placed] = []
-
-        def borrowed(storages: list[Storage]) -> list[Storage]:
-            return [Storage(s.shape, s.dtype, s.strides, "borrowed") for s in storages]
-
-        inputs: list[Storage] = []
         match node.op:
             case op.Extern(results=types):
-                operands = [self.in_order(x) for x in node.operands]
-                results = [Storage(s, dtype, sizes.contiguous_strides(s)) for s, dtype in types]
-            case op.Cond(then, otherwise):
-                inputs = borrowed(operands[1:])
-                parts = [place(then, inputs), place(otherwise, inputs)]
-                results = [Storage.like(x) for x in then.outputs]
-            case op.While(condition, body):
-                count = len(body.outputs)
-                results = [self.copy(x, "it starts a loop") for x in node.operands[:count]]
-                for storage in results:
-                    storage.role = "state"
-                operands[:count] = results
-                inputs = borrowed(operands)
-                parts = [place(condition, inputs), place(body, results + inputs[count:])]
-        self.results[node] = tuple(results)
-        self.items.append(
-            Control(node, tuple(operands), tuple(results), tuple(parts), tuple(inputs))
-        )
+                results = (Storage(s, dtype, sizes.contiguous_strides(s)) for s, dtype in types)
+                item = Control(node, (*map(self.in_order, node.operands),), (*results,))
+            case op.Cond(lent=lent):
+                operands = self.handed(node)
+                wanted = op.overwritten(node)
+                pairs = list(zip(node.operands, operands, strict=True))[1 + lent :]
+                owned = [s for x, s in pairs if x in wanted and self.is_spare(x, operands)]
+                item = controls.branch(node, operands, owned, self.taken[node], place)
+            case op.Loop(body, lent=lent):
+                operands = self.handed(node)
+                for k, x in enumerate(node.operands[lent : len(body.outputs)], lent):
+                    if not self.is_spare(x, operands):
+                        operands[k] = self.copy(x, "it starts a loop")
+                item = controls.loop(node, operands, self.taken[node], place)
+            case _:
+                item = Control(node, (*map(self.home, node.operands),))
+        self.results[node] = item.results
+        self.items.append(item)
+
+    def home(self, node: Node) -> Storage:
+        return self.homes.get(node) or self.constant(node)
+
+    def is_spare(self, node: Node, operands: Sequence[Storage]) -> bool:
+        """Whether a branch or loop with these operands may have the node's memory."""
+        home = self.homes.get(node)
+        return bool(home and home.role in _OWN and operands.count(home) == 1 and self.is_dead(node))
+
+    def handed(self, node: Node) -> list[Storage]:
+        """The storage of each operand of a branch or loop. Only its places lie in lent memory."""
+        lent = [self.arguments[x] for x in op.places_written(node)]
+        first = len(node.operands) - len(op.passed(node))
+        others = node.operands[:first] + node.operands[first + len(lent) :]
+        for x in others:
+            if self.homes.get(x) in lent:
+                self.settle(x, self.copy(x, "it is still needed as it was"))
+        for storage in lent:
+            self.vacate(storage)
+        return [*map(self.home, others[:first]), *lent, *map(self.home, others[first:])]

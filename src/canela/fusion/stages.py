@@ -22,7 +22,7 @@ from canela.types.dtypes import Array, DType
 from canela.types.sizes import Shape, Size, axes, counter, index_at
 
 Role: TypeAlias = Literal["temporary", "argument", "constant", "state", "borrowed"]
-"""A loop owns its "state". What a branch or loop body may read but not write is "borrowed"."""
+"""What a branch or loop body is handed to overwrite is "state", and else "borrowed"."""
 
 
 @dataclass(eq=False, slots=True)
@@ -35,6 +35,14 @@ class Storage:
     role: Role = "temporary"
     value: Array | None = None
     """That of a constant."""
+    memory: Storage | None = None
+    """Another storage, if this one is only a name for the memory of that."""
+    traded: bool = False
+    """Whether a branch or loop may exchange its memory for other memory."""
+
+    @property
+    def root(self) -> Storage:
+        return self if self.memory is None else self.memory.root
 
     @staticmethod
     def like(node: Node, role: Role = "temporary") -> Storage:

@@ -40,7 +40,7 @@ def footprint(node: Node) -> Footprint:
 
 def partial_writes(graph: Graph) -> dict[Node, PartialWrite]:
     """By their `Write`. Once an argument is written whole, no later write has to spare any."""
-    held = {argument: argument for argument in graph.inputs}
+    held = {x: x for node in graph.nodes for x in op.places_written(node)}
     found = {}
     for position, node in enumerate(graph.nodes):
         if not isinstance(node.op, op.Write) or node.operands[0] not in held:

@@ -16,7 +16,20 @@ from itertools import count
 from typing import Self
 
 from canela.errors import Location, TracingError
-from canela.graph.nodes import Bind, Check, Graph, Input, Node, Op, Write, pruned
+from canela.graph.nodes import (
+    Bind,
+    Check,
+    Constant,
+    Graph,
+    Input,
+    Iota,
+    Node,
+    Op,
+    View,
+    Write,
+    overwritten,
+    pruned,
+)
 from canela.types import sizes
 from canela.types.dtypes import DType
 from canela.types.sizes import Shape, Size, Symbol
@@ -45,6 +58,8 @@ class Builder:
         self.captures: dict[Node, Node] = {}
         """The input that stands for each node of an enclosing graph that was used here."""
         self.shared: dict[Hashable, Node] = {}
+        self.outdated: set[Node] = set()
+        """Arrays that have a later version. To read one anew would force a copy of all of it."""
         self._scope = object()
 
     def __enter__(self) -> Self:
@@ -63,6 +78,7 @@ class Builder:
         if (node := self.shared.get(key)) is None:
             node = Node(op, own, shape, dtype, self.location, self._scope)
             self.nodes.append(node)
+            self.outdated.update(overwritten(node))
             if isinstance(op, Input):
                 self.inputs.append(node)
             elif not isinstance(op, Bind | Write | Check):
@@ -73,9 +89,21 @@ class Builder:
         """The node itself or, if it belongs to an enclosing graph, an input that carries it."""
         if node.scope is self._scope:
             return node
+        if _is_free(node):
+            return self.emit(node.op, node.operands, node.shape, node.dtype)
         if node not in self.captures:
             self.captures[node] = self.emit(Input("captured"), (), node.shape, node.dtype)
         return self.captures[node]
+
+    @property
+    def bound(self) -> set[Symbol]:
+        """The symbols that get their values in this graph, and mean nothing outside it."""
+        return {node.op.symbol for node in self.nodes if isinstance(node.op, Bind)}
+
+    def sees_through(self, view: Node) -> bool:
+        """Whether a view of this view should read the array below it directly."""
+        is_own = self.parent is None or view.scope is self._scope or _is_free(view)
+        return is_own and view.operands[0] not in self.outdated
 
     def finish(self, outputs: Sequence[Node], inputs: Sequence[Node] | None = None) -> Graph:
         """The graph of all that the outputs and the effects need."""
@@ -83,6 +111,13 @@ class Builder:
         inputs = self.inputs if inputs is None else inputs
         guards = () if self.parent else tuple(self.guards)
         return pruned(Graph(tuple(self.nodes), tuple(inputs), tuple(outputs), guards))
+
+
+def _is_free(node: Node) -> bool:
+    """Whether a node reads no memory, so that a body had better make it again than be given it."""
+    source = node.operands[0] if isinstance(node.op, View) else node
+    is_number = isinstance(source.op, Constant) and source.op.value.size == 1
+    return is_number or isinstance(source.op, Iota)
 
 
 def current() -> Builder:
@@ -121,6 +156,18 @@ def at_least(a: Size, b: Size) -> bool:
     holds = _needed_hint(gap) >= 0
     current().guards[gap if holds else -gap - 1] = None
     return holds
+
+
+def throughout(gap: Size) -> bool:
+    """Whether `gap >= 0` in every pass of the loops around, under a guard if that settles it.
+
+    False means "not proved".
+    """
+    if sizes.nonnegative(gap):
+        return True
+    hints = current().hints
+    least = sizes.lower_bound(gap, hints.keys())
+    return least is not None and _needed_hint(least) >= 0 and at_least(least, 0)
 
 
 def same(a: Size, b: Size) -> bool:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -35,18 +36,34 @@ def interpret(graph: Graph, arguments: Sequence[Any]) -> list[Array]:
         return [np.array(x, order="C") for x in _run(graph, arrays, symbols)]
 
 
-def _run(graph: Graph, arguments: Sequence[Array], symbols: _Values) -> list[Array]:
+def _run(graph: Graph, arguments: Sequence[Array], symbols: _Values, lent: int = 0) -> list[Array]:
+    """The first `lent` of the outputs are memory, and the others values."""
     given = dict(zip(graph.inputs, arguments, strict=True))
-    written = {node.operands[0] for node in graph.nodes if isinstance(node.op, op.Write)}
+    places = {x for node in graph.nodes for x in op.places_written(node)} | {*graph.outputs[:lent]}
     values: dict[Node, Any] = {}
+    memory: dict[Node, Array] = {}
     for node in graph.nodes:
-        if node in given:
-            values[node] = given[node].copy() if node in written else given[node]
-        elif isinstance(node.op, op.Write):
-            given[node.operands[0]][...] = values[node.operands[1]]
-        else:
-            values[node] = evaluate(node, [values[x] for x in node.operands], symbols)
-    return [values[node] for node in graph.outputs]
+        if isinstance(node.op, op.Write):
+            memory[node.operands[0]][...] = values[node.operands[1]]
+            continue
+        operands = [values[x] for x in node.operands]
+        first = len(node.operands) - len(op.passed(node))
+        for k, place in enumerate(op.places_written(node), first):
+            operands[k] = memory[place]
+        values[node] = given[node] if node in given else evaluate(node, operands, symbols)
+        if node in places:
+            memory[node], values[node] = values[node], values[node].copy()
+    return [(memory if k < lent else values)[node] for k, node in enumerate(graph.outputs)]
+
+
+def _repeat(loop: op.Loop, operands: Sequence[Array], symbols: _Values) -> list[Array]:
+    state = list(operands)
+    for number in count() if loop.count is None else range(int(_size(loop.count, symbols))):
+        if loop.going is not None and not state[loop.going]:
+            break
+        symbols[loop.counter] = number
+        state[: len(loop.body.outputs)] = _run(loop.body, state, symbols, loop.lent)
+    return state
 
 
 def _size(size: Size, values: _Values) -> Any:
@@ -86,13 +103,10 @@ def evaluate(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
                 warnings.warn(problem, stacklevel=2)
         case op.Bind(symbol):
             symbols[symbol] = int(operands[0])
-        case op.Cond(then, otherwise):
-            return _run(then if operands[0] else otherwise, operands[1:], symbols)
-        case op.While(condition, body):
-            state = list(operands)
-            while _run(condition, state, symbols)[0]:
-                state[: len(body.outputs)] = _run(body, state, symbols)
-            return state
+        case op.Cond(then, otherwise, lent):
+            return _run(then if operands[0] else otherwise, operands[1:], symbols, lent)
+        case op.Loop():
+            return _repeat(node.op, operands, symbols)
         case op.Extern(reference=reference) if reference is not None:
             return reference(*operands)
         case _:
@@ -107,6 +121,8 @@ def _array(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
     match node.op, operands:
         case op.Constant(value), _:
             return value
+        case op.Place(), [x]:
+            return x.copy()
         case op.Iota(formula), _:
             return _index((formula,), node.shape, symbols)[0]
         case op.Map(intrinsic), _:

@@ -2,6 +2,11 @@
 
 A node is a pure value. It has a logical shape and no layout: only an `Input` has strides. What is
 not pure (`Check`, `Bind` and `Write`) runs in the order of `Graph.nodes` and is never removed.
+
+A *place* is memory that a `Write` can change: an input of the whole graph, or a `Place`. A branch
+or loop is lent a place by reference. There it is an input whose value is what the memory holds on
+entry, and afterwards it is a result whose value is what the memory holds on exit. From then on only
+that result names the memory, since a body may hand its places back in another order.
 """
 
 from __future__ import annotations
@@ -221,22 +226,30 @@ class Cond:
 
     then: Graph
     otherwise: Graph
+    lent: int = 0
+    """So many of the first arguments, and of the first outputs, are places."""
 
 
 @dataclass(frozen=True, slots=True)
-class While:
-    """(*state, *fixed): while `condition` gives true, replace the state by `body`'s outputs.
+class Loop:
+    """(*state, *fixed): for each `counter` in `range(count)`, the state becomes `body`'s outputs.
 
-    Both graphs take all the operands. The results are the final state.
+    The body takes all the operands. The results are the final state.
     """
 
-    condition: Graph
     body: Graph
+    counter: Symbol
+    count: Size | None
+    """It may be negative. None is no limit."""
+    going: int | None = None
+    """The position in the state of a 0-d bool. No pass starts once that is false."""
+    lent: int = 0
+    """So many of the first in the state are places."""
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """One result of an `Extern`, `Cond` or `While`, whose own shape and type mean nothing."""
+    """One result of an `Extern`, `Cond` or `Loop`, whose own shape and type mean nothing."""
 
     position: int
 
@@ -259,17 +272,22 @@ class Bind:
 
 @dataclass(frozen=True, slots=True)
 class Write:
-    """(input, value): the caller's array now holds `value`. The input node keeps the old one.
+    """(place, value): the memory now holds `value`. The place's node keeps the old one.
 
     If the value is the array's last version after updates and scatters, only their elements are
     stored to.
     """
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Place:
+    """Its operand, in fresh memory in C order, which a loop may swap with the caller's."""
+
+
 Op: TypeAlias = (
     Input | Constant | Iota | Map | Cast | View | Update | Concat | Gather | Scatter | Nonzero
     | Reduce | Scan | Sort | Search | Contract | Convolve | Cholesky | Substitute | Extern
-    | Cond | While | Result | Check | Bind | Write | Derived
+    | Cond | Loop | Result | Check | Bind | Write | Place | Derived
     | Keep | Masked | Assemble | Unrolled | Merge | Product | Winograd
 )  # fmt: skip
 
@@ -314,13 +332,52 @@ class Graph:
     """The graph holds only for arguments that make each of these zero or more."""
 
 
+def bodies(node: Node) -> tuple[Graph, ...]:
+    """The graphs of a branch or loop."""
+    match node.op:
+        case Cond(then, otherwise):
+            return then, otherwise
+        case Loop(body):
+            return (body,)
+    return ()
+
+
+def passed(node: Node) -> tuple[Node, ...]:
+    """The operands of a branch or loop that are the inputs of its graphs."""
+    return node.operands[1:] if isinstance(node.op, Cond) else node.operands
+
+
+def places_written(node: Node) -> tuple[Node, ...]:
+    match node.op:
+        case Write():
+            return node.operands[:1]
+        case Cond(lent=lent) | Loop(lent=lent):
+            return passed(node)[:lent]
+    return ()
+
+
 def has_effect(node: Node) -> bool:
     match node.op:
         case Check() | Bind() | Write():
             return True
-        case Cond(first, second) | While(first, second):
-            return any(has_effect(inner) for inner in first.nodes + second.nodes)
+        case Cond(lent=lent) | Loop(lent=lent):
+            return lent > 0 or any(has_effect(x) for body in bodies(node) for x in body.nodes)
     return False
+
+
+def overwritten(node: Node) -> tuple[Node, ...]:
+    """The arrays among its operands whose memory the node would take over, were they dead."""
+    match node.op:
+        case Update() | Scatter():
+            return node.operands[:1]
+        case Loop(body):
+            return tuple(x for x in node.operands[: len(body.outputs)] if x.shape)
+        case Cond(then, otherwise):
+            taken = {x for inner in then.nodes + otherwise.nodes for x in overwritten(inner)}
+            taken.update(then.outputs, otherwise.outputs)
+            triples = zip(passed(node), then.inputs, otherwise.inputs, strict=True)
+            return tuple(x for x, *inner in triples if x.shape and not taken.isdisjoint(inner))
+    return ()
 
 
 def pruned(graph: Graph) -> Graph:

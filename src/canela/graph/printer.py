@@ -19,8 +19,7 @@ def show(graph: Graph, indent: str = "") -> str:
         lines.append(
             f"{indent}{names[node]}: {node.dtype}{list(node.shape)} = {call}({operands}){where}"
         )
-        if isinstance(node.op, op.Cond | op.While):
-            lines += [show(part, indent + "    ") for part in values]
+        lines += [show(body, indent + "    ") for body in op.bodies(node)]
     return "\n".join([*lines, f"{indent}return {', '.join(names[x] for x in graph.outputs)}"])
 
 

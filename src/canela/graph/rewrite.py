@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from canela.graph import ops
 from canela.graph.builder import Builder, current, emit
-from canela.graph.nodes import Cond, Graph, Node, View, While
+from canela.graph.nodes import Cond, Graph, Loop, Node, View, bodies
 
 Rule = Callable[[Node, list[Node]], Node | None]
 """(old node, its operands as rebuilt) to the node's replacement, or None to keep it."""
@@ -15,10 +15,8 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
     """Those of branches and loop bodies too."""
     for node in graph.nodes:
         yield node
-        match node.op:
-            case Cond(first, second) | While(first, second):
-                yield from all_nodes(first)
-                yield from all_nodes(second)
+        for body in bodies(node):
+            yield from all_nodes(body)
 
 
 def copy(node: Node, operands: Sequence[Node]) -> Node:
@@ -45,10 +43,13 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
 
     def nested(node: Node, operands: list[Node]) -> Node | None:
         match node.op:
-            case Cond(first, second) | While(first, second):
-                inner = type(node.op)(rewrite(first, rule), rewrite(second, rule))
-                return emit(inner, operands, node.shape, node.dtype)
-        return rule(node, operands)
+            case Cond(then, otherwise, lent):
+                inner: Cond | Loop = Cond(rewrite(then, rule), rewrite(otherwise, rule), lent)
+            case Loop(body):
+                inner = replace(node.op, body=rewrite(body, rule))
+            case _:
+                return rule(node, operands)
+        return emit(inner, operands, node.shape, node.dtype)
 
     with Builder() as builder:
         done = replay(graph, {}, nested)

@@ -17,7 +17,7 @@ from canela.types.sizes import Shape, axes
 
 def simplify(graph: Graph) -> Graph:
     def rule(node: Node, operands: list[Node]) -> Node | None:
-        if 0 in node.shape and not isinstance(node.op, op.Input | op.Result):
+        if 0 in node.shape and not isinstance(node.op, op.Input | op.Result | op.Place):
             return ops.full(node.shape, 0, node.dtype)
         if isinstance(node.op, op.Derived):
             return operands[0]

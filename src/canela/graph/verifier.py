@@ -1,16 +1,19 @@
 """Checks that a graph is well formed: order, shapes, types, and symbols that something binds."""
 
+from collections.abc import Sequence
+
 from canela.errors import VerificationError
 from canela.graph import nodes as op
 from canela.graph import staged
 from canela.graph.nodes import Graph, Node
 from canela.types import sizes
-from canela.types.dtypes import ALL, BOOL, INT64
+from canela.types.dtypes import ALL, BOOL, INT64, DType
 from canela.types.sizes import Shape, Symbol, axes, symbols_of
 
 
-def verify(graph: Graph, bound: frozenset[Symbol] = frozenset()) -> None:
-    known = set(bound)
+def verify(graph: Graph, bound: frozenset[Symbol] = frozenset(), lent: int | None = None) -> None:
+    """`lent` is given for the graph of a branch or loop."""
+    known, places = set(bound), set(graph.inputs[:lent])
     for node in graph.inputs:
         assert isinstance(node.op, op.Input)
         given = (*node.shape, *(node.op.strides or ()), node.op.symbol)
@@ -21,6 +24,8 @@ def verify(graph: Graph, bound: frozenset[Symbol] = frozenset()) -> None:
             problem: str | None = "it comes before an operand"
         elif node.dtype not in ALL:
             problem = "its type is not one of the thirteen"
+        elif len(places.intersection(written := op.places_written(node))) < len(written):
+            problem = "it writes to what is no place, or has been lent out"
         elif not known.issuperset(symbols_of(*node.shape)):
             problem = "nothing binds a symbol of its shape"
         else:
@@ -33,11 +38,29 @@ def verify(graph: Graph, bound: frozenset[Symbol] = frozenset()) -> None:
         match node.op:
             case op.Bind(symbol):
                 known.add(symbol)
-            case op.Cond(first, second) | op.While(first, second):
-                verify(first, frozenset(known))
-                verify(second, frozenset(known))
+            case op.Cond(then, otherwise, inner):
+                verify(then, frozenset(known), inner)
+                verify(otherwise, frozenset(known), inner)
+            case op.Loop(body, counter, lent=inner):
+                verify(body, frozenset({*known, counter}), inner)
+        if not isinstance(node.op, op.Write):
+            places.difference_update(op.places_written(node))
+        if isinstance(node.op, op.Place) or _is_lent_result(node):
+            places.add(node)
+    if lent and len(places.intersection(graph.outputs[:lent])) < lent:
+        raise VerificationError("a body does not hand back each of the places that it was lent.")
     if not seen.issuperset(graph.inputs + graph.outputs):
         raise VerificationError("an input or output is not among the graph's nodes.")
+
+
+def _is_lent_result(node: Node) -> bool:
+    return isinstance(node.op, op.Result) and node.op.position < len(
+        op.places_written(node.operands[0])
+    )
+
+
+def _kinds(nodes: Sequence[Node]) -> list[tuple[DType, int]]:
+    return [(x.dtype, x.ndim) for x in nodes]
 
 
 def _is_index(index: Shape, over: Shape, into: Shape, known: set[Symbol]) -> bool:
@@ -57,7 +80,7 @@ def _fits(node: Node, known: set[Symbol]) -> bool:
         case op.Map(intrinsic):
             result = intrinsic.result_type([x.dtype for x in operands])
             return result == node.dtype and all(x.shape == shape for x in operands)
-        case op.Cast() | op.Scan() | op.Sort() | op.Cholesky() | staged.Keep():
+        case op.Cast() | op.Scan() | op.Sort() | op.Cholesky() | op.Place() | staged.Keep():
             return operands[0].shape == shape
         case op.View(index):
             return alike and _is_index(index, shape, operands[0].shape, known)
@@ -102,9 +125,18 @@ def _fits(node: Node, known: set[Symbol]) -> bool:
         case op.Bind():
             return (operands[0].shape, operands[0].dtype) == ((), INT64)
         case op.Write():
-            argument, value = operands
-            return isinstance(argument.op, op.Input) and (argument.shape, argument.dtype) == (
-                value.shape,
-                value.dtype,
+            place, value = operands
+            return (place.shape, place.dtype) == (value.shape, value.dtype)
+        case op.Cond(then, otherwise):
+            taken = [(BOOL, 0), *_kinds(then.inputs)], [(BOOL, 0), *_kinds(otherwise.inputs)]
+            agree = _kinds(then.outputs) == _kinds(otherwise.outputs)
+            return agree and taken[0] == taken[1] == _kinds(operands)
+        case op.Loop(body, _, count, going):
+            state = _kinds(body.outputs)
+            return (
+                _kinds(body.inputs) == _kinds(operands)
+                and state == _kinds(operands[: len(state)])
+                and (going is None or state[going] == (BOOL, 0))
+                and (count is None or known.issuperset(symbols_of(count)))
             )
     return True

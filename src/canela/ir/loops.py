@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from canela.ir.scalar import Buffer, Expr, Variable, definitions, read
+from canela.ir.serial import Let, Memory, Report, Reserve, Serial
 from canela.ir.threads import Define, TeamReduce, Threaded, ThreadIndex, Transfer
 from canela.types.sizes import Size, Symbol, symbols_of
 
@@ -56,6 +57,7 @@ class If:
     condition: Expr
     then: Body
     otherwise: Body = ()
+    rare: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +89,36 @@ class Prefetch:
     offset: Size
 
 
-Statement: TypeAlias = For | Vector | While | If | Assign | Store | Prefetch | Threaded
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """A serial kernel's `for counter in range(count)`, which the host can interrupt."""
+
+    counter: Symbol
+    count: Size | None
+    going: Variable | None
+    """No pass starts once this is false."""
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class Invoke:
+    """A serial kernel runs all units of another, on several threads if there is enough work."""
+
+    kernel: Kernel
+    buffers: tuple[Buffer, ...]
+    sizes: tuple[Size, ...]
+    units: Size
+    work: Size
+    scratch: Buffer | None
+    """For when it runs on this thread."""
+    scratch_bytes: Size
+    inline: bool
+    """If so, the other kernel exists only here, and its scratch memory is on the stack."""
+
+
+Statement: TypeAlias = (
+    For | Vector | While | If | Assign | Store | Prefetch | Threaded | Repeat | Invoke | Serial
+)
 Body: TypeAlias = tuple[Statement, ...]
 
 
@@ -114,6 +145,9 @@ class Kernel:
     notes: tuple[str, ...] = ()
     threads: int = 1
     """Of a GPU block. A block does units `begin`, `begin + end` and so on: `end` counts blocks."""
+    serial: Memory | None = None
+    """Marks a serial kernel, which has one unit. After the sizes, it is passed its movable buffers
+    and the host's number for each of its failures."""
 
 
 def walk(body: Body) -> Iterator[Statement]:
@@ -121,7 +155,7 @@ def walk(body: Body) -> Iterator[Statement]:
     for statement in body:
         yield statement
         match statement:
-            case For(body=inner) | Vector(body=inner) | While(body=inner):
+            case For(body=inner) | Vector(body=inner) | While(body=inner) | Repeat(body=inner):
                 yield from walk(inner)
             case If(then=then, otherwise=otherwise):
                 yield from walk(then + otherwise)
@@ -132,7 +166,11 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
     match statement:
         case While(condition=value) | If(condition=value) | Assign(value=value):
             return (value,)
-        case TeamReduce(variable=variable):
+        case Let(value=value):
+            return (value,)
+        case Report(details=details):
+            return details
+        case TeamReduce(variable=variable) | Repeat(going=Variable() as variable):
             return (read(variable),)
         case Store(values=values, offset=offset, masks=masks):
             return (*values, *masks, *definitions(offset))
@@ -148,8 +186,12 @@ def indices(statement: Statement) -> tuple[Size, ...]:
             return start, stop
         case Store(offset=offset) | Prefetch(offset=offset):
             return (offset,)
-        case Define(value=value):
+        case Define(value=value) | Reserve(bytes=value):
             return (value,)
+        case Repeat(count=count) if count is not None:
+            return (count,)
+        case Invoke():
+            return (*statement.sizes, statement.units, statement.work, statement.scratch_bytes)
         case Transfer(offset=offset, slot=slot, count=count):
             return offset, slot, count
     return ()
@@ -161,8 +203,8 @@ def free_symbols(body: Body) -> set[Symbol]:
     counters: set[Symbol] = set()
     for statement in walk(body):
         used.update(symbols_of(*indices(statement)), *(x.uses for x in expressions(statement)))
-        if isinstance(statement, For | Vector):
+        if isinstance(statement, For | Vector | Repeat):
             counters.add(statement.counter)
-        elif isinstance(statement, ThreadIndex | Define):
+        elif isinstance(statement, ThreadIndex | Define | Let):
             counters.add(statement.symbol)
     return {s for s in used if isinstance(s, Symbol) and s.definition is None} - counters

@@ -1,6 +1,6 @@
 """Loop nests as text, for people."""
 
-from canela.ir import loops, scalar, threads
+from canela.ir import loops, scalar, serial, threads
 from canela.ir.loops import Body, Kernel
 from canela.ir.scalar import Expr
 
@@ -65,6 +65,18 @@ def _body(body: Body, indent: str, lines: list[str]) -> None:
                     text += f" where {', '.join(values[len(stored) : 2 * len(stored)])}"
             case loops.Prefetch(buffer, offset):
                 text = f"prefetch {buffer.name}[{offset}]"
+            case loops.Repeat(counter, count):
+                text = f"for {counter} in range({count}){''.join(f' while {x}' for x in values)}:"
+            case loops.Invoke(kernel, buffers, given):
+                text = f"{kernel.name}({', '.join([*(b.name for b in buffers), *map(str, given)])})"
+            case serial.Let(symbol):
+                text = f"{symbol} = {values[0]}"
+            case serial.Report(failure):
+                text = f"report failure {failure}({', '.join(values)})"
+            case serial.Reserve(buffer, size):
+                text = f"reserve {size} bytes for {buffer.name}"
+            case serial.Exchange(first, second):
+                text = f"exchange {first.name}, {second.name}"
             case threads.ThreadIndex(symbol):
                 text = f"{symbol} = thread index"
             case threads.Declare(buffer, count, shared):
@@ -79,7 +91,7 @@ def _body(body: Body, indent: str, lines: list[str]) -> None:
             case threads.TeamReduce(variable, kind, team, spacing):
                 text = f"{variable.name} = {kind} over {team} threads, {spacing} apart"
         lines.append(indent + text)
-        if isinstance(statement, loops.For | loops.Vector | loops.While):
+        if isinstance(statement, loops.For | loops.Vector | loops.While | loops.Repeat):
             _body(statement.body, indent + "  ", lines)
         elif isinstance(statement, loops.If):
             _body(statement.then, indent + "  ", lines)

@@ -51,6 +51,9 @@ CORE: dict[str, tuple[int, tuple[DType, ...]]] = {
     "shr": (2, dtypes.INTEGERS),  # Likewise; arithmetic for signed types.
     "clz": (1, dtypes.INTEGERS),
     "popc": (1, dtypes.INTEGERS),
+    "add_fits": (2, (INT64,)),  # Whether the true result is that of "add".
+    "sub_fits": (2, (INT64,)),
+    "mul_fits": (2, (INT64,)),
     "lt": (2, _ARITHMETIC),
     "le": (2, _ARITHMETIC),
     "eq": (2, (BOOL, *_ARITHMETIC)),
@@ -58,7 +61,7 @@ CORE: dict[str, tuple[int, tuple[DType, ...]]] = {
 }
 """Operations whose operands all have one type: how many they take, and which types."""
 
-COMPARISONS = ("lt", "le", "eq", "ne")
+COMPARISONS = ("lt", "le", "eq", "ne", "add_fits", "sub_fits", "mul_fits")
 
 
 @dataclass(frozen=True, slots=True)

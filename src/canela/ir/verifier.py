@@ -4,8 +4,9 @@ from collections.abc import Hashable
 
 from canela.errors import VerificationError
 from canela.ir import loops
-from canela.ir.loops import Assign, Body, For, If, Kernel, Prefetch, Store, Vector, While
+from canela.ir.loops import Assign, Body, For, If, Kernel, Prefetch, Repeat, Store, Vector, While
 from canela.ir.scalar import Variable
+from canela.ir.serial import Let
 from canela.ir.threads import Declare, Define, ThreadIndex, Transfer
 from canela.types.dtypes import BOOL
 from canela.types.sizes import Symbol, symbols_of
@@ -14,6 +15,8 @@ from canela.types.sizes import Symbol, symbols_of
 def verify(kernel: Kernel) -> None:
     scope: set[Hashable] = {*kernel.buffers, *kernel.sizes, kernel.begin, kernel.end}
     scope.update(buffer for buffer, _ in kernel.scratch)
+    if kernel.serial:
+        scope.update(kernel.serial.movable, (buffer for buffer, _ in kernel.serial.stack))
     _verify(kernel.name, kernel.body, scope, set(), None)
 
 
@@ -59,7 +62,9 @@ def _verify(
                 _verify(name, inside, scope, assigned, vector)
             case ThreadIndex(defined) | Declare(defined):
                 assigned.add(defined)
-            case Define(symbol):
+            case Repeat(counter):
+                _verify(name, statement.body, scope | {counter}, assigned, None)
+            case Define(symbol) | Let(symbol):
                 scope = scope | {symbol}
             case Assign(variable, value):
                 require(value.dtype == variable.dtype, f"{variable.name} is given {value.dtype}")

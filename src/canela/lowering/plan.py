@@ -62,6 +62,12 @@ class Read:
 
 
 @dataclass(frozen=True, slots=True)
+class Set:
+    symbol: Symbol
+    value: Size
+
+
+@dataclass(frozen=True, slots=True)
 class Failure:
     """What a failed check raises or, for a `Warning`, warns."""
 
@@ -97,6 +103,22 @@ class Require:
 
 
 @dataclass(frozen=True, slots=True)
+class Serial:
+    """Runs a serial kernel, which may allocate, swap, launch other kernels, and fail."""
+
+    kernel: int
+    arguments: tuple[Address | Size, ...]
+    swapped: tuple[Block, ...]
+    """Its first movable buffers."""
+    own: tuple[Block, ...]
+    """The others, which it allocates itself and which are released after it."""
+    failures: tuple[tuple[Failure, int], ...]
+    """Each with how many details it has."""
+    launches: int
+    """At how many places it launches other kernels."""
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
     """Calls `int32_t f(DLTensor **tensors, int32_t count)`; a nonzero status is the one detail."""
 
@@ -126,7 +148,7 @@ class Loop:
 
 @dataclass(frozen=True, slots=True)
 class Swap:
-    """Two temporaries of one size trade their memory."""
+    """Two blocks trade their memory, whatever its size. Neither is an output."""
 
     first: Block
     second: Block
@@ -142,7 +164,9 @@ class Release:
     block: Block
 
 
-Step: TypeAlias = Launch | Read | Require | Call | Branch | Loop | Swap | Allocate | Release
+Step: TypeAlias = (
+    Launch | Serial | Read | Set | Require | Call | Branch | Loop | Swap | Allocate | Release
+)
 Steps: TypeAlias = tuple[Step, ...]
 
 

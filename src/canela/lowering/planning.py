@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
 
-from canela.errors import CanelaError
+from canela.errors import CanelaError, Location
+from canela.fusion.controls import Control, Moves, Placed, as_swaps
 from canela.fusion.grouping import Group, Objection, group
-from canela.fusion.placement import Control, Placed, place
-from canela.fusion.stages import Storage
+from canela.fusion.placement import place
+from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
 from canela.graph import ops
 from canela.graph.nodes import Graph, Node
 from canela.ir.loops import Kernel
-from canela.lowering import plan
-from canela.lowering.families import Member, share_kernels
+from canela.lowering import nests, plan
+from canela.lowering.families import share_kernels
+from canela.lowering.homes import Homes
+from canela.lowering.nests import Nest
 from canela.lowering.plan import Address, Block, Failure, Plan, Step, Tensor
+from canela.lowering.serial import SerialBuilder, Use, is_spelled_out
 from canela.types import sizes
 from canela.types.dtypes import Array
 from canela.types.sizes import Size
@@ -30,10 +35,22 @@ Outline = Sequence[tuple[int, Group] | Control]
 
 
 @dataclass(frozen=True)
+class LoopNote:
+    """How one of the graph's loops runs."""
+
+    location: Location | None
+    kernel: int | None
+    """The serial kernel that it is part of, if any."""
+    hindrance: str = ""
+    """If there is none, why the driver runs it."""
+
+
+@dataclass(frozen=True)
 class Lowered:
     plan: Plan
     kernels: tuple[Kernel, ...]
     outline: Outline
+    loops: tuple[LoopNote, ...]
 
 
 def _unreshaped(node: Node) -> Node:
@@ -47,7 +64,7 @@ def _unreshaped(node: Node) -> Node:
     return node
 
 
-def lower(graph: Graph, schedule: Schedule, objection: Objection) -> Lowered:
+def lower(graph: Graph, schedule: Schedule, objection: Objection, serial: bool) -> Lowered:
     inputs = [Storage.like(node, "argument") for node in graph.inputs]
     for node, storage in zip(graph.inputs, inputs, strict=True):
         assert isinstance(node.op, op.Input)
@@ -55,9 +72,9 @@ def lower(graph: Graph, schedule: Schedule, objection: Objection) -> Lowered:
     placed = place(
         op.pruned(replace(graph, outputs=tuple(map(_unreshaped, graph.outputs)))), inputs
     )
-    planner = _Planner(placed, schedule, objection)
+    planner = _Planner(placed, inputs, schedule, objection, serial)
     steps = planner.steps(placed)
-    written = {node.operands[0] for node in graph.nodes if isinstance(node.op, op.Write)}
+    written = {x for node in graph.nodes for x in op.places_written(node)}
     parameters = tuple(
         plan.Parameter(
             node.op.name, planner.block(storage), node.shape, node.dtype, storage.strides,
@@ -71,12 +88,24 @@ def lower(graph: Graph, schedule: Schedule, objection: Objection) -> Lowered:
         for node, storage in zip(graph.outputs, placed.outputs, strict=True)
     )
     whole = Plan(parameters, graph.guards, tuple(planner.constants), steps, outputs)
-    return Lowered(whole, tuple(planner.kernels), planner.outline)
+    return Lowered(whole, tuple(planner.kernels), planner.outline, tuple(planner.loops))
 
 
 class _Planner:
-    def __init__(self, placed: Placed, schedule: Schedule, objection: Objection) -> None:
-        self.schedule, self.objection = schedule, objection
+    def __init__(
+        self,
+        placed: Placed,
+        inputs: Sequence[Storage],
+        schedule: Schedule,
+        objection: Objection,
+        serial: bool,
+    ) -> None:
+        self.schedule, self.objection, self.serial = schedule, objection, serial
+        self.inputs = set(inputs)
+        self.loops: list[LoopNote] = []
+        self.families = nests.families(placed)
+        self.users = Counter(storage.root for storage in placed.outputs)
+        """How many of the driver's steps use each storage; the caller counts as one."""
         self.blocks: dict[Storage, Block] = {}
         self.constants: list[tuple[Block, Array]] = []
         self.scalars: dict[Node, Storage] = {}
@@ -84,17 +113,37 @@ class _Planner:
         self.outline: list[tuple[int, Group] | Control] = []
         self.lowered: dict[Group, tuple[int, Sequence[Storage]]] = {}
         self.serials = count()
-        self.grouped: dict[Placed, list[Group | Control]] = {}
+        self.driven: dict[Placed, Sequence[Group | Control | Nest]] = {}
+        self.nested: dict[Placed, Sequence[Group | Control]] = {}
         self.members = share_kernels(list(self.groups(placed)), self.scalar)
 
     def groups(self, placed: Placed) -> Iterator[Group]:
-        self.grouped[placed] = group(placed.items, placed.outputs, self.objection)
-        for item in self.grouped[placed]:
+        """Groups a graph that the driver runs, and gives all the groups that need kernels."""
+        items = group(placed.items, placed.outputs, self.objection)
+        self.driven[placed] = nests.with_nests(items) if self.serial else items
+        for item in self.driven[placed]:
+            if self.serial:
+                self.users.update(nests.all_touched(item))
             if isinstance(item, Group):
                 yield item
+            elif isinstance(item, Nest):
+                yield from self.nested_groups(item.items)
             else:
                 for part in item.parts:
                     yield from self.groups(part)
+
+    def nested_groups(self, items: Sequence[Group | Control]) -> Iterator[Group]:
+        for item in items:
+            if isinstance(item, Group):
+                yield from () if is_spelled_out(item) else (item,)
+                continue
+            for part in item.parts:
+                if all(nests.is_scalar(x) for x in part.items if isinstance(x, Stage)):
+                    inner = [Group([x], 0) if isinstance(x, Stage) else x for x in part.items]
+                else:
+                    inner = group(part.items, part.outputs, self.objection)
+                self.nested[part] = inner
+                yield from self.nested_groups(inner)
 
     def scalar(self, node: Node) -> Storage:
         assert isinstance(node.op, op.Constant)
@@ -103,7 +152,7 @@ class _Planner:
         return self.scalars[node]
 
     def block(self, storage: Storage) -> Block:
-        if storage not in self.blocks:
+        if (storage := storage.root) not in self.blocks:
             size = sizes.product(storage.shape) * storage.dtype.itemsize
             self.blocks[storage] = Block(f"{storage.role}{len(self.blocks)}", size)
             if storage.value is not None:
@@ -112,15 +161,19 @@ class _Planner:
 
     def steps(self, placed: Placed) -> tuple[Step, ...]:
         steps: list[Step] = []
-        for item in self.grouped[placed]:
+        for item in self.driven[placed]:
             if isinstance(item, Group):
-                steps.append(self.launch(item, self.members[item]))
+                steps.append(self.launch(item))
+            elif isinstance(item, Nest):
+                steps.append(self.nest(item))
             else:
                 self.outline.append(item)
                 self.control(item, steps)
         return tuple(steps)
 
-    def launch(self, caller: Group, member: Member) -> plan.Launch:
+    def use(self, caller: Group) -> tuple[int, Use]:
+        """The kernel that serves a group, with its number."""
+        member = self.members[caller]
         if member.model not in self.lowered:
             kernel, storages = self.schedule(member.model, f"kernel{len(self.kernels)}")
             self.lowered[member.model] = len(self.kernels), storages
@@ -128,12 +181,47 @@ class _Planner:
         number, storages = self.lowered[member.model]
         kernel = self.kernels[number]
         self.outline.append((number, caller))
-        addresses = (Address(self.block(member.storages[storage])) for storage in storages)
         units, work, scratch, *values = (
             sizes.substitute(size, member.values)
             for size in (kernel.units, kernel.work, kernel.scratch_bytes, *kernel.sizes)
         )
-        return plan.Launch(number, (*addresses, *values), units, work, scratch)
+        own = [member.storages[storage] for storage in storages]
+        return number, Use(kernel, own, values, units, work, scratch)
+
+    def use_in_nest(self, caller: Group) -> Use:
+        if not is_spelled_out(caller):
+            return self.use(caller)[1]
+        kernel, storages = self.schedule(caller, "tiny")
+        return Use(kernel, storages, kernel.sizes, kernel.units, kernel.work, kernel.scratch_bytes)
+
+    def launch(self, caller: Group) -> plan.Launch:
+        number, use = self.use(caller)
+        addresses = (Address(self.block(storage)) for storage in use.storages)
+        return plan.Launch(number, (*addresses, *use.sizes), use.units, use.work, use.scratch_bytes)
+
+    def nest(self, nest: Nest) -> plan.Serial:
+        def is_shared(storage: Storage) -> bool:
+            return self.users[storage] > 1 or storage.role == "constant" or storage in self.inputs
+
+        homes, start = Homes(is_shared, self.families), len(self.outline)
+        builder = SerialBuilder(homes, self.nested.__getitem__, self.use_in_nest)
+        body = builder.sequence(nest.items)
+        number, launches = len(self.kernels), len(self.outline) - start
+        self.kernels.append(kernel := builder.kernel(body, f"kernel{number}"))
+        controls = [item for item in builder.controls if item.parts or item in nest.items]
+        local = {x.storage for x in builder.stages if not is_shared(x.storage.root)}
+        self.outline[start:start] = [*controls, (number, Group(builder.stages, 0, local))]
+        self.loops += (
+            LoopNote(x.node.location, number) for x in controls if isinstance(x.node.op, op.Loop)
+        )
+        return plan.Serial(
+            number,
+            (*(Address(self.block(storage)) for storage in homes.given), *kernel.sizes),
+            tuple(map(self.block, homes.swapped)),
+            tuple(Block(f"{kernel.name}.{buffer.name}", 0) for buffer in homes.own),
+            tuple(builder.failures),
+            launches,
+        )
 
     def read(self, storage: Storage, steps: list[Step]) -> Size:
         symbol = sizes.symbol(f"value{next(self.serials)}", None)
@@ -142,8 +230,6 @@ class _Planner:
 
     def control(self, item: Control, steps: list[Step]) -> None:
         node, operands = item.node, item.operands
-        for inner, outer in zip(reversed(item.lent), reversed(operands), strict=False):
-            self.blocks[inner] = self.block(outer)
         match node.op:
             case op.Check(error, describe):
                 holds, *details = [self.read(storage, steps) for storage in operands]
@@ -162,18 +248,20 @@ class _Planner:
                 )
                 steps.append(plan.Call(name, address, tensors, failure, node.op.routine))
             case op.Cond():
-                for part in item.parts:
-                    for own, result in zip(part.outputs, item.results, strict=True):
-                        self.blocks[own] = self.block(result)
                 condition = self.read(operands[0], steps)
-                steps.append(plan.Branch(condition, *map(self.steps, item.parts)))
-            case op.While():
-                test, body = item.parts
-                before = list(self.steps(test))
-                condition = self.read(test.outputs[0], before)
-                swaps = (
-                    plan.Swap(self.block(state), self.block(new))
-                    for state, new in zip(item.results, body.outputs, strict=True)
-                    if new is not state
-                )
-                steps.append(plan.Loop(tuple(before), condition, (*self.steps(body), *swaps)))
+                steps.append(plan.Branch(condition, *map(self.part, item.parts, item.moves)))
+            case op.Loop(_, counter, count, going):
+                why = nests.hindrance(item) if self.serial else "its kernels run on a device"
+                self.loops.append(LoopNote(node.location, None, why or ""))
+                passes = sizes.symbol(f"passes{next(self.serials)}")
+                test: list[Step] = []
+                condition = 1 if going is None else self.read(operands[going], test)
+                if count is not None:
+                    condition *= sizes.maximum(count - passes, 0)
+                counting = plan.Set(counter, passes), plan.Set(passes, passes + 1)
+                body = counting + self.part(item.parts[0], item.moves[0])
+                steps += plan.Set(passes, 0), plan.Loop(tuple(test), condition, body)
+
+    def part(self, placed: Placed, moves: Moves) -> plan.Steps:
+        swaps = (plan.Swap(self.block(a), self.block(b)) for a, b in as_swaps(moves))
+        return (*self.steps(placed), *swaps)

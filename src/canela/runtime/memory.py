@@ -1,10 +1,10 @@
 """The memory plan: temporaries whose lives do not overlap share space in one arena.
 
-Outputs, blocks that are swapped and blocks whose size comes from a `Read` have memory of their own.
+Outputs, blocks that are swapped and blocks whose size is found on the way have memory of their own.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from canela.lowering.plan import (
@@ -18,6 +18,8 @@ from canela.lowering.plan import (
     Plan,
     Read,
     Release,
+    Serial,
+    Set,
     Step,
     Steps,
     Swap,
@@ -32,7 +34,7 @@ def plan_memory(plan: Plan) -> Plan:
     given = {p.block for p in plan.parameters} | {block for block, _ in plan.constants}
     uses = _Uses()
     uses.scan(plan.steps, ())
-    uses.tie_swapped()
+    uneven = uses.tie_swapped(given)
 
     def is_late(block: Block) -> bool:
         return not symbols_of(block.bytes).isdisjoint(uses.reads)
@@ -41,7 +43,7 @@ def plan_memory(plan: Plan) -> Plan:
     own = {b: life for b, life in lifetimes.items() if b in uses.swapped or is_late(b)}
     offsets, total = pack({b: life for b, life in lifetimes.items() if b not in own})
     arena = Block("arena", total)
-    rewriter = _Rewriter(arena, offsets, uses.reads)
+    rewriter = _Rewriter(arena, offsets, uses.reads, uneven)
     for block, (start, end) in own.items():
         rewriter.starts[start].append(block)
         rewriter.ends[end].append(block)
@@ -64,6 +66,9 @@ def _blocks(step: Step) -> Iterator[Block]:
     match step:
         case Launch(arguments=arguments):
             yield from (argument.block for argument in arguments if isinstance(argument, Address))
+        case Serial(arguments=arguments, swapped=swapped):
+            yield from (argument.block for argument in arguments if isinstance(argument, Address))
+            yield from swapped
         case Read(address=address):
             yield address.block
         case Call(tensors=tensors):
@@ -93,7 +98,10 @@ class _Uses:
     ends: dict[int, int] = field(default_factory=dict)
     reads: dict[Symbol, set[int]] = field(default_factory=dict)
     """For each symbol, the start of every `Branch` and `Loop` in which it is read."""
-    swapped: dict[Block, list[Block]] = field(default_factory=dict)
+    swapped: dict[Block, frozenset[Block]] = field(default_factory=dict)
+    """All the blocks among which a block's memory may pass."""
+    resized: set[Block] = field(default_factory=set)
+    """Those that a serial kernel may leave with memory of its own."""
 
     def scan(self, steps: Steps, scope: _Scope) -> None:
         for step in steps:
@@ -102,22 +110,37 @@ class _Uses:
             for block in _blocks(step):
                 self.last[block] = use = start, scope
                 self.first.setdefault(block, use)
-            if isinstance(step, Read):
+            if isinstance(step, Read | Set):
                 self.reads.setdefault(step.symbol, set()).update(outer for outer, _ in scope)
             elif isinstance(step, Swap):
-                self.swapped.setdefault(step.first, []).append(step.second)
-                self.swapped.setdefault(step.second, []).append(step.first)
+                self.join((step.first, step.second))
+            elif isinstance(step, Serial):
+                self.join(step.swapped)
+                self.resized.update(step.swapped)
             elif arms := _arms(step):
                 for number, arm in enumerate(arms):
                     self.scan(arm, (*scope, (start, number)))
                 self.time += 1
                 self.ends[start] = self.time
 
-    def tie_swapped(self) -> None:
-        """A loop's spare buffer lives as long as its state, and is not allocated in each pass."""
-        for block, partners in self.swapped.items():
-            self.first[block] = min(self.first[other] for other in (block, *partners))
-            self.last[block] = max(self.last[other] for other in (block, *partners))
+    def join(self, blocks: Sequence[Block]) -> None:
+        partners = frozenset(blocks).union(*(self.swapped.get(block, ()) for block in blocks))
+        self.swapped |= dict.fromkeys(partners, partners)
+
+    def tie_swapped(self, given: set[Block]) -> set[Block]:
+        """A loop's spare buffer lives as long as its state, and is not allocated in each pass.
+
+        Returns the blocks that may be left with too little memory by a swap.
+        """
+        uneven: set[Block] = set()
+        for partners in set(self.swapped.values()):
+            # A block that may hold the caller's memory must let go of it before it is used anew.
+            if partners.isdisjoint(given):
+                self.first |= dict.fromkeys(partners, min(self.first[b] for b in partners))
+                self.last |= dict.fromkeys(partners, max(self.last[b] for b in partners))
+            if len({block.bytes for block in partners}) > 1 or partners & self.resized:
+                uneven |= partners
+        return uneven
 
     def lifetime(self, block: Block) -> Lifetime:
         """Whole steps of the innermost sequence that holds all the block's uses."""
@@ -136,6 +159,7 @@ class _Rewriter:
     arena: Block
     offsets: Mapping[Block, Size]
     reads: Mapping[Symbol, set[int]]
+    uneven: set[Block]
     starts: defaultdict[int, list[Block]] = field(default_factory=lambda: defaultdict(list))
     ends: defaultdict[int, list[Block]] = field(default_factory=lambda: defaultdict(list))
     time: int = 0
@@ -147,7 +171,8 @@ class _Rewriter:
             self.time += 1
             for block in self.starts.get(self.time, ()):
                 symbols = symbols_of(block.bytes)
-                if any(self.time in self.reads.get(symbol, ()) for symbol in symbols):
+                is_unknown = any(self.time in self.reads.get(symbol, ()) for symbol in symbols)
+                if is_unknown or block in self.uneven:
                     waiting.add(block)
                 else:
                     result.append(Allocate(block))
@@ -164,6 +189,9 @@ class _Rewriter:
             case Launch():
                 moved = [self.move(a) if isinstance(a, Address) else a for a in step.arguments]
                 return Launch(step.kernel, tuple(moved), step.units, step.work, step.scratch_bytes)
+            case Serial():
+                moved = [self.move(a) if isinstance(a, Address) else a for a in step.arguments]
+                return replace(step, arguments=tuple(moved))
             case Read():
                 return replace(step, address=self.move(step.address))
             case Call():

@@ -16,7 +16,7 @@ from canela.ir import printer as loop_printer
 from canela.ir import verifier as loop_verifier
 from canela.ir.loops import Kernel
 from canela.lowering.plan import Plan
-from canela.lowering.planning import Outline, lower
+from canela.lowering.planning import LoopNote, Outline, lower
 from canela.runtime.cache import cached
 from canela.runtime.memory import plan_memory
 from canela.targets.cpu import target as cpu
@@ -40,6 +40,7 @@ class Program:
     """One for each distinct generated kernel."""
     plan: Plan
     outline: Outline
+    loops: tuple[LoopNote, ...]
     code: Rendered
 
     def __repr__(self) -> str:
@@ -101,10 +102,11 @@ def prepare_graph(graph: Graph, backend: Target) -> Graph:
 
 
 def lower_graph(graph: Graph, backend: Target) -> Program:
-    lowered = lower(graph, backend.schedule, backend.objection)
+    lowered = lower(graph, backend.schedule, backend.objection, backend.has_serial_kernels)
     for kernel in lowered.kernels:
         if _LOG.isEnabledFor(_DUMP):
             _LOG.log(_DUMP, "%s", loop_printer.show(kernel))
         loop_verifier.verify(kernel)
     code = backend.render(lowered.kernels)
-    return Program(lowered.kernels, plan_memory(lowered.plan), lowered.outline, code)
+    plan = plan_memory(lowered.plan)
+    return Program(lowered.kernels, plan, lowered.outline, lowered.loops, code)

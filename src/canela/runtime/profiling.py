@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from canela.lowering.plan import (
     Loop,
     Parameter,
     Plan,
+    Serial,
     Step,
     Steps,
     Tensor,
@@ -148,6 +149,10 @@ def _with_laps(program: Program) -> Plan:
                     yield lap(_DRIVER)
                     yield step
                     yield lap(row, costs.traffic(group), costs.arithmetic(group))
+                case Serial():
+                    # Its time includes that of the kernels which it launches.
+                    (position, *_) = islice(positions, 1 + step.launches)
+                    yield from (lap(_DRIVER), step, lap(_FIRST_LAUNCH + position))
                 case Branch(condition, then, otherwise):
                     yield Branch(condition, (*timed(then),), (*timed(otherwise),))
                 case Loop(test, condition, body):

@@ -21,8 +21,8 @@ SMALL_BYTES = 256
 
 _CLASSES = (
     Location, plan.Address, plan.Allocate, plan.Block, plan.Branch, plan.Failure, plan.Launch,
-    plan.Loop, plan.Parameter, plan.Plan, plan.Read, plan.Release, plan.Require, plan.Swap,
-    plan.Tensor,
+    plan.Loop, plan.Parameter, plan.Plan, plan.Read, plan.Release, plan.Require, plan.Serial,
+    plan.Set, plan.Swap, plan.Tensor,
 )  # fmt: skip
 _DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
 _BUILDERS: Mapping[Any, Callable[..., Any]] = {

@@ -26,6 +26,10 @@ class Rendered(Protocol):
 
 class Target(Protocol):
     @property
+    def has_serial_kernels(self) -> bool:
+        """Whether it renders them. If not, its driver runs every loop and branch."""
+
+    @property
     def objection(self) -> Objection:
         """Says why two kernels that may be merged should not be."""
 

@@ -8,7 +8,7 @@ which makes a reshape and its inverse cancel with no rule of their own.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from functools import lru_cache
 from typing import Literal, TypeAlias
 
@@ -230,6 +230,33 @@ def rounds(size: Size, whole: Size) -> bool:
 def nonnegative(size: Size) -> bool:
     """Whether `size >= 0` follows from the symbols' bounds. False means "not proved"."""
     return size >= 0 if isinstance(size, int) else _prove_nonnegative(size)
+
+
+def lower_bound(size: Size, kept: Set[Symbol]) -> Size | None:
+    """A size in the `kept` symbols alone that is never greater, if the bounds give one."""
+    loose = [atom for atom in atoms_of(size) if not atom.symbols <= kept]
+    if not loose:
+        return size
+    assert isinstance(size, Symbolic)
+    atom = max(loose, key=lambda atom: atom.depth)
+    slope, rest = _split(size, atom)
+    rising = nonnegative(slope)
+    if atom in atoms_of(slope) or not (rising or nonnegative(-slope)):
+        return None
+    if isinstance(atom, Symbol):
+        worst = atom.low if rising else atom.high
+        return None if worst is None else lower_bound(slope * worst + rest, kept)
+    if atom.kind == "//":
+        sign = 1 if rising else -1
+        dividend = lower_bound(sign * atom.left, kept) if symbols_of(atom.right) <= kept else None
+        if dividend is None:
+            return None
+        return lower_bound(slope * (sign * dividend // atom.right) + rest, kept)
+    first, second = (lower_bound(slope * x + rest, kept) for x in (atom.left, atom.right))
+    either = (atom.kind == "max") == rising
+    if first is None or second is None:
+        return (second if first is None else first) if either else None
+    return maximum(first, second) if either else minimum(first, second)
 
 
 def _depth(size: Size | None) -> int:

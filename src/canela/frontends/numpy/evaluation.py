@@ -60,7 +60,7 @@ class Evaluator:
             return [] if specialising and node in trace.scalars else None
         if specialising and node in trace.scalars:
             return []
-        if isinstance(node.op, op.Cond | op.While | op.Extern):
+        if isinstance(node.op, op.Cond | op.Loop | op.Extern):
             return None
         for symbol in _symbols(node):
             if symbol in trace.bound:

@@ -19,7 +19,7 @@ from canela.types import sizes
 from canela.types.dtypes import Array
 
 _FREE_ELEMENTS = 1 << 16
-_UNFOLDED = op.Input | op.Extern | op.Cond | op.While | op.Result | op.Check | op.Bind | op.Write
+_UNFOLDED = op.Input | op.Extern | op.Cond | op.Loop | op.Result | op.Check | op.Bind | op.Write
 
 
 def fold_constants(graph: Graph, after_each: Callable[[], None]) -> Graph:

@@ -98,7 +98,7 @@ def _location_kept() -> Iterator[None]:
 def _active(graph: Graph, chosen: Sequence[int]) -> set[Node]:
     active = {graph.inputs[k] for k in chosen if 0 not in graph.inputs[k].shape}
     for node in graph.nodes:
-        several = isinstance(node.op, op.Cond | op.While | op.Extern)
+        several = isinstance(node.op, op.Cond | op.Loop | op.Extern)
         varies = several or (dtypes.is_float(node.dtype) and 0 not in node.shape)
         sources = node.operands[1:] if isinstance(node.op, op.Derived) else node.operands
         if varies and not active.isdisjoint(sources):

@@ -1,7 +1,7 @@
 """The functions that build nodes in the current `Builder`, each with its shape rule."""
 
-from canela.graph.ops.checks import bind, check, require_at_least, require_same, write
-from canela.graph.ops.control import cond, extern, while_loop
+from canela.graph.ops.checks import bind, check, new_place, require_at_least, require_same, write
+from canela.graph.ops.control import cond, extern, loop, while_loop
 from canela.graph.ops.elementwise import apply, bitcast, cast, where
 from canela.graph.ops.indexing import (
     checked_index,
@@ -13,6 +13,7 @@ from canela.graph.ops.indexing import (
     take_along_axis,
     through_view,
 )
+from canela.graph.ops.integers import exactly, position
 from canela.graph.ops.linear import convolve, matmul
 from canela.graph.ops.reductions import reduce, scan, search, sort
 from canela.graph.ops.sources import (
@@ -55,6 +56,7 @@ __all__ = [
     "cond",
     "constant",
     "convolve",
+    "exactly",
     "expand_dims",
     "extern",
     "flip",
@@ -63,11 +65,14 @@ __all__ = [
     "gather",
     "indices_along",
     "iota",
+    "loop",
     "matmul",
     "move_axis",
+    "new_place",
     "nonzero",
     "pad",
     "parameter",
+    "position",
     "reduce",
     "require_at_least",
     "require_same",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from canela.catalogue import CATALOGUE
 from canela.graph import builder
 from canela.graph.builder import emit
-from canela.graph.nodes import Bind, Check, Map, Node, Write
+from canela.graph.nodes import Bind, Check, Map, Node, Place, Write
 from canela.graph.ops.sources import size_value, uniform_value
 from canela.types import sizes
 from canela.types.dtypes import BOOL
@@ -56,6 +56,10 @@ def bind(value: Node, low: Size | None = 0, high: Size | None = None) -> Symbol:
     return symbol
 
 
-def write(argument: Node, value: Node) -> None:
-    """Store `value` in the caller's array. Not for branches or loop bodies."""
-    emit(Write(), (argument, value), (), BOOL)
+def write(place: Node, value: Node) -> None:
+    """Store `value` in the caller's array."""
+    emit(Write(), (place, value), (), BOOL)
+
+
+def new_place(value: Node) -> Node:
+    return emit(Place(), (value,), value.shape, value.dtype)

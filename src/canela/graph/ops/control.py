@@ -1,81 +1,157 @@
 """Branches, loops and external calls: the nodes with several results.
 
-The functions given here may use any node of the enclosing graph.
+The functions given here may use any node of the enclosing graph. To write to the caller's arrays
+they must be lent those places, as `canela.graph.nodes` describes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias
 
 from canela.graph.builder import Builder, current, emit
-from canela.graph.nodes import Cond, Extern, Graph, Node, Result, While, has_effect
-from canela.graph.ops.checks import require_same
-from canela.graph.ops.sources import parameter
+from canela.graph.nodes import Cond, Extern, Graph, Loop, Node, Result, has_effect
+from canela.graph.ops.checks import bind, require_same
+from canela.graph.ops.sources import parameter, size_value
 from canela.graph.ops.views import view
-from canela.types.dtypes import BOOL, DType
-from canela.types.sizes import Shape, axes
+from canela.types import sizes
+from canela.types.dtypes import BOOL, INT64, DType
+from canela.types.sizes import Shape, Size, axes
 
-_Part = Callable[..., Sequence[Node]]
-
-
-def _subgraphs(parts: Sequence[_Part], state: Sequence[Node]) -> tuple[list[Graph], list[Node]]:
-    """A graph for each part, all with the same inputs: the state, then what any part captured."""
-    outer = current()
-    traced = []
-    for part in parts:
-        with Builder(parent=outer) as inner:
-            arguments = [parameter("state", x.shape, x.dtype) for x in state]
-            traced.append((inner, arguments, [inner.localise(x) for x in part(*arguments)]))
-    captured = list(dict.fromkeys(node for inner, _, _ in traced for node in inner.captures))
-    graphs = [
-        inner.finish(outputs, [*arguments, *map(inner.localise, captured)])
-        for inner, arguments, outputs in traced
-    ]
-    if any(has_effect(node) for graph in graphs for node in graph.nodes):
-        outer.before_check()
-    return graphs, captured
+_Part: TypeAlias = Callable[..., Sequence[Node]]
+_Types: TypeAlias = Sequence[tuple[Shape, DType]]
+Axis: TypeAlias = tuple[int, int]
+"""Which array of several, and which axis of it."""
 
 
-def _fit(values: Sequence[Node], models: Sequence[Node], what: str) -> list[Node]:
+def _types(nodes: Sequence[Node]) -> _Types:
+    return [(x.shape, x.dtype) for x in nodes]
+
+
+def _require_alike(values: Sequence[Node], models: Sequence[Node], what: str) -> None:
     found, wanted = ([f"{x.dtype}[{x.ndim}-d]" for x in nodes] for nodes in (values, models))
     if found != wanted:
         raise TypeError(f"{what} must agree in number, type and rank: {wanted} against {found}")
-    for value, model in zip(values, models, strict=True):
-        for have, want in zip(value.shape, model.shape, strict=True):
+
+
+def _fit(
+    values: Sequence[Node], models: Sequence[Node], varying: Sequence[Axis], what: str
+) -> list[Node]:
+    """The values in the models' shapes, and after them the sizes of the `varying` axes."""
+    _require_alike(values, models, what)
+    fitted = []
+    for k, (value, model) in enumerate(zip(values, models, strict=True)):
+        shape = tuple((value if (k, a) in varying else model).shape[a] for a in range(model.ndim))
+        for have, want in zip(value.shape, shape, strict=True):
             require_same(want, have, f"{what} must agree in shape: a size of {{}} against {{}}")
+        fitted.append(view(value, shape, axes(shape)))
+    measures = [size_value(values[k].shape[axis]) for k, axis in varying]
+    return [current().localise(x) for x in fitted + measures]
+
+
+def _received(
+    make: Callable[[int, Shape, DType], Node], types: _Types, varying: Sequence[Axis]
+) -> list[Node]:
+    """The other side of `_fit`. The sizes are made first, as the arrays' shapes need them."""
+    measures = [make(k, (), INT64) for k in range(len(types), len(types) + len(varying))]
+    bound = dict(zip(varying, map(bind, measures), strict=True))
     return [
-        view(x, model.shape, axes(model.shape)) for x, model in zip(values, models, strict=True)
+        make(k, tuple(bound.get((k, axis), size) for axis, size in enumerate(shape)), dtype)
+        for k, (shape, dtype) in enumerate(types)
+    ] + measures
+
+
+def _parameters(types: _Types, varying: Sequence[Axis] = ()) -> list[Node]:
+    return _received(lambda _, shape, dtype: parameter("state", shape, dtype), types, varying)
+
+
+def _results(node: Node, types: _Types, varying: Sequence[Axis] = ()) -> list[Node]:
+    made = _received(lambda k, *kind: emit(Result(k), (node,), *kind), types, varying)
+    return made[: len(types)]
+
+
+def _close(
+    traced: Sequence[tuple[Builder, Sequence[Node], Sequence[Node]]],
+) -> tuple[list[Graph], list[Node]]:
+    """A graph for each (builder, parameters, outputs), and what any of them captured."""
+    captured = list(dict.fromkeys(node for inner, _, _ in traced for node in inner.captures))
+    graphs = [
+        inner.finish(outputs, [*parameters, *map(inner.localise, captured)])
+        for inner, parameters, outputs in traced
     ]
+    if any(has_effect(node) for graph in graphs for node in graph.nodes):
+        current().before_check()
+    return graphs, captured
 
 
-def _results(node: Node, types: Sequence[tuple[Shape, DType]]) -> list[Node]:
-    return [emit(Result(k), (node,), shape, dtype) for k, (shape, dtype) in enumerate(types)]
+def cond(
+    predicate: Node,
+    then: _Part,
+    otherwise: _Part,
+    *,
+    lent: Sequence[Node] = (),
+    ragged: bool = False,
+) -> list[Node]:
+    """The results of one branch, chosen by a 0-d bool.
+
+    The branches take the `lent` places, and give them back first among their results. With
+    `ragged`, the other results' sizes may differ between the two.
+    """
+    what, arms = "the results of both branches", []
+    for part in (then, otherwise):
+        with Builder(parent=current()) as inner:
+            places = _parameters(_types(lent))
+            arms.append((inner, places, [inner.localise(x) for x in part(*places)]))
+    first, second = (outputs for _, _, outputs in arms)
+    _require_alike(second, first, what)
+    inner_symbols = arms[0][0].bound
+    varying = [
+        (k, axis)
+        for k, (a, b) in enumerate(zip(first, second, strict=True))
+        for axis, size in enumerate(a.shape)
+        if (ragged and size != b.shape[axis]) or inner_symbols & sizes.symbols_of(size)
+    ]
+    for k, (inner, places, outputs) in enumerate(arms):
+        with inner:
+            arms[k] = inner, places, _fit(outputs, first, varying, what)
+    (then_graph, otherwise_graph), captured = _close(arms)
+    op = Cond(then_graph, otherwise_graph, len(lent))
+    return _results(emit(op, (predicate, *lent, *captured), (), BOOL), _types(first), varying)
 
 
-def cond(predicate: Node, then: _Part, otherwise: _Part) -> list[Node]:
-    """The results of one branch, chosen by a 0-d bool. The branches take no arguments."""
-    first: list[Node] = []
+def loop(
+    count: Size | None,
+    body: _Part,
+    state: Sequence[Node],
+    going: int | None = None,
+    lent: int = 0,
+    varying: Collection[Axis] = (),
+) -> list[Node]:
+    """`for counter in range(count): state = body(counter, *state)`, and then the state.
 
-    def traced_first() -> list[Node]:
-        first.extend(then())
-        return first
-
-    graphs, captured = _subgraphs(
-        [traced_first, lambda: _fit(otherwise(), first, "the results of both branches")], ()
-    )
-    node = emit(Cond(*graphs), (predicate, *captured), (), BOOL)
-    return _results(node, [(x.shape, x.dtype) for x in first])
+    The counter is a size, and a count of None has no end. If `going` is given, no pass starts once
+    that item of the state, a 0-d bool, is false. The first `lent` items are places. The `varying`
+    axes of the state may change their sizes from pass to pass.
+    """
+    outer, loose = current(), sorted(varying)
+    last = None if count is None or sizes.nonnegative(-count) else count - 1
+    counter = sizes.symbol(f"i{next(outer.serials)}", 0, last)
+    with Builder(parent=outer) as inner:
+        parameters = _parameters(_types(state), loose)
+        given = parameters[: len(state)]
+        outputs = _fit(body(counter, *given), given, loose, "a loop's state and its body's results")
+    (graph,), captured = _close([(inner, parameters, outputs)])
+    measures = [size_value(state[k].shape[axis]) for k, axis in loose]
+    node = emit(Loop(graph, counter, count, going, lent), (*state, *measures, *captured), (), BOOL)
+    return _results(node, _types(state), loose)
 
 
 def while_loop(condition: Callable[..., Node], body: _Part, state: Sequence[Node]) -> list[Node]:
     """`while condition(*state): state = body(*state)`."""
-    graphs, captured = _subgraphs(
-        [
-            lambda *inner: [condition(*inner)],
-            lambda *inner: _fit(body(*inner), state, "a loop's state and its body's results"),
-        ],
-        state,
-    )
-    node = emit(While(*graphs), (*state, *captured), (), BOOL)
-    return _results(node, [(x.shape, x.dtype) for x in state])
+
+    def step(_: Size, __: Node, *values: Node) -> list[Node]:
+        following = _fit(body(*values), values, (), "a loop's state and its body's results")
+        return [condition(*following), *following]
+
+    return loop(None, step, [condition(*state), *state], going=0)[1:]
 
 
 def extern(op: Extern, operands: Sequence[Node]) -> list[Node]:

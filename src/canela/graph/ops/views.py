@@ -20,7 +20,7 @@ def view(x: Node, shape: Shape, index: Shape) -> Node:
     if shape == x.shape and index == axes(shape):
         return x
     match x.op:
-        case View(inner):
+        case View(inner) if builder.current().sees_through(x):
             return view(x.operands[0], shape, sizes.index_at(inner, x.shape, index))
         case Iota(value):
             return formula(shape, *sizes.index_at((value,), x.shape, index))

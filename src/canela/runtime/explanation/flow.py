@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from canela.errors import Location
 from canela.fusion import explanation as facts
+from canela.fusion.controls import Control
 from canela.fusion.grouping import Group
-from canela.fusion.placement import Control
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
 from canela.graph.nodes import Node
@@ -14,7 +14,7 @@ from canela.types import sizes
 
 _MOST_WRITERS = 4
 """Of an array that is assigned in parts, only the latest few are drawn as its source."""
-_CONTROLS = {op.Check: "check", op.Bind: "read size", op.Cond: "branch", op.While: "loop"}
+_CONTROLS = {op.Check: "check", op.Bind: "read size", op.Cond: "branch", op.Loop: "loop"}
 
 
 @dataclass(eq=False)
@@ -52,8 +52,8 @@ class Flow:
         name = node.op.name if isinstance(node.op, op.Extern) else _CONTROLS[type(node.op)]
         shown = ", ".join(facts.type_name(x.dtype, x.shape) for x in item.results)
         step = Operation(name, shown, facts.line_of(node.location), inputs)
-        self.writers |= {storage: [step] for storage in (*item.lent, *item.results)}
-        for body in item.parts[isinstance(node.op, op.While) :]:
+        self.writers |= {storage: [step] for storage in (*item.inputs, *item.results)}
+        for body in item.parts:
             for result, own in zip(item.results, body.outputs, strict=True):
                 self.aliases.setdefault(result, []).append(own)
         return [*arguments, step]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from canela.errors import Location
 from canela.fusion import explanation as facts
+from canela.fusion.controls import Control
 from canela.fusion.costs import arithmetic
 from canela.fusion.grouping import Group
-from canela.fusion.placement import Control
 from canela.fusion.stages import Storage
 from canela.graph.nodes import Extern
 from canela.runtime.pipeline import Program

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from canela.errors import Location
 from canela.lowering.plan import Call, Plan, walk
+from canela.lowering.planning import LoopNote
 from canela.runtime.explanation.summary import Summary, external_calls, listing, standings
 from canela.runtime.pipeline import Program
 from canela.runtime.profiling import Profile
@@ -71,6 +72,8 @@ def report(
     for summary in summaries:
         again = f", launched {summary.launches} times" if summary.launches > 1 else ""
         lines += ["", f"kernel {summary.number}{again}", *(f"  {x}" for x in _kernel(summary))]
+    if program.loops:
+        lines += ["", "loops", *(f"  {x}" for loop in program.loops for x in describe_loop(loop))]
     if calls := library_calls(plan):
         lines += ["", "library calls:", *(f"  {call}" for call in calls)]
     for name, callers in external_calls(program).items():
@@ -82,6 +85,14 @@ def report(
     return "\n".join([*lines, "", table(summaries, profile)] if profile else lines)
 
 
+def describe_loop(loop: LoopNote) -> tuple[str, str]:
+    """Where it is, and how it runs."""
+    where = f"{loop.location}: {loop.location.text}".rstrip(": ") if loop.location else "a loop"
+    if loop.kernel is None:
+        return where, f"    native, with a launch for each kernel in it: {loop.hindrance}"
+    return where, f"    native, inside kernel {loop.kernel}"
+
+
 def _places(lines: Iterable[Location]) -> list[str]:
     shown = [f"  {line}: {line.text}".rstrip(": ") for line in dict.fromkeys(lines)]
     rest = len(shown) - _MOST_PLACES
@@ -90,7 +101,7 @@ def _places(lines: Iterable[Location]) -> list[str]:
 
 def _kernel(summary: Summary) -> Iterator[str]:
     shown = list(summary.lines.items())[:_MOST_LINES]
-    width = max(len(listing(names)) for _, names in shown)
+    width = max((len(listing(names)) for _, names in shown), default=0)
     for line, names in shown:
         if line is None or not line.text:
             yield f"{listing(names):{width}}  {line or ''}".rstrip()

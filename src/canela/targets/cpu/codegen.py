@@ -1,10 +1,18 @@
-"""LLVM IR text to an object file. The IR is already vectorised, so only a few passes run."""
+"""LLVM IR text to an object file.
 
+Most kernels are already vectorised, so only a few passes run on them. Serial kernels are plain
+scalar code, and go through LLVM's whole optimiser in a module of their own.
+"""
+
+import re
 from functools import cache
 
 import llvmlite.binding as llvm
 
 from canela.targets.cpu.machine import Machine
+
+_SERIAL = re.compile(r"^define i64 @kernel\d+\([^\n]*%serve\) nounwind \{$.*?^\}$", re.M | re.S)
+_PARALLEL = re.compile(r"^define (void @kernel\d+\([^\n]*) \{$.*?^\}$", re.M | re.S)
 
 
 @cache
@@ -20,10 +28,29 @@ def target_machine(machine: Machine, level: int = 2) -> llvm.TargetMachine:
     )
 
 
-def _optimised(source: str, target: llvm.TargetMachine) -> llvm.ModuleRef:
+def _parsed(source: str, target: llvm.TargetMachine) -> llvm.ModuleRef:
     module = llvm.parse_assembly(source)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
+    return module
+
+
+def with_serial_kernels_optimised(source: str, machine: Machine) -> llvm.ModuleRef:
+    target = target_machine(machine)
+    if not _SERIAL.search(source):
+        return _parsed(source, target)
+    serial = _parsed(_PARALLEL.sub(r"declare \1", source), target)
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = True
+    builder = llvm.create_pass_builder(target, options)
+    builder.getModulePassManager().run(serial, builder)
+    module = _parsed(_SERIAL.sub("", source), target)
+    module.link_in(serial)
+    return module
+
+
+def _optimised(source: str, machine: Machine, target: llvm.TargetMachine) -> llvm.ModuleRef:
+    module = with_serial_kernels_optimised(source, machine)
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_sroa_pass()
@@ -34,9 +61,9 @@ def _optimised(source: str, target: llvm.TargetMachine) -> llvm.ModuleRef:
 def emit_object(source: str, machine: Machine, level: int = 2) -> bytes:
     """Position-independent code, at one of LLVM's levels of code generation."""
     target = target_machine(machine, level)
-    return target.emit_object(_optimised(source, target))
+    return target.emit_object(_optimised(source, machine, target))
 
 
 def emit_assembly(source: str, machine: Machine) -> str:
     target = target_machine(machine)
-    return target.emit_assembly(_optimised(source, target))
+    return target.emit_assembly(_optimised(source, machine, target))

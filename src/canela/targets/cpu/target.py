@@ -39,6 +39,10 @@ class Cpu:
     machine: Machine = field(default_factory=host)
 
     @property
+    def has_serial_kernels(self) -> bool:
+        return True
+
+    @property
     def objection(self) -> Objection:
         return profit.objection
 

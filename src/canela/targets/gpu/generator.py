@@ -24,6 +24,10 @@ class Generator:
     dialect: Dialect
 
     @property
+    def has_serial_kernels(self) -> bool:
+        return False
+
+    @property
     def objection(self) -> Objection:
         return partial(objection, self.architecture)
 

@@ -12,11 +12,12 @@ from typing import BinaryIO
 import llvmlite.binding as llvm
 
 from canela.lowering.plan import Plan
-from canela.targets.cpu.codegen import emit_object
+from canela.targets.cpu.codegen import emit_object, with_serial_kernels_optimised
 from canela.targets.cpu.export import data, elf, entries
 from canela.targets.cpu.export.header import header
 from canela.targets.cpu.export.imports import symbols_at
 from canela.targets.cpu.export.signature import Signature
+from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.runtime.image import THREADS
 from canela.targets.cpu.runtime.native.translator import translate
 from canela.targets.cpu.runtime.table import assemble
@@ -49,11 +50,11 @@ def link(signature: Signature, plan: Plan, code: Code, cached: Cached) -> Conten
         data.forwarders(code.foreign, symbols),
         *public.values(),
     ]
-    sources = ["\n".join(own), code.source, _runtime(machine.architecture)]
+    sources = [code.source, "\n".join(own), _runtime(machine.architecture)]
     linkages = dict.fromkeys(public, "external") | {f.__name__: "weak_any" for f in THREADS}
     image = cached(
         [*sources, machine.triple, *sorted(machine.features)],
-        lambda: emit_object(_joined(sources, linkages), machine),
+        lambda: emit_object(_joined(sources, linkages, machine), machine),
     )
     text = header(signature, machine, sorted(set(symbols.values())))
     return Contents(text, image, machine.architecture, weights)
@@ -65,11 +66,11 @@ def _runtime(architecture: str) -> str:
     return translate([*entry_points, *THREADS], architecture)
 
 
-def _joined(sources: Sequence[str], linkages: Mapping[str, str]) -> str:
+def _joined(sources: Sequence[str], linkages: Mapping[str, str], machine: Machine) -> str:
     """One module, in which a function that `linkages` does not name is internal."""
-    module, *others = map(llvm.parse_assembly, sources)
-    for other in others:
-        module.link_in(other)
+    module = with_serial_kernels_optimised(sources[0], machine)
+    for other in sources[1:]:
+        module.link_in(llvm.parse_assembly(other))
     for function in module.functions:
         if not function.is_declaration:
             function.linkage = linkages.get(function.name, "internal")

@@ -45,6 +45,8 @@ class Evaluator:
         self._indices: dict[Size, Value] = {}
         self.counter: Symbol | None = None
         self.lanes = Lanes(1, 1)
+        self.tags: dict[Buffer, str] = {}
+        """In a serial kernel: buffers with different tags never overlap if one is written."""
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -61,6 +63,9 @@ class Evaluator:
         self._indices = {
             s: v for s, v in self._indices.items() if changed.isdisjoint(index_uses(s))
         }
+
+    def forget_all(self) -> None:
+        self.known, self._indices = {}, {}
 
     def variable(self, variable: Variable) -> Value:
         if variable not in self.pointers:
@@ -116,6 +121,13 @@ class Evaluator:
         if (moving := offset - constant) != 0:
             pointer = self.out.advance(pointer, element, self.first(moving))
         return self.out.advance(pointer, element, constant)
+
+    def element(self, buffer: Buffer, offset: Size) -> str:
+        """The operands of a load or store of one element of a tagged buffer."""
+        text = f"{memory_type(buffer.dtype)}, {self.pointers[buffer]}, {self.first(offset)}"
+        pointer = self.out.emit("address", f"getelementptr inbounds {text}", "ptr")
+        kind = f'!{{!"{self.tags[buffer]}", !{{!"buffers"}}}}'
+        return f"{pointer}, align 1, !tbaa !{{{kind}, {kind}, i64 0}}"
 
     def value(self, expr: Expr) -> Value:
         if (known := self.known.get(expr)) is not None:
@@ -181,6 +193,8 @@ class Evaluator:
             value = memory.gather(
                 out, self.pointers[buffer], element, self.offsets(offset), self.lanes
             )
+        elif buffer in self.tags and self.counter is None:
+            value = out.emit("load", f"load {element}, {self.element(buffer, offset)}", element)
         elif stride == 0:
             value = out.load(self.address(buffer, offset), element)
         else:

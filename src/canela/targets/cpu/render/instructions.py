@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from canela.targets.cpu.render.writer import Value, Writer, element_type, integer
+from canela.targets.cpu.render.writer import Value, Writer, element_type, integer, vector_type
 from canela.types import dtypes
 from canela.types.dtypes import DType
 
@@ -54,6 +54,12 @@ def operate(out: Writer, op: str, dtype: DType, args: Sequence[Value]) -> Value:
         case "min" | "max":
             a, b = out.alike(*args)
             return out.select(out.binary("fcmp olt" if op == "min" else "fcmp ogt", a, b), a, b)
+        case "add_fits" | "sub_fits" | "mul_fits":
+            a, b = out.alike(*args)
+            pair = f"{{{a.type}, {vector_type('i1', a.lanes)}}}"
+            both = out.call(f"@llvm.s{op[:3]}.with.overflow.{a.suffix}", [a, b], pair)
+            wraps = out.emit("wraps", f"extractvalue {both}, 1", "i1", a.lanes)
+            return out.binary("xor", wraps, integer(-1, "i1"))
         case "muladd" if out.machine.complete:
             return out.intrinsic("fma", *args)
         case "muladd":

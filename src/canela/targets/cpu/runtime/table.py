@@ -23,6 +23,8 @@ from canela.lowering.plan import (
     Read,
     Release,
     Require,
+    Serial,
+    Set,
     Steps,
     Swap,
     Tensor,
@@ -31,6 +33,7 @@ from canela.targets.cpu.runtime.core.instructions import (
     ARGUMENTS,
     DISCARD,
     FIXED_REGISTERS,
+    REGISTERS,
     SCRATCH,
     ZERO,
     Op,
@@ -78,7 +81,7 @@ class _Assembler:
         self.entry_symbols: set[Symbol] = set()
         self.read_symbols: dict[Symbol, int] = {}
         self.late: dict[Size, int] = {}
-        self.blocks = {parameter.block: self.reserve(0) for parameter in plan.parameters}
+        self.blocks = {parameter.block: self.reserve(0, 0) for parameter in plan.parameters}
         self.constants = {block: self.reserve(0) for block, _ in plan.constants}
         self.owned = {output.address.block: self.reserve(0, 0) for output in plan.outputs}
         self.blocks |= self.constants | self.owned
@@ -237,19 +240,19 @@ class _Assembler:
         for step in steps:
             match step:
                 case Launch():
-                    if step.kernel not in self.kernels:
-                        self.kernels[step.kernel] = self.reserve(0)
                     sizes = map(self.size, (step.units, step.work, step.scratch_bytes))
                     arguments = self.gathered([self.pair(argument) for argument in step.arguments])
-                    self.emit(Op.LAUNCH, self.kernels[step.kernel], *sizes, *arguments)
+                    self.emit(Op.LAUNCH, self.kernel(step.kernel), *sizes, *arguments)
+                case Serial():
+                    self.serial(step)
                 case Read(symbol=symbol):
                     if symbol in self.entry_symbols:
                         raise VerificationError(f"the plan reads {symbol}, which an argument sets")
                     source = self.pair(step.address)
-                    if symbol not in self.read_symbols:
-                        self.read_symbols[symbol] = self.reserve(0)
-                    self.emit(Op.READ, self.read_symbols[symbol], *source, step.dtype.itemsize)
-                    self.late.clear()
+                    self.emit(Op.READ, self.changing(symbol), *source, step.dtype.itemsize)
+                case Set(symbol, value):
+                    source = self.size(value), self.size(1)
+                    self.emit(Op.MULTIPLY_ADD, self.changing(symbol), *source, ZERO)
                 case Require():
                     details = map(self.size, step.details)
                     self.require(self.size(step.condition), step.failure, details)
@@ -269,8 +272,9 @@ class _Assembler:
                     self.steps(step.body)
                     self.land(self.jump(ZERO), start)
                     self.land(to_end, self.label())
-                case Swap():
-                    self.emit(Op.SWAP, self.owned[step.first], self.owned[step.second])
+                case Swap(first, second):
+                    self.owned |= {block: self.blocks[block] for block in (first, second)}
+                    self.emit(Op.SWAP, self.owned[first], self.owned[second])
                 case Allocate(block=block):
                     self.allocated.add(block)
                     if block not in self.owned:
@@ -278,6 +282,32 @@ class _Assembler:
                     self.emit(Op.ALLOCATE, self.owned[block], self.size(block.bytes))
                 case Release():
                     self.emit(Op.RELEASE, self.owned[step.block])
+
+    def kernel(self, number: int) -> int:
+        if number not in self.kernels:
+            self.kernels[number] = self.reserve(0)
+        return self.kernels[number]
+
+    def serial(self, step: Serial) -> None:
+        self.blocks |= {block: self.reserve(0, 0) for block in step.own}
+        movable = {block: self.blocks[block] for block in step.swapped + step.own}
+        self.owned |= movable
+        pairs = [self.pair(argument) for argument in step.arguments]
+        pairs += [(REGISTERS, self.size(8 * register)) for register in movable.values()]
+        pairs += [self.pair(self.number(*failure)) for failure in step.failures]
+        self.emit(Op.SERIAL, self.kernel(step.kernel), 0, 0, 0, *self.gathered(pairs))
+        self.steps(tuple(map(Release, step.own)))
+
+    def number(self, failure: Failure, details: int) -> int:
+        self.details[failure] = details
+        return self.failures.setdefault(failure, len(self.failures))
+
+    def changing(self, symbol: Symbol) -> int:
+        """The register of a symbol that is about to take a new value."""
+        if symbol not in self.read_symbols:
+            self.read_symbols[symbol] = self.reserve(0)
+        self.late.clear()
+        return self.read_symbols[symbol]
 
     def label(self) -> int:
         self.late.clear()
@@ -291,9 +321,8 @@ class _Assembler:
         self.body[jump + 3] = label - jump
 
     def require(self, condition: int, failure: Failure, details: Iterable[int]) -> None:
-        number = self.failures.setdefault(failure, len(self.failures))
         arguments = self.gathered([(detail, ZERO) for detail in details])
-        self.details[failure] = len(arguments) // 2
+        number = self.number(failure, len(arguments) // 2)
         self.emit(Op.REQUIRE, condition, number, issubclass(failure.error, Warning), 0, *arguments)
 
     def call(self, step: Call) -> None:

@@ -22,6 +22,7 @@ from canela.lowering.plan import (
     Read,
     Release,
     Require,
+    Set,
     Step,
     Steps,
     Swap,
@@ -142,6 +143,8 @@ class Run:
                 case Read(symbol, address, dtype):
                     value = fetch(self.pool.device, self.address(address), (), dtype)
                     self.read[symbol] = int(value)
+                case Set(symbol, size):
+                    self.read[symbol] = self.size(size)
                 case Require(condition, failure, details):
                     if not self.size(condition):
                         failure.report([*map(self.size, details)], self.warned)
@@ -157,8 +160,13 @@ class Run:
                         self.execute(body)
                         self.execute(test)
                 case Swap(a, b):
-                    self.leases[a], self.leases[b] = self.leases[b], self.leases[a]
-                    self.addresses[a], self.addresses[b] = self.addresses[b], self.addresses[a]
+                    self._swap(a, b)
+
+    def _swap(self, a: Block, b: Block) -> None:
+        """An argument has an address but no lease."""
+        self.addresses[a], self.addresses[b] = self.addresses[b], self.addresses[a]
+        traded = {b: self.leases.pop(a, None), a: self.leases.pop(b, None)}
+        self.leases |= {block: lease for block, lease in traded.items() if lease is not None}
 
     def _launch(self, batch: Batch) -> None:
         key = (*map(self.addresses.__getitem__, batch.blocks), *map(self.value, batch.symbols))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from canela.catalogue.software import WITHOUT_FLAGS
 from canela.errors import UnsupportedError
 from canela.ir import scalar
 from canela.ir.scalar import Expr, Foreign, Function, Table
@@ -134,6 +135,8 @@ class Writer:
                 return self._call(expr.attribute, args)
             case "iterate":
                 return self._iterate(expr, args)
+            case op if op in WITHOUT_FLAGS:
+                return self.value(WITHOUT_FLAGS[op](*expr.args))
             case "lt" | "le" | "eq" | "ne" if dtypes.is_float(expr.args[0].dtype):
                 return spelling.comparison(expr.op, expr.args[0].dtype, *args)
         return spelling.operation(expr.op, expr.args[0].dtype, args)

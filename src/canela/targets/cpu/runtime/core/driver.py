@@ -2,7 +2,14 @@
 
 from canela.targets.cpu.runtime.core.allocator import allocate, capacity_of, recover_pool, release
 from canela.targets.cpu.runtime.core.binding import Binding, Extent, bind, overlap
-from canela.targets.cpu.runtime.core.instructions import ARGUMENTS, ARGUMENTS_START, SCRATCH, Op
+from canela.targets.cpu.runtime.core.instructions import (
+    ARGUMENTS,
+    ARGUMENTS_START,
+    REGISTERS,
+    SCRATCH,
+    Op,
+    Request,
+)
 from canela.targets.cpu.runtime.core.launch import SHARE_BYTES, share_out
 from canela.targets.cpu.runtime.core.threads import (
     canela_get_threads,
@@ -79,11 +86,10 @@ def gather(code: Pointer[int], registers: Pointer[int]) -> Pointer[int]:
     return arguments
 
 
-def launch(run: Run, code: Pointer[int]) -> int:
+def launch(
+    run: Run, kernel: int, arguments: Pointer[int], units: int, work: int, scratch_bytes: int
+) -> int:
     registers = run.registers
-    units = registers[code[3]]
-    work = registers[code[4]]
-    scratch_bytes = registers[code[5]]
     status = account(run, work)
     if status or units <= 0:
         return status
@@ -95,8 +101,6 @@ def launch(run: Run, code: Pointer[int]) -> int:
         scratch_bytes > LARGEST_SCRATCH or not reserve(registers + SCRATCH, tasks * stride)
     ):
         return out_of_memory(run.context)
-    kernel = registers[code[2]]
-    arguments = gather(code, registers)
     if tasks == 1:
         call(kernel, arguments, 0, units, registers[SCRATCH])
     else:
@@ -106,16 +110,30 @@ def launch(run: Run, code: Pointer[int]) -> int:
     return Status.OK
 
 
-def report(run: Run, code: Pointer[int]) -> int:
+def report(run: Run, number: int, warns: int, details: Pointer[int], count: int) -> int:
     context = run.context
-    context.position = code[3]
+    context.position = number
     stop = 0
     if context.on_failure:
-        count = (code[1] - ARGUMENTS_START) >> 1
-        stop = int32(call(context.on_failure, context, gather(code, run.registers), count))
-    if code[4] and not stop:
+        stop = int32(call(context.on_failure, context, details, count))
+    if warns and not stop:
         return Status.OK
     return fail(context, Status.CHECK_FAILED, b"a check failed")
+
+
+def serve(run: Run, request: int, words: Pointer[int]) -> int:
+    if request == Request.POLL:
+        return account(run, BUSY_WORK)
+    if request == Request.LAUNCH:
+        return launch(run, words[0], words + 4, words[1], words[2], words[3])
+    if request >= Request.WARN:
+        return report(run, words[0], request == Request.WARN, words + 2, words[1])
+    block = view(Pointer[int], words[0])
+    if request == Request.RENEW:
+        block[0] = block[1]
+    if not reserve(block, words[1]):
+        return out_of_memory(run.context)
+    return Status.OK
 
 
 def hand_over(code: Pointer[int], registers: Pointer[int], buffer: Buffer) -> None:
@@ -163,7 +181,12 @@ def execute(run: Run, code: Pointer[int]) -> int:
                 if overlap(run.extents, run.count):
                     return fail(run.context, Status.MISMATCH, b"a written buffer overlaps another")
             case Op.LAUNCH:
-                status = launch(run, code)
+                units = registers[code[3]]
+                work = registers[code[4]]
+                arguments = gather(code, registers)
+                status = launch(run, first[0], arguments, units, work, registers[code[5]])
+            case Op.SERIAL:
+                status = call(first[0], gather(code, registers), run, address(serve))
             case Op.CALL:
                 status = account(run, BUSY_WORK)
                 if not status:
@@ -172,7 +195,8 @@ def execute(run: Run, code: Pointer[int]) -> int:
                     result[1] = result[0] == 0
             case Op.REQUIRE:
                 if not first[0]:
-                    status = report(run, code)
+                    count = (code[1] - ARGUMENTS_START) >> 1
+                    status = report(run, code[3], code[4], gather(code, registers), count)
             case Op.READ:
                 source = registers[code[3]] + registers[code[4]]
                 first[0] = 0
@@ -217,6 +241,7 @@ def canela_run(program: Program, values: Pointer[Value], count: Int32, context: 
         return out_of_memory(context)
     libc.memcpy(registers, program.initial_registers, 8 * program.register_count)
     registers[ARGUMENTS] = address(registers + program.register_count)
+    registers[REGISTERS] = address(registers)
     run = stack(Run)
     run.context = context
     run.registers = registers

@@ -42,10 +42,28 @@ class Op(IntEnum):
     """block."""
     OUTPUT = 16
     """block, the value's position itself, then the sizes. Hands an owned block to the caller."""
+    SERIAL = 17
+    """kernel, three unused, then the arguments. The kernel gets the run and `serve` after those."""
+
+
+class Request(IntEnum):
+    """What a serial kernel asks of the driver, with the words listed here. It gets a status."""
+
+    POLL = 0
+    """None. It has done enough work for the host to hear of it."""
+    RESERVE = 1
+    """The address of a block, the bytes."""
+    RENEW = 2
+    """Likewise, but borrowed memory is not kept."""
+    LAUNCH = 3
+    """kernel, units, work, scratch bytes, then the arguments."""
+    WARN = 4
+    FAIL = 5
+    """The check's number, the count of details, then those."""
 
 
 ARGUMENTS_START = 6
-"""The word of a LAUNCH, CALL or REQUIRE at which its arguments start."""
+"""The word of a LAUNCH, SERIAL, CALL or REQUIRE at which its arguments start."""
 
 
 class Role(IntEnum):
@@ -62,4 +80,6 @@ DISCARD = 1
 ARGUMENTS = 2
 """Holds the address at which arguments are gathered."""
 SCRATCH = 3
-FIXED_REGISTERS = 5
+REGISTERS = 5
+"""Holds the address of the first register."""
+FIXED_REGISTERS = 6

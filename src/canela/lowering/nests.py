@@ -1,0 +1,104 @@
+"""Chooses the loops and branches that run inside one serial kernel, and finds what each shares.
+
+The driver takes about 50 ns for a step, so it keeps only what is too large to notice that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from canela.fusion import profit
+from canela.fusion.controls import Control, Item, Placed
+from canela.fusion.grouping import Group
+from canela.fusion.stages import Stage, Storage
+from canela.graph import nodes as op
+from canela.graph import staged
+from canela.types import sizes
+
+_LARGE_WORK = 1 << 18
+_OWN_LOOPS = (
+    op.Reduce, op.Scan, op.Scatter, op.Nonzero, op.Sort, op.Search, op.Cholesky, op.Substitute,
+    staged.Product, staged.Winograd, staged.Merge, staged.Masked,
+)  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """What one serial kernel does: loops, and the scalar work and checks around them."""
+
+    items: tuple[Group | Control, ...]
+
+
+def is_scalar(stage: Stage) -> bool:
+    """Whether the stage stores a single element, which one expression gives."""
+    return stage.value.size == 1 and (stage.copies or not isinstance(stage.value.op, _OWN_LOOPS))
+
+
+def inside(control: Control) -> Iterator[Item]:
+    """The control, and all in its parts at any depth."""
+    yield control
+    for item in (item for part in control.parts for item in part.items):
+        yield from inside(item) if isinstance(item, Control) else (item,)
+
+
+def hindrance(control: Control) -> str | None:
+    """Why the driver runs a branch or loop, if it does."""
+    items = list(inside(control))
+    operations = [item.node.op for item in items if isinstance(item, Control)]
+    if not all(isinstance(x, op.Cond | op.Loop | op.Check | op.Bind) for x in operations):
+        return "it calls an external function"
+    if not any(isinstance(x, op.Loop) for x in operations):
+        arrays = not all(is_scalar(item) for item in items if isinstance(item, Stage))
+        return "it works on arrays" if arrays else None
+    direct = (item for part in control.parts for item in part.items if isinstance(item, Stage))
+    if any(sizes.nonnegative(profit.work(stage) - _LARGE_WORK) for stage in direct):
+        return "its operations are large"
+    return None
+
+
+def _may_join(item: Group | Control) -> bool:
+    if isinstance(item, Group):
+        return all(map(is_scalar, item.stages))
+    return isinstance(item.node.op, op.Check) or (bool(item.parts) and hindrance(item) is None)
+
+
+def with_nests(items: Sequence[Group | Control]) -> list[Group | Control | Nest]:
+    result: list[Group | Control | Nest] = []
+    for joins, each in groupby(items, _may_join):
+        run = tuple(each)
+        is_nest = joins and any(isinstance(item, Control) and item.parts for item in run)
+        result += [Nest(run)] if is_nest else run
+    return result
+
+
+def touched(item: Item | Group) -> Iterator[Storage]:
+    """The memory that an item itself names, apart from what the items in its parts do."""
+    if isinstance(item, Control):
+        named = [*item.operands, *item.results]
+        named += (storage for moves in item.moves for move in moves for storage in move)
+    else:
+        stages = item.stages if isinstance(item, Group) else [item]
+        named = [s for stage in stages for s in (*stage.sources.values(), stage.storage)]
+    return (storage.root for storage in named)
+
+
+def all_touched(item: Group | Control | Nest) -> set[Storage]:
+    """The memory that one step of the driver uses."""
+    if not isinstance(item, Nest):
+        return set(touched(item))
+    parts = (y for x in item.items for y in (inside(x) if isinstance(x, Control) else (x,)))
+    return {storage for part in parts for storage in touched(part)}
+
+
+def families(placed: Placed) -> dict[Storage, tuple[Storage, ...]]:
+    """For each storage that is moved, all those among which its memory may pass."""
+    found: dict[Storage, tuple[Storage, ...]] = {}
+    every = (x for item in placed.items if isinstance(item, Control) for x in inside(item))
+    for moves in (moves for item in every if isinstance(item, Control) for moves in item.moves):
+        for move in moves:
+            first, second = (found.get(x.root, (x.root,)) for x in move)
+            family = tuple(dict.fromkeys(first + second))
+            found |= dict.fromkeys(family, family)
+    return found
