@@ -28,7 +28,7 @@ name, and the rest are the parts from which other functions are built.
   and for which zero a minimum or maximum returns.
 - Integers wrap. Division and remainder by 0 give 0. A shift by a negative count, or by the width or
   more, gives 0, or -1 for a negative value under `right_shift`.
-- A cast equals `astype`. A float that does not fit an integer type saturates, and NaN gives 0.
+- A cast equals `astype`. A float becomes an integer [as on x86-64](numerics.md).
 - A few inputs take a slower scalar path: `sin`, `cos` and `tan` past 2^17 (float32) or 2^40
   (float64), float remainders whose quotient is past 2^23 or 2^52, and integer exponents past 63.
   `gcd` and `lcm` are always scalar, and so is a float64 `fma` on a CPU with only SSE2.

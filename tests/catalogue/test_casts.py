@@ -1,19 +1,34 @@
 import math
+import platform
 
 import numpy as np
 import pytest
 
 from benchmarks import ulp
-from canela.catalogue.casts import cast
+from canela.catalogue.casts import cast, cast_array
+from canela.catalogue.saturation import saturation
 from canela.graph import ops
 from canela.ir import scalar
 from canela.types import dtypes
 from tests.catalogue.native import differences, every_value, run
 
 
+def on_x86_64(value, dtype):
+    if dtype == dtypes.UINT64 and value >= 2**63:
+        return (on_x86_64(value - 2**63, dtypes.INT64) + 2**63) % 2**64
+    limit = 2**31 if np.can_cast(dtype, np.int32) else 2**63
+    whole = int(value) if abs(value) < limit else -limit
+    low, _ = dtypes.limits(dtype)
+    return (whole - low) % 2 ** dtypes.bits(dtype) + low
+
+
 def expected(x, dtype):
     if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
         return x.astype(dtype)
+    return np.array([on_x86_64(v, dtype) for v in x.astype(np.float64).tolist()], dtype)
+
+
+def saturated(x, dtype):
     low, high = dtypes.limits(dtype)
     values = x.astype(np.float64).tolist()
     return np.array([0 if math.isnan(v) else int(min(max(v, low), high)) for v in values], dtype)
@@ -42,13 +57,30 @@ def hard_values(dtype):
 
 @pytest.mark.usefixtures("each_machine")
 @pytest.mark.parametrize("source", dtypes.ALL, ids=str)
-def test_casts_equal_astype_and_saturate(source):
+def test_casts_equal_astype_on_x86_64(source):
     x = hard_values(source)
     results = run(lambda x: [ops.cast(x, dtype) for dtype in dtypes.ALL], x)
     wrong = []
     for dtype, found in zip(dtypes.ALL, results, strict=True):
         wrong += differences(dtype, found, expected(x, dtype), [x])
+        wrong += differences(dtype, cast_array(x, dtype), found, [x])
     assert wrong == []
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="NumPy is the reference only there")
+@pytest.mark.parametrize("dtype", dtypes.INTEGERS, ids=str)
+def test_the_rule_is_what_numpy_does_to_one_element(dtype):
+    x = hard_values(dtypes.FLOAT64)
+    assert [value.astype(dtype) for value in x] == cast_array(x, dtype).tolist()
+
+
+@pytest.mark.parametrize("source", dtypes.FLOATS, ids=str)
+def test_saturation_stops_at_the_ends(source):
+    x = hard_values(source)
+    results = run(lambda x: [ops.saturate(x, dtype) for dtype in dtypes.INTEGERS], x)
+    for dtype, found in zip(dtypes.INTEGERS, results, strict=True):
+        assert differences(dtype, found, saturated(x, dtype), [x]) == []
+        assert differences(dtype, saturation(dtype).reference(x), found, [x]) == []
 
 
 @pytest.mark.usefixtures("each_machine")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from canela.catalogue.casts import widened
+from canela.catalogue.casts import cast_array, widened
 from canela.catalogue.entries import entry, uniform
 from canela.catalogue.formats import choose, is_nan, known
 from canela.ir import scalar
@@ -71,15 +71,16 @@ def square(x: Expr) -> Expr:
 def _reciprocal_reference(x: Array) -> Array:
     if dtypes.is_float(x.dtype):
         return np.reciprocal(x)
-    return np.where(x == 0, np.array(np.iinfo(x.dtype).max, x.dtype), np.reciprocal(x))
+    return np.where(x == 0, cast_array(np.array(np.inf), x.dtype), np.reciprocal(x))
 
 
 @entry("reciprocal", uniform(1, NUMBERS), _reciprocal_reference, lambda call, y, x: (-1 * y * y,))
 def reciprocal(x: Expr) -> Expr:
-    """For the integer 0, the infinite quotient saturates."""
+    """For the integer 0, the infinite quotient is cast to the type."""
     if dtypes.is_float(x.dtype):
         return 1 / x
-    return select(equal(x, 0), dtypes.limits(x.dtype)[1], select(equal(absolute(x), 1), x, 0))
+    infinite = int(cast_array(np.array(np.inf), x.dtype))
+    return select(equal(x, 0), infinite, select(equal(absolute(x), 1), x, 0))
 
 
 def _shares(comparison: str, keeps_nan: bool) -> Callable[..., tuple[Any, Any]]:

@@ -1,22 +1,36 @@
 """Conversions between the thirteen types, equal to NumPy's and ml_dtypes' `astype`.
 
-Where those vary by platform there is one answer: a float saturates to an integer, and NaN gives 0.
+A float becomes an integer as on x86-64, whatever the platform. It goes through int32 or int64,
+whichever first holds the integer type, and then wraps. NaN, and what that signed type cannot hold,
+give its least value. For uint64, 2**63 is first taken off a value that large, and then added again.
 """
 
 import numpy as np
 
-from canela.catalogue.formats import FORMATS, bits, is_nan
+from canela.catalogue.formats import bits, is_nan
 from canela.ir import scalar
 from canela.ir.scalar import Expr, bitcast, convert, select
 from canela.types import dtypes
-from canela.types.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, UINT16, UINT32, DType
+from canela.types.dtypes import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT16,
+    UINT32,
+    UINT64,
+    Array,
+    DType,
+)
 
 
 def cast(x: Expr, dtype: DType) -> Expr:
     if x.dtype == dtype:
         return x
     if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype):
-        return _saturate(widened(x), dtype)
+        return _truncate(widened(x), dtype)
     if x.op == "constant":
         with np.errstate(all="ignore"):
             return scalar.constant(np.array(scalar.constant_value(x)).astype(dtype), dtype)
@@ -61,12 +75,31 @@ def _to_bfloat16(x: Expr) -> Expr:
     return bitcast(convert(select(is_nan(x), quiet, rounded) >> 16, UINT16), BFLOAT16)
 
 
-def _saturate(x: Expr, dtype: DType) -> Expr:
-    low, high = dtypes.limits(dtype)
-    # `max` turns a NaN into its second operand. For unsigned types that is -0.5, which converts to
-    # 0, as LLVM spends two instructions on a maximum with 0 itself.
-    raised = scalar.apply("max", x if low == 0 else select(is_nan(x), 0, x), low or -0.5)
-    if dtypes.bits(dtype) > FORMATS[x.dtype].fraction:
-        return select(x >= float(high + 1), high, convert(raised, dtype))
-    inside = scalar.apply("min", raised, high)
-    return convert(convert(inside, INT32) if dtype.itemsize < 4 else inside, dtype)
+def _truncate(x: Expr, dtype: DType) -> Expr:
+    if dtype == UINT64:
+        is_high = x >= 2.0**63
+        low_bits = convert(_truncate(select(is_high, x - 2.0**63, x), INT64), UINT64)
+        return low_bits ^ (convert(is_high, UINT64) << 63)
+    if dtype == UINT32:
+        # It wraps while still a float, exactly, as few machines convert vectors to int64.
+        whole = scalar.apply("trunc", x)
+        wrapped = whole - scalar.apply("rint", whole * 2.0**-32) * 2.0**32
+        return select(abs(x) < 2.0**63, convert(_truncate(wrapped, INT32), UINT32), 0)
+    signed = INT64 if dtype == INT64 else INT32
+    least = dtypes.limits(signed)[0]
+    beyond = least if dtype == signed else 0
+    return convert(select(abs(x) < -float(least), convert(x, signed), beyond), dtype)
+
+
+def cast_array(x: Array, dtype: DType) -> Array:
+    """What `cast` gives, for the interpreter and for constants."""
+    if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
+        return x.astype(dtype)
+    wide = x.astype(FLOAT64)
+    if dtype == UINT64:
+        is_high = wide >= 2.0**63
+        low_bits = cast_array(np.where(is_high, wide - 2.0**63, wide), INT64).astype(UINT64)
+        return np.asarray(low_bits ^ (is_high.astype(UINT64) << np.uint64(63)))
+    signed = INT32 if np.can_cast(dtype, INT32) else INT64
+    least = float(dtypes.limits(signed)[0])
+    return np.where(abs(wide) < -least, wide, least).astype(signed).astype(dtype)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from canela.catalogue.casts import cast_array
 from canela.graph import nodes as op
 from canela.graph.nodes import Graph, Node
 from canela.types import dtypes, sizes
-from canela.types.dtypes import Array, DType
+from canela.types.dtypes import Array
 from canela.types.sizes import Shape, Size, Symbol
 
 _Values = dict[Symbol, Any]
@@ -128,7 +129,7 @@ def _array(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
         case op.Map(intrinsic), _:
             return intrinsic.reference(*operands)
         case op.Cast(bitwise), [x]:
-            return x.view(node.dtype) if bitwise else _cast(x, node.dtype)
+            return x.view(node.dtype) if bitwise else cast_array(x, node.dtype)
         case op.View(index), [x]:
             picked = x[_index(index, node.shape, symbols)]
             return np.broadcast_to(picked, _shape(node.shape, symbols))
@@ -173,15 +174,6 @@ def _array(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
         case op.Result(position), [results]:
             return results[position]
     raise NotImplementedError(node)
-
-
-def _cast(x: Array, dtype: DType) -> Array:
-    if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
-        return x.astype(dtype)
-    low, high = (np.array(limit, dtype) for limit in dtypes.limits(dtype))
-    wide = x.astype(np.float64)
-    inside = np.where((wide > low) & (wide < high), wide, 0).astype(dtype)
-    return np.where(wide <= low, low, np.where(wide >= high, high, inside))
 
 
 def _clamped(indices: Sequence[Array], x: Array) -> tuple[Array, ...]:

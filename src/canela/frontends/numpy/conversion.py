@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from canela.catalogue.casts import cast_array
 from canela.frontends.numpy import context, layout
-from canela.frontends.numpy.array import TracedArray, fresh, from_memory, scalar
+from canela.frontends.numpy.array import TracedArray, TracedScalar, fresh, from_memory, scalar
 from canela.frontends.numpy.broadcasting import broadcast_shapes, stretched
 from canela.frontends.numpy.context import unsupported
 from canela.frontends.numpy.formulas import fingerprint
@@ -31,6 +33,7 @@ from canela.types.dtypes import BOOL, FLOAT64, INT64, Array, DType
 from canela.types.sizes import Shape, Size
 
 __all__ = [
+    "as_item",
     "as_traced",
     "broadcast_parts",
     "cast_parts",
@@ -116,7 +119,10 @@ def _constant(value: Any, dtype: DType | None = None) -> TracedArray:
     if isinstance(value, np.ndarray):
         require_plain(value)
     with np.errstate(all="ignore"):
-        array = np.array(value, dtype)
+        if dtype is not None and isinstance(value, np.ndarray | np.generic):
+            array = cast_array(np.asarray(value), dtype)
+        else:
+            array = np.array(value, dtype)
         array = array.astype(checked_dtype(array.dtype), copy=False)
     order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
     order = layout.among(order, [size > 1 for size in array.shape])
@@ -136,7 +142,7 @@ def _leaves(value: Any) -> list[Any]:
 def _stacked(value: Any, dtype: DType) -> Parts:
     if not (isinstance(value, list | tuple) and contains_traced(value)):
         return parts_as(value, dtype)
-    items = [_stacked(item, dtype) for item in value]
+    items = [_stacked(as_item(item, dtype), dtype) for item in value]
     if len({item[0].ndim for item in items}) > 1:
         raise ValueError("setting an array element with a sequence: the shape is inhomogeneous")
     columns = zip(*items, strict=True)
@@ -198,8 +204,53 @@ def _require_fits(value: TracedInt, dtype: DType) -> None:
         ops.require_at_least(high, value.size, message.replace("{}", "{1}"), OverflowError)
 
 
+def _require_whole_fits(x: Node, dtype: DType) -> None:
+    """Raise what Python's `int(x)` raises, and then what storing that int does."""
+    low, high = map(int, dtypes.limits(dtype))
+    message = f"Python integer {{}} out of bounds for {dtype}"
+    if not dtypes.is_float(x.dtype):
+        fits = x <= high if x.dtype.kind == "u" else (x >= low) & (x <= high)
+        ops.check(fits, OverflowError, message.format, [ops.cast(x, INT64)])
+        return
+    whole = ops.apply("trunc", ops.cast(x, FLOAT64))
+    ops.check(~ops.apply("isnan", x), ValueError, "cannot convert float NaN to integer".format)
+    fits = (whole >= float(low)) & (whole < float(high + 1))
+    ops.check(fits, OverflowError, partial(_unfit_float, dtype), [ops.bitcast(whole, INT64)])
+
+
+def _unfit_float(dtype: DType, bits: Any) -> str:
+    """An export passes a placeholder for the bits."""
+    value = np.int64(bits).view(FLOAT64) if isinstance(bits, int) else np.nan
+    if np.isinf(value):
+        return "cannot convert float infinity to integer"
+    if abs(value) < 2.0**63:
+        return f"Python integer {int(value)} out of bounds for {dtype}"
+    return "Python int too large to convert to C long"
+
+
+def as_item(value: Any, dtype: DType) -> Any:
+    """NumPy stores one of its scalars in a signed array by way of a Python int, which must fit.
+
+    That holds for a list's items, `fill` and plain subscripts, but not for index arrays.
+    """
+    is_scalar = isinstance(value, TracedScalar | np.generic)
+    if is_scalar and dtype.kind == "i" and not np.can_cast(value.dtype, dtype):
+        if isinstance(value, np.generic):
+            return np.array([value], dtype)[0]
+        if (fixed := ops.uniform_value(value.parts[0])) is not None:
+            np.array([fixed], dtype)
+        else:
+            _require_whole_fits(value.parts[0], dtype)
+    return value
+
+
+def _is_convertible(value: float, dtype: DType) -> bool:
+    low, high = map(int, dtypes.limits(dtype))
+    return low - 1 < value < high + 1
+
+
 def parts_as(value: Any, dtype: DType) -> Parts:
-    """The nodes of `value` cast to `dtype`. A Python int must fit an integer type."""
+    """The nodes of `value` cast to `dtype`. A Python number must fit an integer type."""
     if isinstance(value, TracedArray):
         return cast_parts(value.parts, dtype)
     if type(value) in (bool, int, float) and dtype.kind != "c":
@@ -211,6 +262,10 @@ def parts_as(value: Any, dtype: DType) -> Parts:
         raise TypeError(f"a Python complex cannot be converted to {dtype}")
     if isinstance(value, TracedInt) and dtypes.is_integer(dtype):
         _require_fits(value, dtype)
+    elif value.kind is float and dtypes.is_integer(dtype):
+        script = context.tracing().script
+        if not (value.formula and script.decide(_is_convertible, value.formula, dtype)):
+            _require_whole_fits(parts[0], dtype)
     elif isinstance(value, TracedInt) and dtype != BOOL:
         parts = (ops.cast(parts[0], FLOAT64),)
     return cast_parts(parts, dtype)

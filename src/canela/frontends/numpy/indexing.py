@@ -11,6 +11,7 @@ from canela.frontends.numpy import layout
 from canela.frontends.numpy.array import TracedArray, fresh, from_memory, scalar
 from canela.frontends.numpy.broadcasting import broadcast_shapes, stretched
 from canela.frontends.numpy.conversion import (
+    as_item,
     as_traced,
     broadcast_parts,
     cast_parts,
@@ -212,7 +213,7 @@ def assign(x: TracedArray, key: Any, value: Any) -> None:
     shape, dtype, order = view.sizes, view.dtype, view.order
     if not subscript.pickers:
         if not _is_same_view(view, value):
-            value = assignable(value, dtype, view.ndim)
+            value = assignable(as_item(value, dtype), dtype, view.ndim)
             view.store(broadcast_parts(value, dtype, shape, order), order)
     elif (spread := _spread_over_mask(subscript, value)) is None:
         _scatter(subscript, value, dtype, None)

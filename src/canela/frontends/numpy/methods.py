@@ -21,7 +21,7 @@ from canela.frontends.numpy.conversion import (
     resolve_order,
     to_shape,
 )
-from canela.frontends.numpy.functions.operands import replaced
+from canela.frontends.numpy.functions.operands import array_of, replaced
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.reinterpreting import reinterpret
 from canela.frontends.numpy.storage import part_type
@@ -320,7 +320,7 @@ class Flat:
         x.require_distinct()
         shape = (sizes.product(x.sizes),)
         line, values = x.viewed(shape, ops.reshape_index(x.sizes, shape)), as_traced(value, x.dtype)
-        line[key] = _cycled(flatten(values), line[key]) if values.ndim else values
+        line[key] = _cycled(flatten(values), line[key]) if values.ndim else array_of(values)
 
     def copy(self) -> TracedArray:
         return flatten(self.array)

@@ -39,7 +39,7 @@ def resize(x: Node, extents: Mapping[int, Size], method: str) -> Node:
         ops.require_at_least(x.shape[axis], 1, "cannot resize an image with a side of {}")
         if extent != x.shape[axis]:
             image = _resize_axis(image, axis, extent, method)
-    return ops.cast(image if dtypes.is_float(x.dtype) else ops.apply("rint", image), x.dtype)
+    return ops.saturate(image if dtypes.is_float(x.dtype) else ops.apply("rint", image), x.dtype)
 
 
 def _resize_axis(x: Node, axis: int, extent: Size, method: str) -> Node:

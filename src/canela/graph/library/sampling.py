@@ -41,7 +41,7 @@ class Kernel:
     def taps(self, point: Node, reach: int | None = None, squeeze: float = 1.0) -> list[Tap]:
         """Those around `point`, `reach` on each side, of the kernel stretched by `1 / squeeze`."""
         reach, below = reach or self.radius, ops.apply("floor", point)
-        first, fraction = ops.cast(below, INT64), point - below
+        first, fraction = ops.saturate(below, INT64), point - below
         offsets = range(1 - reach, reach + 1)
         return [(first + k, self.weight((k - fraction) * squeeze)) for k in offsets]
 
@@ -117,7 +117,7 @@ def grid_sample(
     ops.require_same(grid.shape[0], x.shape[0], "the batch sizes {} and {} differ")
 
     def mirrored(at: Node, size: Size) -> Node:
-        return ops.cast(reflect(ops.cast(at, FLOAT64), size, corners), INT64)
+        return ops.saturate(reflect(ops.cast(at, FLOAT64), size, corners), INT64)
 
     taps = []
     for axis, size in enumerate(x.shape[2:]):
@@ -127,11 +127,13 @@ def grid_sample(
         point = unit / 2 * (extent - 1) if corners else (unit * extent - 1) / 2
         if kernel is None:
             point = reflect(point, size, corners) if border == "reflection" else point
-            taps.append([(ops.cast(ops.apply("rint", point), INT64), ops.constant(1, unit.dtype))])
+            taps.append(
+                [(ops.saturate(ops.apply("rint", point), INT64), ops.constant(1, unit.dtype))]
+            )
         else:
             taps.append(kernel.taps(point))
     lead = (*x.shape[:2], *(1,) * rank)
     image = widen(x) if dtypes.is_float(x.dtype) else ops.cast(x, FLOAT64)
     rule = {"zeros": None, "border": clamp, "reflection": mirrored}[border]
     terms = sample_terms(image, [ops.iota(lead, 0), ops.iota(lead, 1)], taps, rule)
-    return ops.cast(total(terms), x.dtype)
+    return ops.saturate(total(terms), x.dtype)

@@ -2,7 +2,7 @@
 
 from canela.graph.ops.checks import bind, check, new_place, require_at_least, require_same, write
 from canela.graph.ops.control import cond, extern, loop, while_loop
-from canela.graph.ops.elementwise import apply, bitcast, cast, where
+from canela.graph.ops.elementwise import apply, bitcast, cast, saturate, where
 from canela.graph.ops.indexing import (
     checked_index,
     gather,
@@ -78,6 +78,7 @@ __all__ = [
     "require_same",
     "reshape",
     "reshape_index",
+    "saturate",
     "scan",
     "scatter",
     "search",

@@ -1,10 +1,12 @@
 """Intrinsics and casts on each element. Operands broadcast, but their types are never promoted."""
 
 from canela.catalogue import CATALOGUE, Intrinsic
+from canela.catalogue.saturation import saturation
 from canela.graph.builder import emit
 from canela.graph.nodes import Cast, Map, Node
 from canela.graph.ops.sources import constant
 from canela.graph.ops.views import broadcast_shapes, broadcast_to
+from canela.types import dtypes
 from canela.types.dtypes import DType
 
 
@@ -24,6 +26,13 @@ def where(condition: Node, if_true: Node | float, if_false: Node | float) -> Nod
 
 def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else emit(Cast(), (x,), x.shape, dtype)
+
+
+def saturate(x: Node, dtype: DType) -> Node:
+    """As `cast`, but a float that an integer type cannot hold gives its nearest end, and NaN 0."""
+    if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype):
+        return apply(saturation(dtype), x)
+    return cast(x, dtype)
 
 
 def bitcast(x: Node, dtype: DType) -> Node:

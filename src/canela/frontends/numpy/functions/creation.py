@@ -38,7 +38,7 @@ def _filled(shape: Shape, value: Any, dtype: Any, order: Order) -> Any:
     dtype = checked_dtype(dtype)
     keeps_weak = is_weak(value) and as_traced(value).dtype.kind in "iO"
     result = fresh([ops.full(shape, 0, part.dtype) for part in parts_as(0, dtype)], order)
-    result[...] = value if keeps_weak else as_traced(value)
+    result[...] = value if keeps_weak else array_of(value)
     return result
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from canela.frontends.numpy import context
 from canela.frontends.numpy.array import TracedArray, fresh, wrap
-from canela.frontends.numpy.conversion import is_weak, result_type
+from canela.frontends.numpy.conversion import is_weak, result_type, weak_type
 from canela.frontends.numpy.evaluation import known
 from canela.frontends.numpy.functions.grids import coordinates
 from canela.frontends.numpy.functions.operands import (
@@ -112,6 +112,8 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     given = result_type(x, source) if is_weak(source) else source.dtype
     if not np.can_cast(given, x.dtype, casting):
         raise TypeError(f"Cannot cast data from {given!r} to {x.dtype!r} by the rule {casting!r}")
+    if not (is_weak(source) and weak_type(source) is int):
+        source = array_of(source)
     if where is True:
         x[...] = source
     else:

@@ -57,7 +57,7 @@ def _sorted_rows(x: Any, axes: tuple[int, ...], skips_nan: bool) -> tuple[Any, A
 
 def _pick(rows: Any, place: Any, count: Any) -> Any:
     """Each row's element at `place`, which may have more axes in front, kept below `count`."""
-    index = np.maximum(np.minimum(place.astype(INT64), count - 1), 0).node
+    index = np.maximum(np.minimum(fresh(ops.saturate(place.node, INT64)), count - 1), 0).node
     shape = ops.broadcast_shapes(index.shape, rows.sizes[:-1])
     outer = [ops.iota(shape, k) for k in range(len(shape) - rows.ndim + 1, len(shape))]
     return fresh([ops.gather(part, [*outer, index]) for part in rows.parts])

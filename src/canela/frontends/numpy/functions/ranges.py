@@ -52,7 +52,9 @@ def _count(start: Any, stop: Any, step: Any) -> Size:
         return count_of(derive(_length, start, stop, step))
     quotient = array_of((stop - start) / step, FLOAT64)
     require(np.isfinite(quotient), "arange: cannot compute length")
-    return context.tracing().size_from(np.maximum(np.ceil(quotient), 0).astype(INT64).node, 0)
+    return context.tracing().size_from(
+        ops.saturate(np.maximum(np.ceil(quotient), 0).node, INT64), 0
+    )
 
 
 def _integers(start: Size, stop: Size, step: Size) -> Any:

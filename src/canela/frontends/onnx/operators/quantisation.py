@@ -29,7 +29,7 @@ def _along(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
 
 def _rounded(scaled: Node, zero: Node | None, dtype: DType) -> Node:
     whole = ops.apply("rint", widen(scaled))
-    return ops.cast(whole if zero is None else whole + ops.cast(zero, whole.dtype), dtype)
+    return ops.saturate(whole if zero is None else whole + ops.cast(zero, whole.dtype), dtype)
 
 
 def _centred(x: Node, zero: Node | None) -> Node:

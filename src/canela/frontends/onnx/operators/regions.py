@@ -42,7 +42,7 @@ def align_regions(
         most: sizes.Size = sampling_ratio
         if sampling_ratio <= 0:
             grid = ops.apply("maximum", ops.apply("ceil", step), 0)
-            counts = ops.pad(ops.reshape(ops.cast(grid, INT64), (count,)), [(0, 1)], 1)
+            counts = ops.pad(ops.reshape(ops.saturate(grid, INT64), (count,)), [(0, 1)], 1)
             most = ops.bind(ops.reduce("maximum", counts), 1)
         place = ops.cast(ops.iota((bins[k],) + (1,) * (3 - k), 0), step.dtype)
         sample = ops.cast(ops.iota((most,) + (1,) * (1 - k), 0), step.dtype)

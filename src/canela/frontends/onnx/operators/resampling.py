@@ -149,7 +149,7 @@ def resize(
         if kernel is None:
             rounding = nearest_mode or ("ceil" if scale is not None and scale < 1 else "floor")
             nearest = choice("nearest_mode", rounding, _ROUNDINGS)(point)
-            result = ops.take(result, ops.cast(nearest, INT64), axis)
+            result = ops.take(result, ops.saturate(nearest, INT64), axis)
         else:
             taps = _filter(stretch, point, kernel, antialias, exclude_outside)
             result = sampling.resample_axis(result, axis, taps)
@@ -159,7 +159,7 @@ def resize(
     for beyond in outside:
         result = ops.where(beyond, extrapolation_value, result)
     rounds = kernel is not None and not dtypes.is_float(x.dtype)
-    return ops.cast(ops.apply("rint", result) if rounds else result, x.dtype)
+    return ops.saturate(ops.apply("rint", result) if rounds else result, x.dtype)
 
 
 @operator("Upsample")

@@ -52,7 +52,7 @@ def _sample_linearly(x: Node, grid: Node, border: sampling.BorderName, corners: 
         if border != "zeros":
             point = ops.where(point <= 0, 0, ops.where(point >= extent - 1, extent - 1, point))
         below = ops.apply("floor", point)
-        first, fraction = ops.cast(below, INT64), point - below
+        first, fraction = ops.saturate(below, INT64), point - below
         taps.append([(first, 1 - fraction), (first + 1, fraction)])
     lead = (*x.shape[:2], *(1,) * len(taps))
     terms = sampling.sample_terms(widen(x), [ops.iota(lead, 0), ops.iota(lead, 1)], taps)
