@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.exceptions import RankWarning
 
 from canela.frontends.numpy import folding
 from canela.frontends.numpy.functions.creation import zeros, zeros_like
@@ -33,12 +34,16 @@ implements(np.polyadd)(partial(_combined, np.add))
 implements(np.polysub)(partial(_combined, np.subtract))
 
 
+def _trimmed(x: Any) -> Any:
+    """Leading zeros are dropped, but a polynomial keeps at least one coefficient."""
+    last = np.append(zeros(1, x.dtype), x)[-1:]
+    return np.append(np.trim_zeros(x[:-1], "f"), last)
+
+
 @implements(np.polymul)
 def _product(a1: Any, a2: Any) -> Any:
     factors = np.atleast_1d(array_of(a1), array_of(a2))
-    # Leading zeros are dropped, except for the last coefficient.
-    first, second = (np.append(np.trim_zeros(x[:-1], "f"), x[-1:]) for x in factors)
-    return np.convolve(first, second)
+    return np.convolve(*map(_trimmed, factors))
 
 
 @implements(np.polyder)
@@ -71,5 +76,8 @@ def _fit(
         powers, y = (powers * w[:, None]).astype(powers.dtype), (y.T * w).T.astype(y.dtype)
     scale = np.sqrt((powers * powers).sum(0))
     scaled, *details = least_squares(powers / scale, y, rcond)
+    if not full:
+        is_determined = details[1] == int(deg) + 1
+        ops.check(is_determined.node, RankWarning, "Polyfit may be poorly conditioned".format)
     coefficients = (scaled.T / scale).T
     return (coefficients, *details, rcond) if full else coefficients

@@ -1,9 +1,12 @@
-"""What follows from singular values: least squares, pseudo-inverses and ranks.
+"""What follows from singular values and eigenvalues: least squares, pseudo-inverses and ranks.
 
-They come from one-sided Jacobi rotations (Hestenes, 1958), with disjoint pairs of columns turned
-together (Brent and Luk, 1985). Singular vectors are not offered, as LAPACK's signs cannot be had.
+Singular values come from one-sided Jacobi rotations (Hestenes, 1958), and eigenvalues from
+two-sided ones, which keep the small ones of a graded matrix (Demmel and Veselic, 1992). Disjoint
+pairs are turned together (Brent and Luk, 1985). Singular vectors are not offered, as LAPACK's signs
+cannot be had.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,7 @@ from canela.frontends.numpy.functions.creation import zeros
 from canela.frontends.numpy.functions.elimination import answer_type, matrices, square_matrices
 from canela.frontends.numpy.functions.matrices import eye
 from canela.frontends.numpy.functions.operands import ABSENT, array_of, require, unboxed
+from canela.frontends.numpy.functions.ranges import positions
 from canela.frontends.numpy.functions.reductions import squared_magnitude
 from canela.frontends.numpy.functions.shapes import broadcast_to
 from canela.frontends.numpy.registry import implements
@@ -26,41 +30,92 @@ _EPSILON = float(np.finfo(FLOAT64).eps)
 _MOST_SWEEPS = 60
 
 
+def _rotation(a: Any, b: Any, inner: Any, turns: Any) -> tuple[Any, Any, Any]:
+    """The cosine, sine and tangent that make `[[a, inner], [conj(inner), b]]` diagonal."""
+    size = abs(inner)
+    cotangent = (b - a) / (2 * size)
+    tangent = np.where(turns, np.copysign(1 / (abs(cotangent) + np.hypot(1, cotangent)), b - a), 0)
+    cosine = 1 / np.sqrt(1 + tangent * tangent)
+    return cosine, cosine * np.where(turns, tangent * inner / size, 0), tangent
+
+
+def _turned(first: Any, second: Any, cosine: Any, sine: Any) -> tuple[Any, Any]:
+    return cosine * first - sine.conj() * second, sine * first + cosine * second
+
+
 def _rotated(first: Any, second: Any, length: Any) -> tuple[Any, Any, Any]:
     """Pairs of rows, made orthogonal in their first `length` elements; and whether any was not."""
     x, y = first[..., :length], second[..., :length]
     a, b, inner = squared_magnitude(x).sum(-1), squared_magnitude(y).sum(-1), np.vecdot(x, y)
     size = abs(inner)
     turns = (size * size > _EPSILON**2 * length * a * b) & (np.minimum(a, b) > _EPSILON**8)
-    cotangent = (b - a) / (2 * size)
-    tangent = np.where(turns, np.copysign(1 / (abs(cotangent) + np.hypot(1, cotangent)), b - a), 0)
-    cosine = (1 / np.sqrt(1 + tangent * tangent))[..., None]
-    sine = cosine * np.where(turns, tangent * inner / size, 0)[..., None]
-    return cosine * first - sine.conj() * second, sine * first + cosine * second, turns.any()
+    cosine, sine, _ = _rotation(a, b, inner, turns)
+    return *_turned(first, second, cosine[..., None], sine[..., None]), turns.any()
+
+
+def _next_pairs(top: Any, bottom: Any) -> tuple[Any, Any]:
+    """As in a round-robin tournament: the first row stays, and the others move on by one."""
+    if top.sizes[-2] == 1:
+        return top, bottom
+    return (
+        np.concatenate([top[..., :1, :], bottom[..., :1, :], top[..., 1:-1, :]], -2),
+        np.concatenate([bottom[..., 1:, :], top[..., -1:, :]], -2),
+    )
+
+
+def _swept(one_round: Callable[..., Any], state: list[Any], count: int, what: str) -> list[Any]:
+    """Repeats a round, which also says if it turned anything, until no pair of `count` is left."""
+
+    def is_unsettled(state: tuple[Any, ...]) -> Any:
+        rounds, calm, *_ = state
+        return (calm < count - 1) & (rounds < _MOST_SWEEPS * count)
+
+    def counted(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        rounds, calm, *arrays = state
+        *arrays, turned = one_round(*arrays)
+        return rounds + 1, (calm + 1) * ~turned, *arrays
+
+    _, calm, *state = while_loop(is_unsettled, counted, (0, 0, *state))
+    require(calm >= count - 1, f"{what} did not converge", np.linalg.LinAlgError)
+    return state
 
 
 def _orthogonalised(rows: Any, length: Any) -> Any:
     """The rows, whose number is even, come back in any order."""
     count = builder.specialise(rows.sizes[-2])
 
-    def is_unsettled(state: tuple[Any, ...]) -> Any:
-        rounds, calm, *_ = state
-        return (calm < count - 1) & (rounds < _MOST_SWEEPS * count)
-
-    def one_round(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        rounds, calm, top, bottom = state
+    def one_round(top: Any, bottom: Any) -> tuple[Any, ...]:
         top, bottom, turned = _rotated(top, bottom, length)
-        if count > 2:
-            top, bottom = (
-                np.concatenate([top[..., :1, :], bottom[..., :1, :], top[..., 1:-1, :]], -2),
-                np.concatenate([bottom[..., 1:, :], top[..., -1:, :]], -2),
-            )
-        return rounds + 1, (calm + 1) * ~turned, top, bottom
+        return *_next_pairs(top, bottom), turned
 
     halves = [rows[..., k::2, :].copy() for k in (0, 1)]
-    _, calm, *halves = while_loop(is_unsettled, one_round, (0, 0, *halves))
-    require(calm >= count - 1, "SVD did not converge", np.linalg.LinAlgError)
-    return np.concatenate(halves, -2)
+    return np.concatenate(_swept(one_round, halves, count, "SVD"), -2)
+
+
+def _diagonalising_round(x: Any) -> tuple[Any, Any]:
+    """Clears the element that joins each row of the upper half to its row of the lower."""
+    half = builder.specialise(x.sizes[-1]) // 2
+    diagonal = np.linalg.diagonal(x).real
+    a, b, inner = diagonal[..., :half], diagonal[..., half:], np.linalg.diagonal(x, offset=half)
+    size = abs(inner)
+    turns = (size > _EPSILON * np.sqrt(abs(a)) * np.sqrt(abs(b))) & (size > _EPSILON**16)
+    cosine, sine, tangent = _rotation(a, b, inner, turns)
+    for phased in (sine.conj(), sine):
+        rows = _turned(x[..., :half, :], x[..., half:, :], cosine[..., None], phased[..., None])
+        x = np.concatenate(rows, -2).mT
+    # Each pair's own four elements are known more exactly than the products give them.
+    diagonal = np.concatenate([a - tangent * size, b + tangent * size], -1)
+    distance = abs(positions(2 * half)[:, None] - positions(2 * half))
+    x = np.where(distance == 0, diagonal[..., None], np.where(distance == half, 0, x))
+    for _ in range(2):
+        x = np.concatenate(_next_pairs(x[..., :half, :], x[..., half:, :]), -2).mT
+    return x, turns.any()
+
+
+def _scale(x: Any) -> Any:
+    """For each matrix, a power of two near its largest element."""
+    _, exponent = np.frexp(abs(x).max((-2, -1), keepdims=True, initial=0))
+    return np.ldexp(1.0, exponent - 1)
 
 
 def _is_wide(x: Any) -> bool:
@@ -75,8 +130,7 @@ def _decomposed(x: Any, with_vectors: bool) -> tuple[Any, Any, Any]:
     require(np.isfinite(x), "SVD did not converge", np.linalg.LinAlgError)
     *batch, length, count = x.shape
     count, x = int(count), x.astype(result_type(x, FLOAT64))
-    _, exponent = np.frexp(abs(x).max((-2, -1), keepdims=True, initial=0))
-    scale = np.ldexp(1.0, exponent - 1)
+    scale = _scale(x)
     rows = x.mT / scale
     if with_vectors:
         rows = np.concatenate([rows, broadcast_to(eye(count), (*batch, count, count))], -1)
@@ -116,23 +170,30 @@ def _svd(
 
 @implements(np.linalg.eigvalsh)
 def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    """Shifted until it is positive semidefinite, its eigenvalues are its singular values."""
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
     dtype = answer_type(x := square_matrices(a))
     x = _hermitian(x.astype(result_type(dtype, FLOAT64)), UPLO.upper() == "L")
-    shift = abs(x).sum(-1).max(-1, keepdims=True, initial=0)
-    values = singular_values(x + shift[..., None] * eye(x.shape[-1]))
-    return (values[..., ::-1] - shift).astype(part_type(dtype), "C")
+    require(np.isfinite(x), "Eigenvalues did not converge", np.linalg.LinAlgError)
+    count, scale = builder.specialise(x.sizes[-1]), _scale(x)
+    x = x / scale
+    if count > 1:
+        # An odd matrix gains an eigenvalue above all others, which no rotation changes.
+        padded = zeros((*x.shape[:-2], *[count + count % 2] * 2), x.dtype)
+        padded[..., :count, :count], padded[..., count:, count:] = x, 4 * count
+        (x,) = _swept(_diagonalising_round, [padded], count + count % 2, "Eigenvalues")
+    values = np.sort(np.linalg.diagonal(x).real)[..., :count] * scale[..., 0]
+    return values.astype(part_type(dtype), "C")
 
 
-def _pseudo_inverse(x: Any, tolerance: Any) -> tuple[Any, Any, Any]:
-    """With the singular values and the rank."""
+def _inverse_factors(x: Any, tolerance: Any) -> tuple[Any, Any, Any, Any]:
+    """Two matrices whose product is the pseudo-inverse, the singular values and the rank."""
     is_wide = _is_wide(x)
     values, left, right = _decomposed(x.mT if is_wide else x, with_vectors=True)
     counts = values > array_of(tolerance)[..., None] * values.max(-1, keepdims=True, initial=0)
-    inverse = right.mT @ (np.where(counts, 1 / values, 0)[..., None] * left.conj())
-    return inverse.mT if is_wide else inverse, _descending(values, x), counts.sum(-1)
+    scaled = np.where(counts, 1 / values, 0)[..., None] * left.conj()
+    factors = (scaled.mT, right) if is_wide else (right.mT, scaled)
+    return *factors, _descending(values, x), counts.sum(-1)
 
 
 @implements(np.linalg.pinv)
@@ -143,7 +204,8 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ABS
     if rtol is None:
         rtol = max(x.shape[-2:]) * np.finfo(dtype).eps
     tolerance = rcond if rcond is not None else 1e-15 if rtol is ABSENT else rtol
-    return _pseudo_inverse(_hermitian(x) if hermitian else x, tolerance)[0].astype(dtype, "C")
+    first, second, *_ = _inverse_factors(_hermitian(x) if hermitian else x, tolerance)
+    return (first @ second).astype(dtype, "C")
 
 
 @implements(np.linalg.lstsq)
@@ -154,8 +216,10 @@ def least_squares(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
     ops.require_same(a.sizes[0], b.sizes[0], "Incompatible dimensions", np.linalg.LinAlgError)
     dtype, (rows, columns) = answer_type(a, b), a.shape
     rcond = array_of(_EPSILON * max(rows, columns) if rcond is None else rcond)
-    inverse, values, rank = _pseudo_inverse(a, np.where(rcond < 0, _EPSILON / 2, rcond))
-    solution = inverse @ b
+    tolerance = np.where((rcond <= 0) | (rcond >= 1), _EPSILON / 2, rcond)  # As in LAPACK.
+    first, second, values, rank = _inverse_factors(a, tolerance)
+    # Multiplying the factors first would leave a residual that grows with the condition number.
+    solution = first @ (second @ b)
     residuals: Any = np.atleast_1d(squared_magnitude(b - a @ solution).sum(0))
     is_given = (rank == columns) & (rows > columns)
     real = part_type(dtype)
