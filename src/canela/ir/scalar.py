@@ -19,7 +19,7 @@ import numpy as np
 from canela.types import dtypes
 from canela.types.dtypes import BOOL, INT64, DType
 from canela.types.interning import Interner
-from canela.types.sizes import Size, symbols_of
+from canela.types.sizes import Size, Symbol, substitute, symbol, symbols_of
 
 _REAL = (dtypes.FLOAT32, dtypes.FLOAT64)
 _ARITHMETIC = dtypes.INTEGERS + _REAL
@@ -392,5 +392,20 @@ def replace(expr: Expr, values: dict[Expr, Expr]) -> Expr:
     """Substitute within a pure expression, such as arguments within a function's body."""
     done = dict(values)
     for part in postorder([expr], done):
-        done[part] = rebuild(part, [done[arg] for arg in part.args]) if part.args else part
+        if part.op == "load":
+            done[part] = load(part.attribute[0], _redefined(part.attribute[1], done))
+        elif part.op == "index":
+            done[part] = index(_redefined(part.attribute, done))
+        else:
+            done[part] = rebuild(part, [done[arg] for arg in part.args]) if part.args else part
     return done[expr]
+
+
+def _redefined(size: Size, values: dict[Expr, Expr]) -> Size:
+    """With each computed symbol standing for the replacement of its definition."""
+    renamed: dict[Symbol, Size] = {
+        old: symbol(old.text, old.low, old.high, values[old.definition])
+        for old in symbols_of(size)
+        if isinstance(old.definition, Expr)
+    }
+    return substitute(size, renamed)

@@ -137,3 +137,11 @@ def test_a_size_from_data_that_cancels_in_one_call_is_checked_in_the_others():
         return lambda: [np.arange(-2.0 * columns - 1, 3 * columns - 1).reshape(5, columns)]
 
     assert_agrees(lambda x: x[x[:, 0] < 0].reshape(-1, 2), *map(build, (6, 8, 7, 10)))
+
+
+def test_a_gather_through_transposed_indices_is_given_its_symbolic_strides():
+    def sort_columns(a):
+        return np.take_along_axis(a, np.argsort(a, 0), 0)
+
+    shapes = (6, 7), (9, 11), (70, 90)
+    assert_agrees(sort_columns, *(lambda s=s: [sample(s)[1:-1, 1:-1]] for s in shapes))
