@@ -44,6 +44,7 @@ class Settings:
     gradients: bool = True
     dynamic: bool = False
     in_place: bool = False
+    values: str = "given"
 
 
 def samples_of(info, settings):
@@ -56,8 +57,20 @@ def samples_of(info, settings):
     torch.manual_seed(settings.seed)
     every = list(islice(iter(info.sample_inputs("cpu", settings.dtype, requires_grad=wanted)), 200))
     random.Random(settings.seed).shuffle(every)
-    calls = ((variant, (x.input, *x.args), x.kwargs) for x in every)
+    calls = ((variant, (_altered(x.input, settings.values), *x.args), x.kwargs) for x in every)
     return list(islice(filter(_is_accepted, calls), settings.samples))
+
+
+def _altered(x, values):
+    """Whole numbers meet at ties and kinks. The extremes take the place of half the elements."""
+    if values == "given" or not torch.is_tensor(x) or not x.is_floating_point() or x.is_sparse:
+        return x
+    new = (x.detach() / 3).round()
+    if values == "extreme":
+        extremes = x.new_tensor([0.0, -0.0, 1, -1, 100, -100, torch.inf, -torch.inf, torch.nan])
+        picked = extremes[torch.randint(len(extremes), x.shape)]
+        new = torch.where(torch.rand(x.shape) < 0.5, picked, x.detach())
+    return new.requires_grad_(x.requires_grad)
 
 
 def _is_accepted(call):
@@ -233,6 +246,7 @@ def main():
     parser.add_argument("--no-gradients", dest="gradients", action="store_false")
     parser.add_argument("--dynamic", action="store_true")
     parser.add_argument("--in-place", action="store_true")
+    parser.add_argument("--values", choices=["given", "whole", "extreme"], default="given")
     options = vars(parser.parse_intermixed_args())
     path, names = options.pop("path"), options.pop("names")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -122,6 +122,16 @@ def test_triangular_systems_in_a_batch():
     assert_agrees(function, double(2, 3, 3), double(2, 3, 3, seed=1), gradients=True)
 
 
+def test_cases_that_pytorch_s_definitions_miss():
+    def function(x, position):
+        return (
+            [torch.linspace(4.3, -9, n, dtype=t) for n in (0, 1, 7) for t in (torch.int64, F64)],
+            [torch.bucketize(x[0], x.detach().sort()[0]), x.put(position, x[1] * 2), x.angle()],
+        )
+
+    assert_agrees(function, double(5), torch.tensor(-2), gradients=True)
+
+
 def activations(x):
     names = "relu gelu silu mish elu selu softplus hardswish leaky_relu tanh sigmoid glu"
     return [getattr(F, name)(x) for name in names.split()], F.gelu(x, approximate="tanh")

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import fx
 
-from canela.errors import LimitError, TracingError, UnsupportedError, VerificationError
+from canela.errors import TracingError, VerificationError
 from canela.frontends.torch import parameters
 from canela.frontends.torch.operators.table import as_node
 from canela.frontends.torch.results import split_results
 from canela.frontends.torch.symbols import Symbols
 from canela.frontends.torch.tensors import as_array, memory_order
-from canela.frontends.torch.translate import Refusal, Translator, draws
+from canela.frontends.torch.translate import REFUSALS, Refusal, Translator, draws
 from canela.graph import ops
 from canela.graph.builder import Builder
 from canela.graph.nodes import Graph, Node
@@ -72,7 +72,7 @@ class CompiledGraph:
     def _compile(self, arrays: Sequence[Any]) -> pipeline.Program:
         try:
             return pipeline.compile_graph(self._translate(arrays))
-        except (LimitError, TracingError, UnsupportedError) as error:
+        except REFUSALS as error:
             every = [node for node in self._module.graph.nodes if node.op == "call_function"]
             raise Refusal(every, error) from None
 

@@ -132,7 +132,13 @@ def _by_operands(
         kinds.add(torch.complex128)
     foreign = kinds - ELEMENT_TYPES.keys()
     definition = for_reals if not foreign else for_complex if foreign <= PAIRED else None
-    return definition(*operands, **options) if definition else NotImplemented
+    if definition is None:
+        return NotImplemented
+    try:
+        return definition(*operands, **options)
+    except (AssertionError, NotImplementedError, RuntimeError):
+        # A definition may cover fewer cases than its operator, which repeats any true error.
+        return NotImplemented
 
 
 @cache

@@ -12,7 +12,14 @@ from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils._pytree import tree_leaves
 
-from canela.errors import CanelaError, LimitError, Location, TracingError, UnsupportedError
+from canela.errors import (
+    CanelaError,
+    LimitError,
+    Location,
+    PrototypeError,
+    TracingError,
+    UnsupportedError,
+)
 from canela.frontends.torch.operators import OPERATORS
 from canela.frontends.torch.operators.table import Call, Operator
 from canela.frontends.torch.symbols import SYMBOLIC, Symbols
@@ -20,6 +27,7 @@ from canela.frontends.torch.tensors import ELEMENT_TYPES, as_array
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
 
+REFUSALS = (LimitError, PrototypeError, TracingError, UnsupportedError)
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -90,7 +98,7 @@ class Translator:
                 builder.current().location = _location(node, site)
                 try:
                     values[node] = self._call(node, values)
-                except (LimitError, TracingError, UnsupportedError) as error:
+                except REFUSALS as error:
                     raise Refusal([node], error) from None
                 except Refusal as in_subgraph:
                     raise Refusal([node], in_subgraph.error) from None

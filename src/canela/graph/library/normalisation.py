@@ -3,10 +3,12 @@
 Half types are widened first and rounded once, at the end.
 """
 
+import math
 from collections.abc import Sequence
 
 from canela.graph import ops
-from canela.graph.nodes import Node
+from canela.graph.builder import emit
+from canela.graph.nodes import Node, Reduce
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, FLOAT64
 
@@ -15,9 +17,22 @@ def widen(x: Node) -> Node:
     return ops.cast(x, dtypes.computed_in(x.dtype))
 
 
+def peak(x: Node, axes: Sequence[int]) -> Node:
+    """The maximum, with the axes kept. Of no elements it is minus infinity, and no error."""
+    if 0 in x.shape:
+        return ops.full(
+            tuple(1 if k in axes else n for k, n in enumerate(x.shape)), -math.inf, x.dtype
+        )
+    if not axes:
+        return x
+    shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    found = emit(Reduce("maximum", tuple(sorted(axes))), (x,), shape, x.dtype)
+    return ops.expand_dims(found, axes)
+
+
 def _shifted(x: Node, axes: Sequence[int]) -> Node:
     wide = widen(x)
-    return wide - ops.reduce("maximum", wide, axes, keepdims=True)
+    return wide - peak(wide, axes)
 
 
 def softmax(x: Node, axes: Sequence[int]) -> Node:

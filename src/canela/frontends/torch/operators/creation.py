@@ -5,8 +5,9 @@ from collections.abc import Callable
 from canela.frontends.torch.operators.table import Call, Scalar, as_node, operator
 from canela.graph import ops
 from canela.graph.nodes import Node
-from canela.types import dtypes
+from canela.types import dtypes, sizes
 from canela.types.dtypes import FLOAT64, INT64
+from canela.types.sizes import Size
 
 
 def _filled(value: Scalar, call: Call) -> Node:
@@ -44,3 +45,15 @@ def iota(length: object, *, start: Scalar, step: Scalar, call: Call) -> Node:
 @operator("arange")
 def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, *, call: Call) -> Node:
     return iota(None, start=0 if end is None else start, step=step, call=call)
+
+
+@operator("linspace")
+def linspace(start: Scalar, end: Scalar, steps: Size, *, call: Call) -> Node:
+    """From the nearer end. The ends take the result's type first, even an integer one."""
+    wide = dtypes.computed_in(call.dtype) if dtypes.is_float(call.dtype) else FLOAT64
+    first, last = (ops.cast(as_node(x, call.dtype), wide) for x in (start, end))
+    gaps = as_node(sizes.maximum(steps - 1, 1), wide)
+    step, positions = (last - first) / gaps, ops.iota((steps,), 0)
+    forward = ops.cast(positions, wide)
+    from_start = positions < ops.size_value(sizes.maximum(steps // 2, 1))
+    return ops.where(from_start, first + step * forward, last - step * (gaps - forward))

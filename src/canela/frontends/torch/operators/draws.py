@@ -1,5 +1,7 @@
 """Random operators. Each has its own `seed`, which follows from one that is drawn for each call."""
 
+import math
+
 from canela.frontends.torch.operators.table import Call, Scalar, as_node, operator, promote
 from canela.graph import ops
 from canela.graph.library import randomness
@@ -63,6 +65,12 @@ def permutation(count: Size, *, seed: Node) -> Node:
 @operator("bernoulli")
 def bernoulli(x: Node, chance: Scalar | None = None, *, seed: Node) -> Node:
     return _fractions(seed, x.shape, FLOAT64) < as_node(x if chance is None else chance, FLOAT64)
+
+
+@operator("geometric")
+def geometric(x: Node, chance: float, *, seed: Node) -> Node:
+    waits = ops.apply("log1p", -_fractions(seed, x.shape, FLOAT64)) / math.log1p(-chance)
+    return ops.apply("floor", waits) + 1
 
 
 @operator("multinomial")

@@ -1,5 +1,6 @@
 """Arithmetic, logic and casts."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -175,6 +176,11 @@ def sign(x: Node) -> Node:
 @operator("signbit", "prims.signbit")
 def sign_bit(x: Node) -> Node:
     return ops.apply("signbit", x) if dtypes.is_float(x.dtype) else x < 0
+
+
+@pointwise("angle")
+def angle(x: Node) -> Node:
+    return ops.where(ops.apply("isnan", x), x, ops.cast(x < 0, x.dtype) * math.pi)
 
 
 @pointwise("clamp")

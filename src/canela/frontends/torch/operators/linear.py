@@ -34,7 +34,12 @@ def add_products(x: Node, a: Node, b: Node, *, beta: Scalar = 1, alpha: Scalar =
 
 
 @operator("convolution")
-def convolution(
+def convolution(x: Node, *rest: Any, call: Call) -> Node:
+    """With no input channels, PyTorch gives no output channels."""
+    return ops.full(call.shape, 0, call.dtype) if 0 in call.shape else _convolved(x, *rest)
+
+
+def _convolved(
     x: Node,
     w: Node,
     bias: Node | None,
@@ -57,7 +62,10 @@ def convolution(
 @operator("convolution_backward")
 def convolution_gradients(gradient: Node, x: Node, w: Node, _: object, *rest: Any) -> list[Node]:
     *options, _wanted = rest
-    found = gradients(lambda x, w: convolution(x, w, None, *options), [x, w], gradient)
+    if 0 in gradient.shape:
+        channels = w.shape[1] * options[-1] if options[3] else w.shape[0]
+        return [ops.full(shape, 0, x.dtype) for shape in (x.shape, w.shape, (channels,))]
+    found = gradients(lambda x, w: _convolved(x, w, None, *options), [x, w], gradient)
     return [*found, ops.reduce("add", gradient, [0, *range(2, gradient.ndim)])]
 
 

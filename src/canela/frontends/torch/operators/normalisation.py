@@ -13,7 +13,7 @@ from canela.frontends.torch.operators.table import (
     operator,
 )
 from canela.graph import library, ops
-from canela.graph.library.normalisation import widen
+from canela.graph.library.normalisation import peak, widen
 from canela.graph.nodes import Node
 from canela.types import sizes
 from canela.types.sizes import Size
@@ -31,18 +31,16 @@ def log_softmax(x: Node, dim: int, _: bool) -> Node:
 
 def masked_softmax(x: Node, axis: int) -> tuple[Node, Node]:
     """Also `log(sum(exp(x)))`. Both are zero for a row that is all minus infinity."""
-    peak = ops.reduce("maximum", x, [axis], keepdims=True)
-    unseen = ops.apply("equal", peak, float("-inf"))
-    peak = ops.where(unseen, 0, peak)
-    weights = ops.apply("exp", x - peak)
+    greatest = peak(x, [axis])
+    unseen = ops.apply("equal", greatest, float("-inf"))
+    shift = ops.where(unseen, 0, greatest)
+    weights = ops.apply("exp", x - shift)
     total = ops.where(unseen, 1, ops.reduce("add", weights, [axis], keepdims=True))
-    return weights * (1 / total), peak + ops.apply("log", total)
+    return weights * (1 / total), shift + ops.apply("log", total)
 
 
 @operator("_safe_softmax")
 def safe_softmax(x: Node, dim: int, *_: object, call: Call) -> Node:
-    if 0 in x.shape:
-        return x
     rows = at_least_1d(widen(ops.cast(x, call.dtype)))
     return ops.reshape(masked_softmax(rows, axis_of(dim, x))[0], x.shape)
 

@@ -77,6 +77,7 @@ def average_pool(
 def _adaptive_windows(x: Node, axis: int, count: Size) -> tuple[Node, Size]:
     """A new axis of taps after `axis`, and each window's length. A short one repeats its last."""
     size, count = x.shape[axis], builder.specialise(count)
+    ops.require_at_least(size, 1, "adaptive pooling needs an axis that is not empty", RuntimeError)
     if count == 1 or builder.same(size % count, 0):
         shape = (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :])
         return ops.reshape(x, shape), size // count

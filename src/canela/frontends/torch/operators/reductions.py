@@ -1,5 +1,6 @@
 """Reductions, running totals, sorting and distances."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
@@ -14,7 +15,7 @@ from canela.frontends.torch.operators.table import (
 )
 from canela.graph import library, ops
 from canela.graph.autodiff import gradients
-from canela.graph.library.normalisation import widen
+from canela.graph.library.normalisation import peak, widen
 from canela.graph.nodes import Combiner, Node
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, FLOAT64, INT64
@@ -146,16 +147,25 @@ def kth_value(x: Node, k: Size, dim: int = -1, keep: bool = False, *, call: Call
     return [ops.reshape(ops.slice_axis(part, axis, k - 1, 1), call.shape) for part in lowest]
 
 
-@operator("median.dim", "median.default")
-def median(x: Node, dim: int | None = None, keep: bool = False, *, call: Call) -> Node | list[Node]:
+@operator("median.default")
+def whole_median(x: Node) -> Node:
+    """Of no elements it is NaN, which as an integer is the least one."""
+    rows, blank = ops.reshape(x, (x.size,)), as_node(math.nan, x.dtype)
+    ordered = ops.pad(ops.sort(rows, 0) if x.size != 0 else rows, [(0, 1)], blank)
+    middle = ops.view(ordered, (), (sizes.maximum(x.size - 1, 0) // 2,))
+    return ops.where(ops.reduce("maximum", ops.apply("isnan", rows)), blank, middle)
+
+
+@operator("median.dim")
+def median(x: Node, dim: int, keep: bool = False, *, call: Call) -> list[Node]:
     """The lower of the middle two, or the first NaN."""
-    rows = ops.reshape(x, (x.size,)) if dim is None else at_least_1d(x)
-    axis, missing = axis_of(dim or 0, rows), ops.apply("isnan", rows)
+    rows = at_least_1d(x)
+    axis, missing = axis_of(dim, rows), ops.apply("isnan", rows)
     middle = ops.slice_axis(ops.sort(rows, axis, True), axis, (rows.shape[axis] - 1) // 2, 1)
     first_missing = ops.reduce("argmax", missing, [axis], keepdims=True)
     position = ops.where(ops.reduce("maximum", missing, [axis], True), first_missing, middle)
     value = ops.reshape(ops.take_along_axis(rows, position, axis), call.shape)
-    return value if dim is None else [value, ops.reshape(position, call.shape)]
+    return [value, ops.reshape(position, call.shape)]
 
 
 @operator("_cdist_forward")
@@ -163,7 +173,7 @@ def distances(a: Node, b: Node, p: float, *_: object) -> Node:
     gaps = ops.expand_dims(widen(a), [a.ndim - 1]) - ops.expand_dims(widen(b), [b.ndim - 2])
     lengths, last = ops.apply("absolute", gaps), [gaps.ndim - 1]
     if p == float("inf"):
-        return ops.reduce("maximum", lengths, last)
+        return ops.apply("maximum", ops.reshape(peak(lengths, last), gaps.shape[:-1]), 0)
     if p in (0, 1):
         return ops.reduce("add", lengths if p else ops.apply("sign", lengths), last)
     total = ops.reduce("add", gaps * gaps if p == 2 else ops.apply("power", lengths, p), last)
