@@ -140,7 +140,7 @@ def plain_sparse_product(starts, columns, values, x):
     return [np.array([sum(values[k] * x[columns[k]] for k in row) for row in rows], float)]
 
 
-def _smoothed(u, v):
+def smoothed(u, v):
     count = u.shape[0] - 2
     mean = (run_of(u, count, 0) + run_of(u, count, 2)) * 0.5
     return ops.update(v, mean, ops.slice_index((count,), [1], [1]))
@@ -148,7 +148,7 @@ def _smoothed(u, v):
 
 def swapped_arguments(u, v, steps):
     def step(_, u, v):
-        ops.write(v, _smoothed(u, v))
+        ops.write(v, smoothed(u, v))
         return [v, u]
 
     return ops.loop(ops.bind(steps, None), step, [u, v], lent=2)[:1]
@@ -164,7 +164,7 @@ def plain_swapped_arguments(u, v, steps):
 def swapped_with_a_local(argument):
     def outer(_, u):
         def step(_, u, v):
-            ops.write(v, _smoothed(u, v))
+            ops.write(v, smoothed(u, v))
             return [v, u]
 
         return ops.loop(3, step, [u, ops.new_place(u * 2.0)], lent=2)[:1]

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from canela import UnsupportedError
 from canela.catalogue import CATALOGUE
 from canela.graph import library, ops
 from canela.graph.library.factorisation import cholesky, transposed, triangular_solve
@@ -143,16 +142,6 @@ def test_a_shared_matrix_gets_one_product_and_no_batch_of_gradients():
 def test_the_gradient_of_softmax_takes_one_more_reduction(function):
     graph = build(pullback(lambda x: function(x, [1])), normal((3, 4), (3, 4)))
     assert sum(isinstance(node.op, Reduce) for node in graph.nodes) == 3
-
-
-def test_a_loop_is_refused_only_if_the_gradient_passes_through_it():
-    def doubled(x):
-        return ops.while_loop(lambda y: y < 10.0, lambda y: [y * 2.0], [x])[0]
-
-    one = np.array(1.0)
-    with pytest.raises(UnsupportedError, match="while_loop, which has no derivative"):
-        run(pullback(doubled), one, one)
-    assert run(pullback(lambda x: x * doubled(ops.constant(3.0))), one, one) == [12]
 
 
 ARGUMENTS = {

@@ -1,20 +1,20 @@
 """The backward pass: visits a graph from its outputs, and applies each primitive's rule."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
 
 from canela.graph import nodes as op
 from canela.graph import ops
-from canela.graph.autodiff import composite, elementwise, linear, masks, movement, reductions
+from canela.graph.autodiff import composite, elementwise, linear, loops, masks, movement, reductions
+from canela.graph.autodiff.activity import active_nodes, guarded_nodes
 from canela.graph.autodiff.selection import EVERYTHING, Selection, where
 from canela.graph.autodiff.singularities import singular_nodes
 from canela.graph.autodiff.sweep import Sweep, no_derivative
 from canela.graph.builder import Builder, current
 from canela.graph.nodes import Graph, Node
 from canela.graph.rewrite import replay
-from canela.types import dtypes
 from canela.types.dtypes import BOOL
 
 Pullback: TypeAlias = Callable[[Sequence[Node | None]], list[Node]]
@@ -37,8 +37,6 @@ _RULES: dict[type, Callable[[Sweep, Node, Node], None]] = {
     op.Substitute: linear.substitute,
     op.Derived: composite.derived,
 }
-_MOVES = (op.Input, op.Cast, op.View, op.Update, op.Concat, op.Gather, op.Sort)
-_SUMS = ("add", "subtract", "negative")
 
 
 def linearise(
@@ -51,8 +49,8 @@ def linearise(
     values = _forward(graph, arguments, again)
 
     def pull_back(cotangents: Sequence[Node | None]) -> list[Node]:
-        active = _active(graph, chosen)
-        sweep = Sweep(values, active, _guarded(graph, active), singular_nodes(graph, set()))
+        active = active_nodes(graph, chosen)
+        sweep = Sweep(values, active, guarded_nodes(graph, active), singular_nodes(graph, set()))
         _backward(graph, sweep, [None if x is None else (x, EVERYTHING) for x in cotangents])
         return [sweep.total(graph.inputs[k]) for k in chosen]
 
@@ -69,7 +67,7 @@ def gradients(function: Callable[..., Node], arguments: Sequence[Node], given: N
         result = function(*(ops.parameter("x", x.shape, x.dtype) for x in arguments))
         graph = inner.finish([result])
     values = _forward(graph, [*arguments, *inner.captures], again=True)
-    sweep = Sweep(values, _active(graph, range(len(arguments))), set(), set())
+    sweep = Sweep(values, active_nodes(graph, range(len(arguments))), set(), set())
     cotangent = ops.reshape(ops.cast(given, result.dtype), result.shape)
     _backward(graph, sweep, [(cotangent, EVERYTHING)])
     return [sweep.total(x) for x in graph.inputs[: len(arguments)]]
@@ -95,29 +93,13 @@ def _location_kept() -> Iterator[None]:
         current().location = location
 
 
-def _active(graph: Graph, chosen: Sequence[int]) -> set[Node]:
-    active = {graph.inputs[k] for k in chosen if 0 not in graph.inputs[k].shape}
-    for node in graph.nodes:
-        several = isinstance(node.op, op.Cond | op.Loop | op.Extern)
-        varies = several or (dtypes.is_float(node.dtype) and 0 not in node.shape)
-        sources = node.operands[1:] if isinstance(node.op, op.Derived) else node.operands
-        if varies and not active.isdisjoint(sources):
-            active.add(node)
-    return active
-
-
-def _guarded(graph: Graph, active: Set[Node], inputs: Set[Node] = frozenset()) -> set[Node]:
-    """The active nodes at or after one that does more than move and add, or one of `inputs`."""
-    guarded = set(inputs)
-    for node in graph.nodes:
-        is_sum = isinstance(node.op, op.Map) and node.op.intrinsic.name in _SUMS
-        is_plain = is_sum or isinstance(node.op, _MOVES)
-        if node in active and not (is_plain and guarded.isdisjoint(node.operands)):
-            guarded.add(node)
-    return guarded
-
-
-def _backward(graph: Graph, sweep: Sweep, seeds: Sequence[tuple[Node, Selection] | None]) -> None:
+def _backward(
+    graph: Graph,
+    sweep: Sweep,
+    seeds: Sequence[tuple[Node, Selection] | None],
+    control: loops.ControlRule | None = None,
+) -> None:
+    """Inside a loop, `control` is the rule for branches and loops."""
     for output, seed in zip(graph.outputs, seeds, strict=True):
         if seed is not None:
             sweep.add(output, *seed)
@@ -125,7 +107,9 @@ def _backward(graph: Graph, sweep: Sweep, seeds: Sequence[tuple[Node, Selection]
     with _location_kept():
         for node in reversed(graph.nodes):
             current().location = node.location
-            if node in results:
+            if node in results and control and op.bodies(node):
+                control(sweep, node, results[node])
+            elif node in results:
                 _several_results(sweep, node, results[node])
             elif node not in sweep.cotangents or isinstance(node.op, op.Input):
                 continue
@@ -143,8 +127,7 @@ def _several_results(sweep: Sweep, node: Node, results: Mapping[int, Node]) -> N
             cure = "Register it as a scalar function with a derivative, or write it in NumPy."
             raise no_derivative(f"the external function {name}", cure, node)
         case _:
-            cure = "Write a Python loop with a fixed count, and np.where to stop early."
-            raise no_derivative("canela.while_loop", cure, node)
+            loops.loop(sweep, node, results, _backward)
 
 
 def _cond(sweep: Sweep, node: Node, branches: Sequence[Graph], results: Mapping[int, Node]) -> None:
@@ -156,12 +139,12 @@ def _cond(sweep: Sweep, node: Node, branches: Sequence[Graph], results: Mapping[
 
     def backward(branch: Graph) -> list[Node]:
         """The cotangents, and then a mask for each operand whose selection matters."""
-        inputs, active = branch.inputs, _active(branch, chosen)
+        inputs, active = branch.inputs, active_nodes(branch, chosen)
         singular = {x for x, outer in zip(inputs, operands, strict=True) if outer in sweep.singular}
         inner = Sweep(
             _forward(branch, arguments, again=True),
             active,
-            _guarded(branch, active, {inputs[k] for k in guarded}),
+            guarded_nodes(branch, active, {inputs[k] for k in guarded}),
             singular_nodes(branch, singular),
         )
         _backward(branch, inner, [seeds.get(k) for k in range(len(branch.outputs))])
