@@ -1,6 +1,7 @@
 """The `canela` command, as a user calls it."""
 
 import contextlib
+import io
 import json
 import os
 import pickle
@@ -233,3 +234,47 @@ def test_a_terminal_shows_progress_and_a_pipe_only_the_result():
                 shown += chunk
         assert [*json.load(child.stdout)["outputs"]] == ["y"]
     assert b"Compiling" in shown
+
+
+@pytest.mark.parametrize("line", ["run m.onnx -i x.npy -o", "explain m.onnx --html"])
+@pytest.mark.parametrize("output", ["m.data", "link.npz"])
+def test_external_data_is_never_overwritten(capsys, line, output):
+    model = parse("g (float[n, 4] x) => (float[n, 3] y) { y = MatMul(x, w) }", w=W)
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    os.symlink("m.data", "link.npz")
+    assert main([*line.split(), output]) == 1
+    assert "also read by this command" in capsys.readouterr().err
+    assert Path("m.data").read_bytes() == W.tobytes()
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez_compressed])
+def test_inputs_and_outputs_may_be_pipes(command, save):
+    content, (source, feed) = io.BytesIO(), os.pipe()
+    save(content, X)
+    with open(feed, "wb") as file:
+        file.write(content.getvalue())
+    os.mkfifo("y.npy")
+    with open(source), open(os.open("y.npy", os.O_RDONLY | os.O_NONBLOCK), "rb") as sink:
+        command(f"run one.onnx -i /dev/fd/{source} -o y.npy")
+        np.testing.assert_array_equal(np.load(io.BytesIO(sink.read())), -X)
+
+
+@pytest.mark.parametrize(
+    ("line", "guess"), [("bench --seconds 0", 1), ("explain", 1), ("export -o c", 64)]
+)
+def test_a_failure_on_invented_sizes_says_so(capsys, command, line, guess):
+    text = "g (float[batch, 1, length] x) => (float[] y) { y = Conv(x, w) }"
+    onnx.save(parse(text, w=normal(2, 1, 100)), "long.onnx")
+    assert main(f"{line} long.onnx --size batch=2".split()) == 1
+    error = capsys.readouterr().err
+    assert "Conv node y" in error and f"made up length={guess}." in error
+    assert "--size length=N" in error and "batch" not in error
+    command(f"{line} long.onnx --size length=100")
+
+
+def test_a_failure_on_invented_values_says_so(capsys):
+    text = "g (int64[2] rows) => (float[2, 3] y) { y = Gather(w, rows) }"
+    onnx.save(parse(text, w=W[:1]), "rows.onnx")
+    assert main(["bench", "rows.onnx"]) == 1
+    error = capsys.readouterr().err
+    assert "index 1 is out of bounds" in error and "made up the values of ['rows']" in error

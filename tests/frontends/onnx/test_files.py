@@ -1,4 +1,5 @@
 import os
+import resource
 
 import numpy as np
 import onnx
@@ -140,3 +141,20 @@ def test_a_file_rewritten_while_in_use_is_noticed(tmp_path):
     path.write_bytes(b"")
     with pytest.raises(ModelError, match="rewritten"):
         model(x=normal(100))
+
+
+def test_more_files_of_external_data_than_descriptors(tmp_path):
+    weights = {f"w{k}": normal(17_000 if k % 4 else 300, seed=k) for k in range(80)}
+    sums = " ".join(f"s{name} = ReduceMax({name})" for name in weights)
+    total = f"y = Sum(x, {', '.join(f's{name}' for name in weights)})"
+    model = parse(f"g (float[1] x) => (float[1] y) {{ {sums} {total} }}", **weights)
+    options = {"all_tensors_to_one_file": False, "size_threshold": 0}
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, **options)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 60, limits[1]))
+    try:
+        models = [canela.onnx.load(tmp_path / "m.onnx") for _ in range(5)]
+        found = models[-1](x=np.float32([0]))["y"]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    np.testing.assert_allclose(found, sum(w.max() for w in weights.values()), 1e-5)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import canela
 from canela.frontends.onnx.folding import fold_constants
 from canela.graph import nodes, ops
 from canela.graph.builder import Builder
@@ -78,3 +79,31 @@ def test_folding_copies_no_view_and_writes_out_no_broadcast():
     first, second = (n.op.value for n in graph.nodes if isinstance(n.op, nodes.Constant))
     assert first is weights
     np.testing.assert_array_equal(second, row * 2)
+
+
+ANGLES = {
+    "PyTorch's": """up = Greater(y, zero) more = Add(a, pi) less = Sub(a, pi)
+        turned = Where(up, more, less) left = Less(x, zero) z = Where(left, turned, a)""",
+    "by adding": """down = Less(y, zero) back = Neg(pi) half = Where(down, back, pi)
+        right = GreaterOrEqual(x, zero) turn = Where(right, zero, half) z = Add(a, turn)""",
+}
+
+
+@pytest.mark.parametrize("spelling", ANGLES)
+@pytest.mark.parametrize("spread", [False, True])
+def test_a_spelled_out_atan2_has_a_value_at_the_origin(spelling, spread):
+    text = f"""g (float[m, n] y, float[k, n] x) => (float[m, n] z) {{
+        slope = Div(y, x) a = Atan(slope) {ANGLES[spelling]} }}"""
+    model = canela.onnx.load(parse(text, zero=np.float32(0), pi=np.float32(np.pi)))
+    values = np.float32([-2, -0.0, 0, 1e-30, 3, np.nan])
+    x, y = np.meshgrid(values, values)
+    found = model(y=y, x=x[:1] if spread else x)["z"]
+    # The spellings choose their own ends of the cut, so angles are compared as directions.
+    np.testing.assert_allclose(np.exp(1j * found), np.exp(1j * np.arctan2(y, x + 0)), atol=1e-6)
+    agrees(parse(text, zero=np.float32(0), pi=np.float32(np.pi)), {"y": y[:5, :1], "x": x[:1, :1]})
+
+
+def test_the_arc_tangent_of_a_plain_quotient_stays_undefined():
+    text = "g (float[2] y, float[2] x) => (float[2] z) { slope = Div(y, x) z = Atan(slope) }"
+    found = canela.onnx.load(parse(text))(y=np.float32([0, 1]), x=np.float32([0, -0.0]))["z"]
+    np.testing.assert_allclose(found, [np.nan, -np.pi / 2], 1e-6)

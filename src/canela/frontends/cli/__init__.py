@@ -29,11 +29,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _say("error", f"{error.format_message()} (see --help)")
         return error.exit_code
     except Exception as error:
-        _say("error", _explained(error))
+        _say("error", explained(error))
         return _FAILED
 
 
-def _explained(error: Exception) -> str:
+def explained(error: Exception) -> str:
     if isinstance(error, CanelaError | ModuleNotFoundError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

@@ -1,11 +1,13 @@
 """Reads inputs from .npy and .npz files, never unpickling, and writes outputs to them."""
 
+import io
 import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -56,9 +58,12 @@ def _named(name: str | None, path: Path, needed: Sequence[str]) -> dict[str, Arr
 
 def _load(path: Path) -> dict[str, Array]:
     """An array with no name gets the one that `np.savez` would give it."""
-    with path.open("rb") as file:
-        if not file.peek().startswith(_MAGIC):
+    with path.open("rb") as opened:
+        # NumPy's readers seek, which a pipe cannot.
+        file = opened if opened.seekable() else io.BytesIO(opened.read())
+        if not file.read(len(_MAGIC[0])).startswith(_MAGIC):
             raise CanelaError(f"{path} is not a .npy or .npz file.", "Save it with np.savez.")
+        file.seek(0)
         try:
             loaded = np.load(file, allow_pickle=False)
             arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
@@ -83,7 +88,8 @@ def write_outputs(path: Path, arrays: Mapping[str, Array]) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
         if holds_one(path):
             (array,) = arrays.values()
-            np.save(file, array, allow_pickle=False)
+            # Given a real file, NumPy asks for its position, which a pipe does not have.
+            np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)
             return
         # `np.savez` cannot take the names of its own parameters.
         with zipfile.ZipFile(file, "w") as archive:

@@ -52,7 +52,7 @@ def run(
     with progress(3) as start:
         start("Reading the model")
         model, given = inputs.open_model(path, files, target, threads)
-        inputs.protect(output, path, model, files)
+        inputs.protect(output, model, files)
         if output and arrays.holds_one(output) and len(model.outputs) != 1:
             raise CanelaError(f"{output} cannot hold {len(model.outputs)} outputs.", "Use .npz.")
         start("Compiling")
@@ -81,11 +81,12 @@ def bench(
     with progress(4) as start:
         start("Reading the model")
         model, given = inputs.open_model(path, files, target, threads)
-        given = inputs.completed(model, given, inputs.known_sizes(model, given, sizes), 1)
-        start("Compiling")
-        explanation = model.explain(target == "cpu", **given)
-        start("Timing")
-        results = [*model(**given).values()]
+        known = inputs.known_sizes(model, given, sizes)
+        with inputs.completing(model, given, known, 1) as given:
+            start("Compiling")
+            explanation = model.explain(target == "cpu", **given)
+            start("Timing")
+            results = [*model(**given).values()]
         ours = timing.latency(lambda: model(**given), seconds)
         start("Timing ONNX Runtime")
         theirs = timing.beside_onnxruntime(path, given, results, get_threads(), seconds)
@@ -115,10 +116,11 @@ def explain(
     with progress(2) as start:
         start("Reading the model")
         model, given = inputs.open_model(path, files, target, threads)
-        inputs.protect(html, path, model, files)
-        given = inputs.completed(model, given, inputs.known_sizes(model, given, sizes), 1)
-        start("Compiling")
-        explanation = model.explain(profile, **given)
+        inputs.protect(html, model, files)
+        known = inputs.known_sizes(model, given, sizes)
+        with inputs.completing(model, given, known, 1) as given:
+            start("Compiling")
+            explanation = model.explain(profile, **given)
         if html:
             with replacing(html) as page:
                 page.write_text(explanation.html(), encoding="utf-8")
@@ -158,11 +160,11 @@ def export(
             x.name: {k: label for k, label in inputs.dynamic_axes(x).items() if label not in fixed}
             for x in model.inputs
         }
-        examples = inputs.completed(model, given, known, _TYPICAL_SIZE)
-        start("Compiling")
-        exported = canela.export(
-            model, examples, output, name, dynamic=axes, cpu=cpu, shared=shared
-        )
+        with inputs.completing(model, given, known, _TYPICAL_SIZE) as examples:
+            start("Compiling")
+            exported = canela.export(
+                model, examples, output, name, dynamic=axes, cpu=cpu, shared=shared
+            )
     if as_json:
         show_json(asdict(exported))
     else:

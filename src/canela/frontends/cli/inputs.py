@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 import canela
-from canela.errors import CanelaError
+from canela.errors import CanelaError, LimitError
+from canela.frontends.cli import explained
 from canela.frontends.cli.arrays import parse, read_inputs
 from canela.runtime.system import set_threads
 from canela.types import dtypes
@@ -30,14 +33,14 @@ def open_model(
     return model, read_inputs(options, {x.name: x.dtype for x in model.inputs})
 
 
-def protect(output: Path | None, path: Path, model: Model, options: Sequence[str]) -> None:
+def protect(output: Path | None, model: Model, options: Sequence[str]) -> None:
     """Refuses, before the long work, an output that has no folder or that the command reads."""
     if output is None:
         return
     if not output.parent.is_dir():
         raise CanelaError(f"there is no folder {output.parent} for {output.name}.")
     names = [x.name for x in model.inputs]
-    sources = [path, *(parse(option, names)[1] for option in options)]
+    sources = [*model.files, *(parse(option, names)[1] for option in options)]
     if output.exists() and any(map(output.samefile, sources)):
         raise CanelaError(f"{output} is also read by this command.", "Choose another output.")
 
@@ -77,7 +80,29 @@ def known_sizes(model: Model, given: Mapping[str, Array], options: Sequence[str]
     return sizes
 
 
-def completed(
+@contextmanager
+def completing(
+    model: Model, given: Mapping[str, Array], sizes: Mapping[str, int], default: int
+) -> Iterator[dict[str, Array]]:
+    """Yields all inputs. If the model fails on them, the error says what was made up."""
+    absent = [x for x in model.inputs if x.name not in given]
+    labels = {label: None for x in absent for label in dynamic_axes(x).values()}
+    guessed = [label for label in labels if label not in sizes]
+    try:
+        yield _completed(model, given, sizes, default)
+    except (ValueError, IndexError, LimitError) as error:
+        if not absent or isinstance(error, canela.onnx.InputError):
+            raise
+        if guessed:
+            options = " ".join(f"--size {shlex.quote(f'{label}=N')}" for label in guessed)
+            values = ", ".join(f"{label}={default}" for label in guessed)
+            cure = f"Canela made up {values}. Choose sizes with {options}, or pass --input."
+        else:
+            cure = f"Canela made up the values of {[x.name for x in absent]}. Pass --input."
+        raise CanelaError(f"{explained(error).rstrip('.')}.", cure) from error
+
+
+def _completed(
     model: Model, given: Mapping[str, Array], sizes: Mapping[str, int], default: int
 ) -> dict[str, Array]:
     """Floats are drawn from 0 to 1. Anything else is all ones, which suits masks and indices."""

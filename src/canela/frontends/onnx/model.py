@@ -4,7 +4,7 @@ import itertools
 import os
 import secrets
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -15,6 +15,8 @@ import onnx
 from canela.errors import CanelaError, LimitError, Location, UnsupportedError, VerificationError
 from canela.frontends.chunked import is_chunked
 from canela.frontends.onnx import files
+from canela.frontends.onnx.angles import complete_angles
+from canela.frontends.onnx.assumptions import Assumptions, Guesses, WrongGuess
 from canela.frontends.onnx.batch_norm import fold_batch_norms
 from canela.frontends.onnx.description import Declared, describe
 from canela.frontends.onnx.errors import InputError
@@ -34,6 +36,7 @@ from canela.types.dtypes import UINT64, Array
 from canela.types.sizes import Shape, Size, Symbol
 
 _KEPT_VALUES = 64
+_FAILURES = WrongGuess, ValueError, IndexError
 _Runnable: TypeAlias = pipeline.Program | Recalled
 _Compiled = TypeVar("_Compiled", bound=_Runnable)
 
@@ -67,9 +70,10 @@ class Model:
         self._required = tuple(declared.name for declared in self.inputs)
         self._by_value: tuple[str, ...] = ()
         self._first_shapes: dict[str, tuple[int, ...]] = {}
-        # By the optional inputs that are given and the values of those that carry shapes or axes.
+        # By the guesses, the optional inputs given and the values of those that carry shapes.
         self._programs: dict[Hashable, list[_Runnable]] = {}
         self._recent: list[_Runnable] = []
+        self._may_guess = False  # Whether a run that fails may succeed on other assumptions.
         self._entropy: int | None = None
         self._draws = itertools.count()
         self._lock = threading.Lock()
@@ -77,18 +81,41 @@ class Model:
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:
         for file in self._storage.in_use:
             file.require_unchanged()
+        failure = None
         if self._recent and len(inputs) == len(self._required):
             arguments = [inputs.get(name) for name in self._required]
             if all(type(x) is np.ndarray for x in arguments):
-                for program in self._recent:
-                    if (results := program.entry(*arguments)) is not None:
-                        return dict(zip(self.outputs, results, strict=True))
+                try:
+                    for program in self._recent:
+                        if (found := program.entry(*arguments)) is not None:
+                            return dict(zip(self.outputs, found, strict=True))
+                except _FAILURES as error:
+                    failure = error
         if any(map(is_chunked, inputs.values())):
             return self._lazily(inputs)
-        arrays = self._checked(inputs)
-        for program in self._candidates(arrays):
-            if (results := program.entry(*arrays.values(), *self._hidden())) is not None:
-                return dict(zip(self.outputs, results, strict=True))
+        results, _ = self._settled(self._checked(inputs), next(self._draws), failure)
+        return dict(zip(self.outputs, results, strict=True))
+
+    def _settled(
+        self, arrays: Mapping[str, Array], draw: int, failure: Exception | None = None
+    ) -> tuple[Sequence[Array], Guesses]:
+        """The results, and what their program assumes. `failure` is that of a first try."""
+        guesses, fault = Guesses(), None
+        while True:
+            if failure is not None:
+                fault = fault or (None if isinstance(failure, WrongGuess) else failure)
+                if not self._may_guess or (following := guesses.after(failure)) is None:
+                    raise fault or failure
+                guesses = following
+            try:
+                return self._run(arrays, guesses, draw), guesses
+            except _FAILURES as error:
+                failure = error
+
+    def _run(self, arrays: Mapping[str, Array], guesses: Guesses, draw: int) -> Sequence[Array]:
+        for program in self._candidates(arrays, guesses):
+            if (results := program.entry(*arrays.values(), *self._hidden(draw))) is not None:
+                return results
         raise VerificationError(f"{self._name}: the program compiled for these inputs refused them")
 
     def compile(self, /, **inputs: Any) -> pipeline.Program:
@@ -96,16 +123,25 @@ class Model:
         for file in self._storage.in_use:
             file.require_unchanged()
         with self._lock:
-            return self._compile(self._checked(inputs), pipeline.compile_graph)
+            return self._compile(self._checked(inputs), Guesses(), pipeline.compile_graph)
 
     def explain(self, /, profile: Any = False, **inputs: Any) -> Explanation:
         """What fused, what did not and why, by node; with `profile=True`, each kernel's time."""
         if not isinstance(profile, bool):  # The model has an input of that name.
             inputs["profile"], profile = profile, False
         program, arrays = self.compile(**inputs), self._checked(inputs)
+        draw = next(self._draws)
+        if self._may_guess and (guesses := self._settled(arrays, draw)[1]) != Guesses():
+            with self._lock:
+                program = self._compile(arrays, guesses, pipeline.compile_graph)
         labels = {f"input{position}": name for position, name in enumerate(arrays)}
-        arguments = [*arrays.values(), *self._hidden()] if profile else None
+        arguments = [*arrays.values(), *self._hidden(draw)] if profile else None
         return explain(program, Path(self._name).name, arguments, labels)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The model's own file and those of its external data."""
+        return self._storage.paths
 
     @property
     def stem(self) -> str:
@@ -119,7 +155,7 @@ class Model:
             file.require_unchanged()
         arrays = self._checked(inputs)
         with self._lock, self._naming_the_file():
-            graph = self._optimised(self._translate(arrays, (shapes, hints)))
+            graph = self._optimised(self._translate(arrays, Guesses(), (shapes, hints)))
             for name in filter(arrays.__contains__, self._by_value):
                 raise UnsupportedError(
                     f"the values of input {name!r} decide a shape or an axis.",
@@ -133,7 +169,7 @@ class Model:
         def translated(stand_ins: Mapping[str, Any]) -> tuple[Graph, list[Array]]:
             arrays = self._checked(stand_ins)
             graph, _ = self.graph(arrays, {name: x.shape for name, x in arrays.items()}, {})
-            return graph, [*arrays.values(), *self._hidden()]
+            return graph, [*arrays.values(), *self._hidden(next(self._draws))]
 
         results = call_model(translated, inputs, self._target_name)
         return dict(zip(self.outputs, results, strict=True))
@@ -158,23 +194,23 @@ class Model:
                 raise InputError(f"input {name!r} is missing; {takes}")
         return {n: _fitted(x, inputs[n]) for n, x in self._declared.items() if n in inputs}
 
-    def _hidden(self) -> list[Array]:
+    def _hidden(self, draw: int) -> list[Array]:
         if self._entropy is None:
             return []
-        return [np.array([[self._entropy, next(self._draws)]], UINT64)]
+        return [np.array([[self._entropy, draw]], UINT64)]
 
-    def _key(self, arrays: Mapping[str, Array]) -> Hashable:
+    def _key(self, arrays: Mapping[str, Array], guesses: Guesses) -> Hashable:
         carried = [(name, arrays[name]) for name in self._by_value if name in arrays]
-        return tuple(arrays), tuple((name, x.shape, x.tobytes()) for name, x in carried)
+        return guesses, tuple(arrays), tuple((name, x.shape, x.tobytes()) for name, x in carried)
 
-    def _candidates(self, arrays: Mapping[str, Array]) -> Iterator[_Runnable]:
+    def _candidates(self, arrays: Mapping[str, Array], guesses: Guesses) -> Iterator[_Runnable]:
         """The programs that may fit and, once all have refused, a new one."""
         tried: list[_Runnable] = []
         while True:
             with self._lock:
-                kept = self._programs.get(self._key(arrays), [])
+                kept = self._programs.get(self._key(arrays, guesses), [])
                 untried = [p for p in kept if not any(p is other for other in tried)]
-                new = None if untried else self._compile(arrays, recall)
+                new = None if untried else self._compile(arrays, guesses, recall)
             if new is not None:
                 try:
                     yield new
@@ -184,28 +220,32 @@ class Model:
             yield from untried
             tried += untried
 
-    def _compile(self, arrays: Mapping[str, Array], build: Callable[..., _Compiled]) -> _Compiled:
+    def _compile(
+        self, arrays: Mapping[str, Array], guesses: Guesses, build: Callable[..., _Compiled]
+    ) -> _Compiled:
         with self._naming_the_file():
-            graph = self._optimised(self._translate(arrays))
+            graph = self._optimised(self._translate(arrays, guesses))
             program = build(graph, self._target)
         self._storage.release_pages()
         self.compilations += 1
         self._first_shapes = {name: x.shape for name, x in arrays.items()} | self._first_shapes
         if len(self._programs) > _KEPT_VALUES:
             del self._programs[next(iter(self._programs))]
-        programs = self._programs.setdefault(self._key(arrays), [])
+        programs = self._programs.setdefault(self._key(arrays, guesses), [])
         programs.append(program)
-        if not self._by_value and self._entropy is None and tuple(arrays) == self._required:
+        plain = not self._by_value and self._entropy is None and guesses == Guesses()
+        if plain and tuple(arrays) == self._required:
             self._recent = programs
         return program
 
     def _optimised(self, graph: Graph) -> Graph:
-        graph = fold_constants(graph, self._storage.release_pages)
+        graph = fold_constants(complete_angles(graph), self._storage.release_pages)
         return merge_sibling_products(graph, self._storage.release_pages)
 
     def _translate(
         self,
         arrays: Mapping[str, Array],
+        guesses: Guesses,
         chosen: tuple[Mapping[str, Shape], dict[Symbol, int]] | None = None,
     ) -> Graph:
         while True:
@@ -219,8 +259,11 @@ class Model:
                 entropy = (
                     None if self._entropy is None else ops.parameter("entropy", (1, 2), UINT64)
                 )
+                assumptions = Assumptions(guesses)
                 try:
-                    outputs = translate(self._description, parameters | values, entropy)
+                    outputs = translate(
+                        self._description, parameters | values, entropy, assumptions
+                    )
                 except EntropyNeeded:
                     self._entropy = secrets.randbits(64)
                     self._programs, self._recent = {}, []
@@ -228,6 +271,15 @@ class Model:
                 except ValuesNeeded as needed:
                     self._by_value += tuple(n for n, x in parameters.items() if x in needed.inputs)
                     continue
+                except CanelaError as error:
+                    if chosen is not None or not assumptions.asked:
+                        raise
+                    # The fault is real only if the run finds that the assumptions hold.
+                    graph.location = Location(f"{self._name}: {error.location}")
+                    ops.check(ops.constant(False), type(error), error.problem.__str__)
+                    outputs = [ops.constant(False)] * len(self.outputs)
+                finally:
+                    self._may_guess |= assumptions.met_data_sizes or assumptions.asked > 0
                 if chosen is None:  # Otherwise it runs in chunks, or on another machine.
                     for name, output in zip(self.outputs, outputs, strict=True):
                         _require_room(name, output)

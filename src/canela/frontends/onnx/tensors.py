@@ -6,6 +6,7 @@ import os
 import stat
 import weakref
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
@@ -33,6 +34,8 @@ ELEMENT_TYPES: dict[int, DType] = {
 TYPE_CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 LFS_POINTER = b"version https://git-lfs"
 _COPIED_BYTES = 1 << 16
+_DESCRIPTORS_PER_MAP = 8
+"""A mapping takes two, so three quarters of the limit are left to the rest of the process."""
 _SPARSE_BYTES = 1 << 31
 
 
@@ -45,25 +48,35 @@ def element_type(code: int) -> DType:
 
 
 class MappedFile:
-    """A file that is read through the page cache, so that its weights are never held twice."""
+    """A file that is read through the page cache, so that its weights are never held twice.
+
+    A mapping keeps descriptors open. So a small file is copied, and any once those grow scarce.
+    """
+
+    _mapped: ClassVar[weakref.WeakSet["MappedFile"]] = weakref.WeakSet()
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        if not stat.S_ISREG(path.stat().st_mode):
+        self.path, status = path, path.stat()
+        if not stat.S_ISREG(status.st_mode):
             raise ModelError(f"{str(path)!r} is not a regular file")
+        self._map = None
+        scarce = 0 <= os.sysconf("SC_OPEN_MAX") <= len(self._mapped) * _DESCRIPTORS_PER_MAP
+        if status.st_size <= _COPIED_BYTES or scarce:
+            self.data = memoryview(path.read_bytes())
+            return
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
         self._version = self._stamp()
-        empty = self._version[0] == 0
-        self._map = None if empty else mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
-        self.data = memoryview(b"" if self._map is None else self._map)
+        self._map = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+        self.data = memoryview(self._map)
+        self._mapped.add(self)
 
     def _stamp(self) -> tuple[int, int]:
         status = os.fstat(self._descriptor)
         return status.st_size, status.st_mtime_ns
 
     def require_unchanged(self) -> None:
-        if self._stamp() != self._version:
+        if self._map is not None and self._stamp() != self._version:
             raise ModelError(f"{self.path}: the file was rewritten while in use; load it again")
 
     def release_pages(self) -> None:
@@ -80,6 +93,10 @@ class Storage:
         self._files: dict[Path, MappedFile] = {}
         self.in_use: list[MappedFile] = []
         """The files that some array is a view of."""
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(self._files)
 
     def open(self, path: Path) -> MappedFile:
         if path not in self._files:

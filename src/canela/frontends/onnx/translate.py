@@ -12,6 +12,7 @@ from onnx import defs
 
 from canela.errors import CanelaError, LimitError, Location, UnsupportedError
 from canela.frontends.onnx import known, schemas
+from canela.frontends.onnx.assumptions import Assumptions
 from canela.frontends.onnx.description import (
     Attribute,
     Body,
@@ -38,6 +39,7 @@ _MISFITS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 class _Scope:
     model: Description
     entropy: Entropy
+    assumptions: Assumptions
     opsets: Mapping[str, int]
     values: ChainMap[str, Value]
     attributes: Mapping[str, Attribute]
@@ -69,8 +71,10 @@ def require_supported(model: Description) -> None:
         raise UnsupportedError(f"unsupported operators: {', '.join(sorted(missing))}")
 
 
-def translate(model: Description, inputs: Mapping[str, Node], entropy: Node | None) -> list[Node]:
-    scope = _Scope(model, Entropy(entropy, count()), model.opsets, ChainMap(), {})
+def translate(
+    model: Description, inputs: Mapping[str, Node], entropy: Node | None, assumptions: Assumptions
+) -> list[Node]:
+    scope = _Scope(model, Entropy(entropy, count()), assumptions, model.opsets, ChainMap(), {})
     outputs = _run(model.body, inputs, scope)
     for name, value in zip(model.body.outputs, outputs, strict=True):
         if not isinstance(value, Node):
@@ -98,8 +102,10 @@ def _run(body: Body, given: Mapping[str, Value], outer: _Scope) -> list[Value]:
             if len(results) < _count(step.outputs):
                 raise UnsupportedError(f"only {len(results)} of its outputs are supported")
             for name, result in zip(step.outputs, results, strict=False):
-                if name:
-                    values[name] = _checked(result) if isinstance(result, Node) else result
+                if name and isinstance(result, Node):
+                    values[name] = _checked(scope.assumptions.settle(result))
+                elif name:
+                    values[name] = result
         except CanelaError as error:
             error.location, error.cure = error.location or location, ""
             raise
@@ -137,6 +143,7 @@ def _results(step: Step, scope: _Scope) -> Sequence[Value]:
         }
         opset = scope.opsets.get(step.domain, 1)
         context = {"opset": opset, "outputs": len(step.outputs), "entropy": scope.entropy}
+        context |= {"assumptions": scope.assumptions}
         keywords |= {name: context[name] for name in operator.keywords & context.keys()}
         results = operator.build(*inputs, **keywords)
         return results if isinstance(results, tuple) else (results,)
@@ -160,5 +167,7 @@ def _call(
     names = function.body.inputs
     given = dict.fromkeys(names) | dict(zip(names, inputs, strict=False))
     bound = {**function.defaults, **attributes}
-    inner = _Scope(scope.model, scope.entropy, function.opsets, ChainMap(), bound, scope.depth + 1)
+    inner = replace(
+        scope, opsets=function.opsets, values=ChainMap(), attributes=bound, depth=scope.depth + 1
+    )
     return _run(function.body, given, inner)

@@ -7,8 +7,9 @@ of passes while compiling.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from canela.errors import LimitError, UnsupportedError
+from canela.errors import CanelaError, LimitError, UnsupportedError
 from canela.frontends.onnx import known
+from canela.frontends.onnx.assumptions import Assumptions
 from canela.frontends.onnx.operators.table import Subgraph, Value, operator
 from canela.graph import builder, ops
 from canela.graph.library.recurrence import recur
@@ -45,17 +46,35 @@ def _types(values: Sequence[Any]) -> _Types:
 
 
 @operator("If")
-def branch(condition: Node, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
+def branch(
+    condition: Node, *, then_branch: Subgraph, else_branch: Subgraph, assumptions: Assumptions
+) -> tuple[Value, ...]:
     flags = [x.dtype == BOOL and x.size == 1 for x in known.carriers(condition)]
     if known.peek(condition) is not None or (flags and all(flags)):
         return tuple((then_branch if known.number(condition) else else_branch)())
     predicate = ops.reshape(condition, ())
-    first, second = _trial(then_branch), _trial(else_branch)
+    try:
+        first, second = _trial(then_branch), _trial(else_branch)
+    except CanelaError:  # A branch may be written for data on which the other cannot be built.
+        first = second = None
     if first is not None and second is not None and _types(first) == _types(second):
         return tuple(ops.cond(predicate, then_branch, else_branch))
     if flags:
         return tuple((then_branch if known.number(condition) else else_branch)())
+    if _ranks(then_branch) != _ranks(else_branch):
+        return tuple(
+            (then_branch if assumptions.holds(predicate, "its condition") else else_branch)()
+        )
     return tuple(_ragged_branch(predicate, [then_branch, else_branch]))
+
+
+def _ranks(build: Subgraph) -> object:
+    """Those of the results; unequal to any others if it cannot be built for a run-time choice."""
+    with builder.Builder(parent=builder.current()):
+        try:
+            return [x.ndim for x in _tensors(build())]
+        except CanelaError:
+            return object()
 
 
 def _ragged_branch(predicate: Node, branches: Sequence[Subgraph]) -> list[Node]:

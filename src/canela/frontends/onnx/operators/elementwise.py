@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
+from canela.frontends.onnx.operators.shapes import expanded
 from canela.frontends.onnx.operators.table import choice, operator
 from canela.frontends.onnx.tensors import element_type
 from canela.graph import nodes, ops
@@ -113,7 +114,7 @@ def power(x: Node, y: Node) -> Node:
     exponent = ops.uniform_value(y)
     if exponent is not None and exponent in (1, 2, 3, 4):
         product = reduce(_applying("multiply"), [widen(x)] * int(exponent))
-        return ops.broadcast_to(ops.cast(product, x.dtype), ops.broadcast_shapes(x.shape, y.shape))
+        return expanded(ops.cast(product, x.dtype), y.shape)
     if dtypes.is_integer(x.dtype) and dtypes.is_integer(y.dtype):
         return ops.cast(arithmetic.integer_power(ops.cast(x, INT64), ops.cast(y, INT64)), x.dtype)
     wide = FLOAT64 if dtypes.is_integer(x.dtype) or y.dtype == FLOAT64 else widen(x).dtype

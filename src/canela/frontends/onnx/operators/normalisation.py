@@ -29,9 +29,7 @@ def _softmax_axes(x: Node, axis: int | None, opset: int) -> Sequence[int]:
 def softmax(x: Node, *, axis: int | None = None, opset: int) -> Node:
     """Half types round after each step, as in the standard's own definition."""
     axes = _softmax_axes(x, axis, opset)
-    if 0 in x.shape:
-        return x
-    weights = ops.apply("exp", x - ops.reduce("maximum", x, axes, keepdims=True))
+    weights = ops.apply("exp", x - reduced("ReduceMax", x, axes))
     total = ops.reduce("add", weights, axes, keepdims=True)
     return weights / total if x.dtype in dtypes.HALVES else weights * (1.0 / total)
 
@@ -39,9 +37,7 @@ def softmax(x: Node, *, axis: int | None = None, opset: int) -> Node:
 @operator("LogSoftmax")
 def log_softmax(x: Node, *, axis: int | None = None, opset: int) -> Node:
     axes, wide = _softmax_axes(x, axis, opset), widen(x)
-    if 0 in x.shape:
-        return x
-    shifted = wide - ops.reduce("maximum", wide, axes, keepdims=True)
+    shifted = wide - reduced("ReduceMax", wide, axes)
     return ops.cast(shifted - _log_total(shifted, axes), x.dtype)
 
 
@@ -84,6 +80,8 @@ def log(x: Node) -> Node:
 def hardmax(x: Node, *, axis: int | None = None, opset: int) -> Node:
     first = _softmax_axes(x, axis, opset)[0]
     rows, along = (x, first) if opset >= 13 else (flatten(x, axis=first), 1)
+    if 0 in x.shape:
+        return x
     winner = ops.reduce("argmax", rows, [along], keepdims=True)
     hot = ops.apply("equal", ops.iota(rows.shape, along), winner)
     return ops.reshape(ops.cast(hot, x.dtype), x.shape)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from canela.frontends.onnx import known
+from canela.frontends.onnx.assumptions import Assumptions
 from canela.frontends.onnx.known import Given, axes_of, axis_of, larger, smaller
 from canela.frontends.onnx.operators.table import choice, operator
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
 from canela.types import sizes
-from canela.types.sizes import Size
+from canela.types.sizes import Shape, Size
 
 # Exporters write "to the end" as the extreme of int64 or of int32.
 _END = (1 << 31) - 1
@@ -45,9 +46,9 @@ def flatten(x: Node, *, axis: int = 1) -> Node:
 
 
 @operator("Squeeze")
-def squeeze(x: Node, axes: Given | None = None) -> Node:
+def squeeze(x: Node, axes: Given | None = None, *, assumptions: Assumptions) -> Node:
     if axes is None:
-        return ops.reshape(x, [size for size in x.shape if not builder.same(size, 1)])
+        return ops.reshape(x, [size for size in x.shape if not assumptions.equals(size, 1)])
     dropped = axes_of(axes, x.ndim)
     for axis in dropped:
         ops.require_same(x.shape[axis], 1, "cannot squeeze an axis of size {}")
@@ -70,7 +71,18 @@ def transpose(x: Node, *, perm: Sequence[int] | None = None) -> Node:
 
 @operator("Expand")
 def expand(x: Node, shape: Node) -> Node:
-    return ops.broadcast_to(x, ops.broadcast_shapes(x.shape, tuple(known.extents(shape))))
+    return expanded(x, tuple(known.extents(shape)))
+
+
+def expanded(x: Node, other: Shape) -> Node:
+    """`x`, broadcast against a tensor of the other shape."""
+    shape = ops.broadcast_shapes(x.shape, other)
+    for size, asked in zip(shape[::-1], other[::-1], strict=False):
+        if asked not in (1, size) and builder.hint(size - asked) is None:
+            have, want = ops.size_value(size), ops.size_value(asked)
+            fits = ops.apply("equal", want, have) | ops.apply("equal", want, 1)
+            ops.check(fits, ValueError, "cannot expand a size of {} to {}".format, [have, want])
+    return ops.broadcast_to(x, shape)
 
 
 @operator("Tile")

@@ -1,8 +1,9 @@
 """The table of operators.
 
 An operator is a function: the node's inputs come by position (None where one is left out) and its
-attributes by keyword. It is also given `opset`, `outputs` (how many are wanted) and `entropy`, if
-it has parameters of those names. A sequence is a list of nodes, and an empty optional is None.
+attributes by keyword. It is also given `opset`, `outputs` (how many are wanted), `entropy` and
+`assumptions`, if it has parameters of those names. A sequence is a list of nodes, and an empty
+optional is None.
 """
 
 import inspect
