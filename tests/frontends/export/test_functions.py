@@ -54,7 +54,7 @@ def test_dynamic_axes_take_any_size_from_one(tmp_path):
     for rows in (1, 2, 67):
         x, y = RNG.standard_normal((rows, 4)), RNG.standard_normal(rows)
         assert_close(program(x, y), centre(x, y))
-    with pytest.raises(Refused, match=r"MISMATCH.*do not fit together.*x.shape\[0\]"):
+    with pytest.raises(Refused, match=r"MISMATCH.*do not satisfy y.shape\[0\] >= x.shape\[0\]:"):
         program(x, y[:5])
     assert "program_run(" not in program.header
 
@@ -183,3 +183,18 @@ def test_what_needs_python_is_refused(tmp_path, function, words):
 def test_bad_options_are_refused(tmp_path, options, words):
     with pytest.raises(canela.CanelaError, match=words):
         canela.export(lambda x, y: x, (np.ones(3), np.ones(4)), tmp_path, **options)
+
+
+def test_a_mismatch_names_the_condition_that_failed(tmp_path):
+    def choosy(x):
+        return x + 1 if 3 < len(x) < 10 and len(x) != 7 else x
+
+    program = hosted(choosy, (np.ones(5),), tmp_path, dynamic={"x": {0: "rows"}})
+    for rows, condition in {
+        0: "rows >= 1",
+        3: "rows >= 4",
+        10: "rows <= 9",
+        7: "rows != 7",
+    }.items():
+        with pytest.raises(Refused, match=f"the sizes do not satisfy {condition}:"):
+            program(np.ones(rows))

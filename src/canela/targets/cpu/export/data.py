@@ -86,6 +86,8 @@ def tables(
         registers[register] = f"getelementptr (i8, ptr @weights, i64 {weights[block]})"
     for (_, address), register in table.functions.items():
         registers[register] = f"@{symbols[address]}"
+    for gap, register in table.guards.items():
+        registers[register] = data.string(f"the sizes do not satisfy {signature.condition(gap)}")
     requirements = features.requirements(machine)
     for probe in sorted({probe for probe, _, _ in requirements}):
         code = _bytes(features.PROBES[probe])

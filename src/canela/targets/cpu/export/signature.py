@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from canela.lowering.plan import Plan
+from canela.types import sizes
 from canela.types.dtypes import DType
-from canela.types.sizes import Shape, Size, Symbol
+from canela.types.sizes import Operation, Shape, Size, Symbol
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +26,30 @@ class Signature:
     ports: tuple[Port, ...]
     """The inputs, and then the outputs."""
     input_count: int
-    conditions: tuple[str, ...]
-    """What symbolic sizes must satisfy."""
+    labels: Mapping[Symbol, str]
+    """The names of the symbols that the inputs set. Any other depends on data."""
+    guards: tuple[Size, ...]
+
+    @property
+    def conditions(self) -> list[str]:
+        """What symbolic sizes must satisfy."""
+        bounds = (symbol - (symbol.low or 0) for symbol in self.labels)
+        return [*dict.fromkeys(map(self.condition, (*bounds, *self.guards)))]
+
+    def condition(self, gap: Size) -> str:
+        """`gap >= 0`, as a person would write it."""
+        relation = ">="
+        match gap + 1:
+            case Operation(kind="max", left=left, right=right) if left == -right:
+                gap, relation = left, "!="
+        if isinstance(gap, int):
+            return f"{gap} >= 0"
+        negative = (-factor * sizes.product(atoms) for atoms, factor in gap.terms if factor < 0)
+        lesser: Size = sum(negative, max(-gap.constant, 0))
+        greater = gap + lesser
+        if isinstance(greater, int):
+            greater, lesser, relation = lesser, greater, relation.replace(">", "<")
+        return f"{_show(greater, self.labels)} {relation} {_show(lesser, self.labels)}"
 
     @property
     def is_fixed(self) -> bool:
@@ -36,6 +59,13 @@ class Signature:
         values = ", ".join(port.description for port in self.ports)
         conditions = f", where {' and '.join(self.conditions)}" if self.conditions else ""
         return f"{len(self.ports)} values ({values}){conditions}"
+
+
+def _show(size: Size, labels: Mapping[Symbol, str]) -> str:
+    if not sizes.symbols_of(size) <= labels.keys():
+        return "?"
+    words = {symbol.text: label for symbol, label in labels.items()}
+    return re.sub(r"\w+", lambda word: words.get(word[0], word[0]), str(size))
 
 
 def identifier(text: str) -> str:
@@ -50,26 +80,17 @@ def describe(
     outputs: Sequence[str],
     labels: Mapping[Symbol, str],
 ) -> Signature:
-    """`labels` names the symbols that the inputs set. Any other depends on data."""
-    words = {symbol.text: label for symbol, label in labels.items()}
     ports: dict[str, Port] = {}
-
-    def show(size: Size) -> str:
-        if not isinstance(size, int) and not size.symbols <= labels.keys():
-            return "?"
-        return re.sub(r"\w+", lambda word: words.get(word[0], word[0]), str(size))
 
     def add(prefix: str, text: str, dtype: DType, shape: Shape, written: bool) -> None:
         unique = identifier(f"{prefix} {text}")
         while unique in ports:
             unique += f"_{len(ports)}"
-        description = f"{text!r}: {dtype}[{', '.join(map(show, shape))}]"
+        description = f"{text!r}: {dtype}[{', '.join(_show(size, labels) for size in shape)}]"
         ports[unique] = Port(unique, description, dtype, shape, written)
 
     for text, parameter in zip(inputs, plan.parameters, strict=True):
         add("in", text, parameter.dtype, parameter.shape, parameter.written)
     for text, output in zip(outputs, plan.outputs, strict=True):
         add("out", text, output.dtype, output.shape, True)
-    conditions = [f"{label} >= {symbol.low}" for symbol, label in labels.items()]
-    conditions += [f"{show(guard)} >= 0" for guard in plan.guards]
-    return Signature(name, tuple(ports.values()), len(inputs), tuple(conditions))
+    return Signature(name, tuple(ports.values()), len(inputs), labels, plan.guards)

@@ -62,6 +62,8 @@ class Table:
     """For the name and address of each `Call`."""
     failures: dict[Failure, int]
     """In the order of their numbers, each with how many details it has."""
+    guards: dict[Size, int]
+    """For each size that may not be negative, the register of a message that says so, or null."""
 
 
 def assemble(plan: Plan) -> Table:
@@ -89,6 +91,7 @@ class _Assembler:
         self.functions: dict[tuple[str, int], int] = {}
         self.failures: dict[Failure, int] = {}
         self.details: dict[Failure, int] = {}
+        self.guards: dict[Size, int] = {}
         self.allocated: set[Block] = set()
         self.argument_count = 0
 
@@ -120,6 +123,7 @@ class _Assembler:
             self.constants,
             self.functions,
             self.details,
+            self.guards,
         )
 
     def reserve(self, *values: int) -> int:
@@ -191,9 +195,9 @@ class _Assembler:
         for symbol in [size for size in self.early if isinstance(size, Symbol)]:
             for greater, lesser in ((symbol, symbol.low), (symbol.high, symbol)):
                 if greater is not None and lesser is not None and self.is_early(greater, lesser):
-                    self.guard(self.size(greater), self.size(lesser))
+                    self.guard(self.size(greater), self.size(lesser), greater - lesser)
         for guard in self.plan.guards:
-            self.guard(self.size(guard), ZERO)
+            self.guard(self.size(guard), ZERO, guard)
         for position, output in enumerate(self.plan.outputs, len(parameters)):
             self.bind_output(position, output)
         self.prologue.extend(_instruction(Op.SEPARATE))
@@ -217,8 +221,9 @@ class _Assembler:
             self.guard(register, self.early[symbol])
             self.guard(self.early[symbol], register)
 
-    def guard(self, greater: int, lesser: int) -> None:
-        self.prologue.extend(_instruction(Op.GUARD, greater, lesser))
+    def guard(self, greater: int, lesser: int, gap: Size | None = None) -> None:
+        message = ZERO if gap is None else self.guards.setdefault(gap, self.reserve(0))
+        self.prologue.extend(_instruction(Op.GUARD, greater, lesser, message))
 
     def bind(self, position: int, role: Role, dtype: DType, block: Block, axes: list[int]) -> None:
         fields = position, role, abi.TAGS[dtype], dtype.itemsize, len(axes) // 2, self.blocks[block]

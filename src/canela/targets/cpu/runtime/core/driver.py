@@ -176,7 +176,10 @@ def execute(run: Run, code: Pointer[int]) -> int:
                     return fail(run.context, Status.MISMATCH, message)
             case Op.GUARD:
                 if first[0] < registers[code[3]]:
-                    return fail(run.context, Status.MISMATCH, b"the sizes do not fit together")
+                    message = registers[code[4]]
+                    if not message:
+                        message = address(b"the sizes do not fit together")
+                    return fail(run.context, Status.MISMATCH, message)
             case Op.SEPARATE:
                 if overlap(run.extents, run.count):
                     return fail(run.context, Status.MISMATCH, b"a written buffer overlaps another")

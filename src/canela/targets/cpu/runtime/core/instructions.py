@@ -21,7 +21,7 @@ class Op(IntEnum):
     BIND = 5
     """The fields of `Binding`."""
     GUARD = 6
-    """a, b. The values do not fit unless a >= b."""
+    """a, b, message or null. The values do not fit unless a >= b."""
     SEPARATE = 7
     """No operands. The values do not fit if one that is written overlaps another."""
     LAUNCH = 8
