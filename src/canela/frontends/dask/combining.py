@@ -23,7 +23,9 @@ def combine(node: Node, partials: Sequence[da.Array]) -> da.Array:
             pairs = da.map_blocks(
                 _paired, *partials, fields, dtype=fields, meta=_meta(partials[0], fields)
             )
-            return _tree(pairs, partial(_best, getattr(np, kind)), folded)["position"]
+            # Some releases of Dask cannot reduce records to no axes at all.
+            best = _tree(pairs, partial(_best, getattr(np, kind)), folded, keepdims=True)
+            return best["position"][..., 0]
         case op.Reduce(kind):
             name: str = kind
         case op.Scatter(intrinsic) if intrinsic is not None:
@@ -37,13 +39,16 @@ def _meta(like: da.Array, dtype: Any) -> Array:
     return np.empty((0,) * like.ndim, dtype)
 
 
-def _tree(partials: da.Array, step: Any, folded: tuple[int, ...]) -> da.Array:
-    meta = np.empty((0,) * (partials.ndim - len(folded)), partials.dtype)
+def _tree(
+    partials: da.Array, step: Any, folded: tuple[int, ...], keepdims: bool = False
+) -> da.Array:
+    meta = np.empty((0,) * (partials.ndim - (0 if keepdims else len(folded))), partials.dtype)
     return da.reduction(
         partials,
         step,
         step,
         folded,
+        keepdims,
         dtype=partials.dtype,
         split_every=_FAN_IN,
         name="combine",
