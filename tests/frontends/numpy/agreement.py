@@ -55,7 +55,7 @@ def _memory_order(x):
 def _assert_equal(got, want, ulps, in_norm, what):
     got, want = np.asarray(got), np.asarray(want)
     assert got.shape == want.shape, what
-    assert got.dtype.newbyteorder("=") == want.dtype.newbyteorder("="), what
+    assert got.dtype == want.dtype, what
     if want.dtype.kind in "biuO":
         np.testing.assert_array_equal(got, want, what)
         return

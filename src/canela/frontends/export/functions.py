@@ -20,7 +20,7 @@ from canela.frontends.numpy.capture.history import History
 from canela.frontends.numpy.capture.recorder import Recorder
 from canela.frontends.numpy.capture.specialising import definition
 from canela.frontends.numpy.containers import Structure, flatten
-from canela.frontends.numpy.conversion import as_traced, checked_dtype
+from canela.frontends.numpy.conversion import as_traced, native
 from canela.frontends.numpy.numbers import PYTHON_NUMBERS, weakened
 from canela.frontends.numpy.storage import Storage, interleaved, part_type
 from canela.frontends.numpy.trace import Trace, is_traced
@@ -72,7 +72,7 @@ class _Parameter:
     """An input in C order. A complex one has a last axis of size 2, as C's complex arrays do."""
 
     def __init__(self, name: str, example: Any, shape: Shape) -> None:
-        dtype = checked_dtype(np.result_type(example))
+        dtype = native(np.result_type(example))
         if dtype.kind == "c":
             self.node = ops.parameter(name, (*shape, 2), part_type(dtype))
             self._parts = tuple(ops.view(self.node, shape, (*sizes.axes(shape), k)) for k in (0, 1))

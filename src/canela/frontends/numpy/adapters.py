@@ -90,8 +90,6 @@ def view(base: Array, dtype: DType, writeable: bool, offset: int, *numbers: int)
     """A view from `offset` bytes past the first element of `base`, by shape and then strides."""
     rank = len(numbers) // 2
     shape, strides = tuple(map(int, numbers[:rank])), tuple(map(int, numbers[rank:]))
-    if not base.dtype.isnative:
-        dtype = dtype.newbyteorder(base.dtype.byteorder)
     if 0 in shape:
         offset = 0
     return _window(base, int(offset), shape, strides, dtype, writeable and base.flags.writeable)

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from canela.frontends.numpy import adapters, layout
 from canela.frontends.numpy.array import TracedArray
 from canela.frontends.numpy.context import unsupported
-from canela.frontends.numpy.conversion import checked_dtype, require_plain
+from canela.frontends.numpy.conversion import native, require_plain
 from canela.frontends.numpy.formulas import Formula
 from canela.frontends.numpy.storage import Storage, part_type
 from canela.graph import builder
@@ -89,7 +89,7 @@ def _lend(
     copied: bool = False,
 ) -> Storage:
     """A storage for the array `memory`, whose strides in bytes are those given or else dense."""
-    script, dtype = trace.script, checked_dtype(memory.value.dtype)
+    script, dtype = trace.script, native(memory.value.dtype)
     if copied or dtype.kind == "c":
         script.decide(getattr, memory, "dtype")
     given = script.apply(adapters.native_copy, memory) if copied else memory
@@ -104,7 +104,7 @@ def _lend(
         indices = ((*sizes.axes(shape), component) for component in (0, 1))
         parts = tuple(trace.builder.emit(View(index), (node,), shape, real) for index in indices)
     storage = Storage(parts, strides, trace.builder)
-    storage.lent = True
+    storage.lent, storage.swapped = True, not memory.value.dtype.isnative
     trace.loans[storage] = Loan(node, memory, given if copied else None)
     return storage
 
@@ -166,7 +166,7 @@ def _grouped(trace: Trace, name: str, formula: Formula, group: tuple[Identity, .
     offset = script.decide(adapters.distance, trace.loans[storage].memory, formula)
     steps = [stride // array.itemsize for stride in array.strides]
     index = offset // array.itemsize + sizes.dot(sizes.axes(array.shape), steps)
-    return TracedArray(storage, array.shape, (index,), dtype=checked_dtype(array.dtype))
+    return TracedArray(storage, array.shape, (index,), dtype=native(array.dtype))
 
 
 def _span(group: Sequence[Identity]) -> tuple[int, int]:
@@ -181,7 +181,7 @@ def _span(group: Sequence[Identity]) -> tuple[int, int]:
 def lift_array(trace: Trace, name: str, formula: Formula, varying: frozenset[int]) -> TracedArray:
     array, script = formula.value, trace.script
     require_plain(array)
-    checked_dtype(array.dtype)
+    native(array.dtype)
     own = identity(array)
     group = next((group for group in trace.plan.groups if own in group), None)
     if group is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from types import MethodType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -100,6 +100,24 @@ class TracedArray(Traced):
         return self.parts[0]
 
     @property
+    def is_swapped(self) -> bool:
+        return self.storage.swapped
+
+    def swap_bytes(self) -> None:
+        """Let a new array hold the same values in the other byte order."""
+        self.storage.swapped = self.itemsize > 1
+
+    def in_byte_order_of(self, source: TracedArray) -> Self:
+        if source.is_swapped:
+            self.swap_bytes()
+        return self
+
+    @property
+    def declared_dtype(self) -> DType:
+        """What the user sees as `dtype`. The attribute itself is always native."""
+        return self.dtype.newbyteorder() if self.is_swapped else self.dtype
+
+    @property
     def byte_strides(self) -> Shape:
         """0 for an axis of size 1."""
         return layout.placement(self.sizes, self.index, self.storage.strides)[1]
@@ -167,6 +185,8 @@ class TracedArray(Traced):
         return tuple(_reinterpreted(part, part_type(self.storage.dtype)) for part in parts)
 
     def require_distinct(self) -> None:
+        if 0 in self.sizes:
+            return
         if any(s == 0 and n != 1 for s, n in zip(self.byte_strides, self.sizes, strict=True)):
             raise unsupported(
                 "this writes to an array that holds the same element in several places.",

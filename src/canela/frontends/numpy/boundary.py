@@ -54,6 +54,12 @@ class _Results:
             return output
         return self.script.afterwards(adapters.from_pairs, output, type_of(parts))
 
+    def _stored(self, parts: Parts, swapped: bool) -> Formula:
+        output = self._output(parts)
+        if not swapped:
+            return output
+        return self.script.afterwards(np.ndarray.astype, output, type_of(parts).newbyteorder())
+
     def _result(self, value: Any) -> Formula:
         if isinstance(value, TracedNumber):
             return value.formula or self.script.afterwards(value.kind, self._output(value.parts))
@@ -68,7 +74,7 @@ class _Results:
             return self._view(x)
         # Nothing else can see the rest of this storage, so only the part in view is computed.
         order = x.order
-        output = self._output(x.ordered(order))
+        output = self._stored(x.ordered(order), x.is_swapped)
         if order == layout.c_order(x.ndim):
             return output
         return self.script.afterwards(np.ndarray.transpose, output, layout.inverse(order))
@@ -83,11 +89,11 @@ class _Results:
             base = self.trace.loans[storage].memory
         else:
             if storage not in self._whole:
-                self._whole[storage] = self._output(parts)
+                self._whole[storage] = self._stored(parts, storage.swapped)
             base = self._whole[storage]
         writeable = x.writeable or self.trace.is_writeable(x)
         numbers = map(self._size, (offset, *x.sizes, *x.byte_strides))
-        return self.script.afterwards(adapters.view, base, x.dtype, writeable, *numbers)
+        return self.script.afterwards(adapters.view, base, x.declared_dtype, writeable, *numbers)
 
 
 def _unwrapped(entry: Callable[..., Any]) -> Callable[..., Any]:

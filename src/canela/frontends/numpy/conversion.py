@@ -44,7 +44,9 @@ __all__ = [
     "from_size",
     "is_contiguous",
     "is_sequence",
+    "is_swapped",
     "is_weak",
+    "native",
     "parts_as",
     "require_plain",
     "resolve_order",
@@ -67,10 +69,25 @@ _KINDS = {
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
 
-def checked_dtype(like: Any) -> DType:
-    """The supported type that `like` names, in native byte order."""
+def is_swapped(like: Any) -> bool:
+    return not np.dtype(like).isnative
+
+
+def native(like: Any) -> DType:
+    """The supported type that `like` names, whatever its byte order."""
     dtype = np.dtype(like)
-    if (found := _SUPPORTED.get(dtype if dtype.isnative else dtype.newbyteorder("="))) is None:
+    return checked_dtype(dtype if dtype.isnative else dtype.newbyteorder("="))
+
+
+def checked_dtype(like: Any) -> DType:
+    """The supported type that `like` names, which must be in native byte order."""
+    dtype = np.dtype(like)
+    if not dtype.isnative:
+        raise unsupported(
+            f"this use of the byte-swapped dtype {dtype} is not compiled.",
+            "Give a native dtype here, and convert the result with .astype.",
+        )
+    if (found := _SUPPORTED.get(dtype)) is None:
         raise unsupported(
             f"{_KINDS.get(dtype.kind, dtype.name)} arrays (dtype {dtype}) are not compiled.",
             "Convert to bool, an integer type, or a float or complex type of up to 64 bits a part.",
@@ -123,14 +140,15 @@ def _constant(value: Any, dtype: DType | None = None) -> TracedArray:
             array = cast_array(np.asarray(value), dtype)
         else:
             array = np.array(value, dtype)
-        array = array.astype(checked_dtype(array.dtype), copy=False)
-    order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
-    order = layout.among(order, [size > 1 for size in array.shape])
+        swapped, array = is_swapped(array.dtype), array.astype(native(array.dtype), copy=False)
+    order = layout.order_of(array)
     array = array.transpose(order)
     parts = [
         ops.constant(x) for x in ([array.real, array.imag] if array.dtype.kind == "c" else [array])
     ]
-    return scalar(parts) if isinstance(value, np.generic) else from_memory(parts, order)
+    result = scalar(parts) if isinstance(value, np.generic) else from_memory(parts, order)
+    result.storage.swapped = swapped
+    return result
 
 
 def _leaves(value: Any) -> list[Any]:
@@ -164,7 +182,10 @@ def as_traced(value: Any, dtype: Any = None) -> TracedArray:
         return _constant(value, dtype)
     if dtype is None:
         found = (weak_type(x) if is_weak(x) else as_traced(x).dtype for x in _leaves(value))
-        dtype = np.result_type(*{np.dtype(x) for x in found})
+        result = fresh(_stacked(value, np.result_type(*{np.dtype(x) for x in found})))
+        first, *others = _leaves(value)
+        is_alone = not others and isinstance(first, TracedArray)
+        return result.in_byte_order_of(first) if is_alone else result
     return fresh(_stacked(value, dtype))
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from canela.frontends.numpy import layout
 from canela.frontends.numpy.array import TracedArray, fresh, from_memory, scalar
-from canela.frontends.numpy.broadcasting import broadcast_shapes, stretched
+from canela.frontends.numpy.broadcasting import broadcast_shapes, is_open, stretched
 from canela.frontends.numpy.conversion import (
     as_item,
     as_traced,
@@ -90,8 +90,13 @@ def _points(subscript: Subscript, reading: bool) -> _Points:
             f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}"
         ) from None
     for picker in pickers:
-        if not picker.is_mask and 0 not in block:
-            picked[picker.axis] = _checked(picker, view.sizes[picker.axis])
+        if picker.is_mask or (0 in block and picker.array.ndim):
+            continue
+        array = picker.array
+        if array.ndim and any(is_open(size) and size not in array.sizes for size in block):
+            # NumPy checks an index array only as it uses it, which may turn out to be never.
+            array = fresh(stretched(array.node, block, IndexError))
+        picked[picker.axis] = _checked(replace(picker, array=array), view.sizes[picker.axis])
     others = [axis for axis in range(view.ndim) if axis not in picked]
     rest = tuple(view.sizes[axis] for axis in others)
     shape = rest[:position] + block + rest[position:]
@@ -129,16 +134,18 @@ def get(x: TracedArray, key: Any) -> TracedArray:
     if not subscript.pickers:
         if subscript.is_element:
             return scalar(view.parts)
-        return fresh(view.parts, resolve_order(view, "K")) if subscript.copies else view
+        if subscript.copies:
+            return fresh(view.parts, resolve_order(view, "K")).in_byte_order_of(x)
+        return view
     order = view.order
     mask = _whole_mask(subscript)
     if mask is not None and _constant(mask) is None:
         fitted = ops.broadcast_to(mask.node, view.sizes)
-        return Selection(from_memory(view.ordered(order), order), fitted)
+        return Selection(from_memory(view.ordered(order), order).in_byte_order_of(x), fitted)
     points = _points(subscript, reading=True)
     indices = [points.indices[axis] for axis in order]
     parts = [ops.gather(part, indices) for part in view.ordered(order)]
-    return from_memory(parts, points.order) if points.shape else scalar(parts)
+    return from_memory(parts, points.order).in_byte_order_of(x) if points.shape else scalar(parts)
 
 
 def assignable(value: Any, dtype: DType, rank: int) -> Any:
@@ -213,6 +220,8 @@ def assign(x: TracedArray, key: Any, value: Any) -> None:
     shape, dtype, order = view.sizes, view.dtype, view.order
     if not subscript.pickers:
         if not _is_same_view(view, value):
+            if subscript.is_element and getattr(value, "ndim", 0) and dtype != BOOL:
+                np.empty(1, dtype)[0] = np.zeros((1,) * value.ndim)  # Newer releases refuse it.
             value = assignable(as_item(value, dtype), dtype, view.ndim)
             view.store(broadcast_parts(value, dtype, shape, order), order)
     elif (spread := _spread_over_mask(subscript, value)) is None:

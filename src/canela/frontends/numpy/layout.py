@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from canela.graph import builder
 from canela.types import sizes
+from canela.types.dtypes import Array
 from canela.types.sizes import Shape, Size, Symbol
 
 Order: TypeAlias = tuple[int, ...]
@@ -67,6 +68,11 @@ def among(order: Sequence[int], movable: Sequence[object]) -> Order:
     return tuple(next(moved) if movable[axis] else axis for axis in range(len(order)))
 
 
+def order_of(array: Array) -> Order:
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    return among(order, [size > 1 for size in array.shape])
+
+
 @lru_cache(4096)
 def iteration_order(operands: tuple[Steps, ...]) -> Order:
     """The order in which `np.nditer` walks operands, which is the layout of a ufunc's result.
@@ -87,6 +93,28 @@ def iteration_order(operands: tuple[Steps, ...]) -> Order:
                 place = position
         outwards.insert(place, axis)
     return tuple(reversed(outwards))
+
+
+def joining_order(shapes: Sequence[Shape], operands: Sequence[Steps]) -> Order:
+    """The layout of a concatenation. Unlike a ufunc, it sorts from the outermost axis.
+
+    An axis moves outside another only if every operand that is long in both has it so.
+    """
+    inwards: list[int] = []
+    for axis in range(len(shapes[0])):
+        place = len(inwards)
+        for position, other in reversed(list(enumerate(inwards))):
+            outside = [
+                steps[axis] > steps[other]
+                for shape, steps in zip(shapes, operands, strict=True)
+                if shape[axis] != 1 and shape[other] != 1
+            ]
+            if not all(outside):
+                break
+            if outside:
+                place = position
+        inwards.insert(place, axis)
+    return tuple(inwards)
 
 
 def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:

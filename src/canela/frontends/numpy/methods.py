@@ -15,15 +15,16 @@ from canela.frontends.numpy.context import unsupported
 from canela.frontends.numpy.conversion import (
     as_traced,
     cast_parts,
-    checked_dtype,
     from_size,
     is_contiguous,
+    is_swapped,
+    native,
     resolve_order,
     to_shape,
 )
 from canela.frontends.numpy.functions.operands import array_of, replaced
 from canela.frontends.numpy.registry import implements
-from canela.frontends.numpy.reinterpreting import reinterpret
+from canela.frontends.numpy.reinterpreting import reinterpret, reversed_bytes
 from canela.frontends.numpy.storage import part_type
 from canela.frontends.numpy.ufuncs import call
 from canela.graph import builder, ops
@@ -109,7 +110,7 @@ def _real(x: TracedArray) -> TracedArray:
 def _imaginary(x: TracedArray) -> TracedArray:
     if x.dtype.kind == "c":
         return _component(x, 1)
-    zeros = fresh(ops.full(x.sizes, 0, x.dtype), resolve_order(x, "A"))
+    zeros = fresh(ops.full(x.sizes, 0, x.dtype), resolve_order(x, "A")).in_byte_order_of(x)
     zeros.writeable = False
     return _like(x, zeros)
 
@@ -212,7 +213,7 @@ def _reshaped(x: TracedArray, shape: Shape, copy: bool | None) -> TracedArray:
         return x.viewed(shape, index)
     if copy is not None and not copy:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return fresh([ops.view(part, shape, index) for part in x.parts])
+    return fresh([ops.view(part, shape, index) for part in x.parts]).in_byte_order_of(x)
 
 
 def _walked(x: TracedArray, order: str | None) -> TracedArray:
@@ -233,12 +234,12 @@ def flatten(x: TracedArray, order: str | None = "C") -> TracedArray:
 
 @implements(method="copy")
 def copy(x: TracedArray, order: str | None = "C") -> TracedArray:
-    return astype(x, x.dtype, order or "C")
+    return astype(x, x.declared_dtype, order or "C")
 
 
 @implements(method="__copy__")
 def _copy_protocol(x: TracedArray, _memo: object = None) -> TracedArray:
-    return astype(x, x.dtype)
+    return astype(x, x.declared_dtype)
 
 
 @implements(method="astype")
@@ -250,30 +251,44 @@ def astype(
     subok: bool = True,
     copy: bool = True,
 ) -> TracedArray:
-    wanted, letter = checked_dtype(dtype), (order or "K").upper()
-    if not np.can_cast(x.dtype, wanted, casting):
+    wanted, letter = native(dtype), (order or "K").upper()
+    if not np.can_cast(x.declared_dtype, dtype, casting):
         raise TypeError(
             f"Cannot cast array data from {x.dtype!r} to {wanted!r} "
             f"according to the rule {casting!r}"
         )
-    if not copy and wanted == x.dtype:
+    if not copy and np.dtype(dtype) == x.declared_dtype:
         layouts = "CF" if letter == "A" else letter
         if letter == "K" or any(is_contiguous(x, each) for each in layouts):
             return x
     axes = resolve_order(x, letter)
-    return _like(x, from_memory(cast_parts(x.ordered(axes), wanted), axes))
+    result = from_memory(cast_parts(x.ordered(axes), wanted), axes)
+    result.storage.swapped = is_swapped(dtype)
+    return _like(x, result)
 
 
 @implements(method="view")
 def _view(x: TracedArray, dtype: Any = None, type: Any = None) -> TracedArray:
     if type not in (None, np.ndarray):
         raise unsupported("a view as a subclass of ndarray is not compiled.", "Make it outside.")
-    wanted = x.dtype if dtype is None or dtype is np.ndarray else checked_dtype(dtype)
-    if dtype is not None and not np.dtype(dtype).isnative:
-        raise unsupported("a view in another byte order is not compiled.", "Make it outside.")
-    if wanted != x.dtype and (wanted.itemsize != x.itemsize or "c" in (wanted.kind, x.dtype.kind)):
-        return _like(x, reinterpret(x, wanted))
+    dtype = x.declared_dtype if dtype is None or dtype is np.ndarray else dtype
+    wanted, swapped = native(dtype), is_swapped(dtype)
+    is_recut = wanted.itemsize != x.itemsize or "c" in (wanted.kind, x.dtype.kind)
+    if swapped != x.is_swapped or (wanted != x.dtype and is_recut):
+        return _like(x, reinterpret(x, wanted, swapped))
     return _like(x, TracedArray(x.storage, x.sizes, x.index, x.writeable, wanted, x.component))
+
+
+@implements(method="byteswap")
+def _byteswap(x: TracedArray, inplace: bool = False) -> TracedArray:
+    if inplace:
+        x.require_writeable("array to be byte-swapped")
+    result = x if inplace else astype(x, x.declared_dtype, "A")
+    parts = tuple(map(reversed_bytes, result.parts))
+    if isinstance(result, TracedScalar):
+        return scalar(parts)
+    result.store(parts)
+    return result
 
 
 @implements(method="fill")

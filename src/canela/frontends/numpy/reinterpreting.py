@@ -1,11 +1,13 @@
-"""`x.view(dtype)` where the items change size: the last axis is cut into other pieces.
+"""`x.view(dtype)` where the items change size or byte order: the last axis is cut anew.
 
 Every target is little-endian, so the first piece of an item holds its lowest bits.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
 from canela.frontends.numpy import layout
 from canela.frontends.numpy.array import TracedArray
@@ -43,25 +45,47 @@ def _converted(parts: Parts, shape: Shape, dtype: DType) -> Parts:
     return tuple(ops.slice_axis(node, node.ndim - 1, start, shape[-1], 2) for start in (0, 1))
 
 
+def reversed_bytes(node: Node) -> Node:
+    if node.dtype.itemsize == 1:
+        return node
+    bits, last = ops.bitcast(node, dtypes.unsigned(node.dtype)), dtypes.bits(node.dtype) - 8
+    moved = (
+        ops.apply("left_shift", ops.apply("right_shift", bits, shift) & 0xFF, last - shift)
+        for shift in range(0, last + 1, 8)
+    )
+    return ops.bitcast(reduce(operator.or_, moved), node.dtype)
+
+
+def _as_bytes_lie(parts: Parts, swapped: bool) -> Parts:
+    """From values to what the machine would read in their memory, or back."""
+    return tuple(map(reversed_bytes, parts)) if swapped else parts
+
+
 class Alias(Storage):
     """Another array's memory as a different type. It holds nothing itself."""
 
     __slots__ = ("base",)
 
-    def __init__(self, base: TracedArray, shape: Shape, dtype: DType) -> None:
+    def __init__(self, base: TracedArray, shape: Shape, dtype: DType, swapped: bool) -> None:
         strides = (*base.byte_strides[:-1], dtype.itemsize)
-        super().__init__(_converted(base.parts, shape, dtype), strides)
-        self.base, self.owner = base, base.storage.owner
+        self.base, self.shape, self.dtype, self.swapped = base, shape, dtype, swapped
+        super().__init__(self.read(), strides)
+        self.owner, self.swapped = base.storage.owner, swapped
 
     def read(self) -> Parts:
-        return _converted(self.base.parts, self.shape, self.dtype)
+        memory = _as_bytes_lie(self.base.parts, self.base.is_swapped)
+        return _as_bytes_lie(_converted(memory, self.shape, self.dtype), self.swapped)
+
+    def _for_base(self, parts: Parts) -> Parts:
+        memory = _converted(_as_bytes_lie(parts, self.swapped), self.base.sizes, self.base.dtype)
+        return _as_bytes_lie(memory, self.base.is_swapped)
 
     @property
     def is_spared(self) -> bool:
         return self.base.storage.is_spared
 
     def replace(self, parts: Parts) -> None:
-        self.base.store(_converted(parts, self.base.sizes, self.base.dtype))
+        self.base.store(self._for_base(parts))
 
     def update(self, first: int, values: Parts, index: Shape, mask: Node | None) -> None:
         changed = Storage(self.read())
@@ -86,26 +110,26 @@ class Alias(Storage):
             spread = ops.view(touched, pieces, sizes.axes(pieces)[:-1])
             by_element = ops.reshape(spread, (*base.sizes, base.itemsize // unit))
             mask = ops.reduce("maximum", by_element, (base.ndim,))
-        base.store(_converted(changed.parts, base.sizes, base.dtype), mask=mask)
+        base.store(self._for_base(changed.parts), mask=mask)
 
 
-def reinterpret(x: TracedArray, dtype: DType) -> TracedArray:
+def reinterpret(x: TracedArray, dtype: DType, swapped: bool) -> TracedArray:
     if not x.ndim:
         if dtype.itemsize == x.itemsize:
-            return reinterpret(x.viewed((1,), ()), dtype).viewed((), (0,))
+            return reinterpret(x.viewed((1,), ()), dtype, swapped).viewed((), (0,))
         raise ValueError("Changing the dtype of a 0d array needs the itemsize to be unchanged")
     count, filled = x.sizes[-1], 0 not in x.sizes
     if filled and count != 1 and not layout.equal(x.byte_strides[-1], x.itemsize):
         if dtype.itemsize == x.itemsize:
             padded = x.viewed((*x.sizes, 1), sizes.axes((*x.sizes, 1))[:-1])
-            return reinterpret(padded, dtype).viewed(x.sizes, (*sizes.axes(x.sizes), 0))
+            return reinterpret(padded, dtype, swapped).viewed(x.sizes, (*sizes.axes(x.sizes), 0))
         raise ValueError(
             "To change to a dtype of a different size, the last axis must be contiguous"
         )
     message = "the new dtype's size must divide the size in bytes of the last axis"
     ops.require_same(count * x.itemsize % dtype.itemsize, 0, message)
     shape = (*x.sizes[:-1], count * x.itemsize // dtype.itemsize)
-    return TracedArray(Alias(x, shape, dtype), shape, sizes.axes(shape), x.writeable)
+    return TracedArray(Alias(x, shape, dtype, swapped), shape, sizes.axes(shape), x.writeable)
 
 
 def root(x: TracedArray) -> tuple[Storage, sizes.Size]:

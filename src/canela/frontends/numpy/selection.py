@@ -42,6 +42,13 @@ class Selection(TracedArray):
     def ndim(self) -> int:
         return 1
 
+    @property
+    def is_swapped(self) -> bool:
+        return self.dense.is_swapped if self.pending else super().is_swapped
+
+    def swap_bytes(self) -> None:
+        TracedArray.swap_bytes(self.dense if self.pending else self)
+
     def __getattr__(self, name: str) -> Any:
         if name not in _DEFERRED:
             return super().__getattr__(name)
@@ -54,6 +61,7 @@ class Selection(TracedArray):
             flat = (ops.view(part, self.dense.sizes, self.dense.index) for part in values)
             parts = tuple(ops.gather(ops.reshape(x, (x.size,)), [positions]) for x in flat)
         self.storage, self.sizes = Storage(parts, owner=owner), positions.shape
+        self.storage.swapped = self.dense.is_swapped
         self.index, self.pending = sizes.axes(self.sizes), False
         return getattr(self, name)
 

@@ -50,7 +50,7 @@ def interleaved(parts: Parts) -> Node:
 class Storage:
     """A block of memory. Its strides are in bytes, and those of C order unless given."""
 
-    __slots__ = ("_strides", "_whole", "dtype", "lent", "owner", "parts", "shape")
+    __slots__ = ("_strides", "_whole", "dtype", "lent", "owner", "parts", "shape", "swapped")
 
     def __init__(
         self, parts: Parts, strides: Shape | None = None, owner: Builder | None = None
@@ -59,6 +59,8 @@ class Storage:
         self.owner = owner or builder.current()
         self.lent = False
         """Whether it is the caller's memory, which writes must reach."""
+        self.swapped = False
+        """Whether its bytes are in the other order than the machine's. `parts` never are."""
         self._strides = strides
         self._whole = False
         """Whether every element has been written."""

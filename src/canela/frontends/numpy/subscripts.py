@@ -10,6 +10,7 @@ import numpy as np
 
 from canela.frontends.numpy import context
 from canela.frontends.numpy.array import TracedArray, TracedScalar, fresh
+from canela.frontends.numpy.broadcasting import is_open
 from canela.frontends.numpy.conversion import as_traced, to_size
 from canela.frontends.numpy.evaluation import known
 from canela.frontends.numpy.numbers import ReadInt, TracedInt
@@ -161,6 +162,12 @@ def _fitted_mask(mask: TracedArray, x: TracedArray, first: int) -> TracedArray:
     if 0 in mask.sizes:
         shape = tuple(x.sizes[k] if n == 0 else n for k, n in enumerate(mask.sizes, first))
         mask = fresh(ops.full(shape, False, BOOL))
+    wanted = x.sizes[first : first + mask.ndim]
+    for k, (size, want) in enumerate(zip(mask.sizes, wanted, strict=True)):
+        if size != want and is_open(size):
+            missing = want * (1 - sizes.minimum(size, 1))
+            padded = ops.pad(mask.node, [(0, missing * (j == k)) for j in range(mask.ndim)], False)
+            mask = fresh(padded)
     for axis, size in enumerate(mask.sizes, first):
         message = (
             f"boolean index did not match indexed array along axis {axis}; "

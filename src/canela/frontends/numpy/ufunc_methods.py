@@ -31,7 +31,7 @@ from canela.graph import builder, ops
 from canela.graph.library.selection import run_numbers
 from canela.graph.nodes import Combiner, Node
 from canela.types import dtypes, sizes
-from canela.types.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT8, DType
+from canela.types.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT8, DType
 
 _ABSENT: Any = np._NoValue
 _COMBINERS: dict[str, Combiner] = {
@@ -176,12 +176,22 @@ def _reduced(ufunc: np.ufunc, parts: Parts, axes: tuple[int, ...], initial: Part
         rows = _rows(parts[0], axes)
         start = ops.broadcast_to(initial[0], (1, *rows.shape[1:]))
         parts, axes, initial = (ops.concatenate([start, rows], 0),), (0,), None
-    if len(parts) == 1 and (total := _at_once(name, parts[0], axes)) is not None:
+    own, is_innermost = parts[0].dtype, all(size == 1 for size in shape[axes[-1] + 1 :])
+    # NumPy rounds a product of halves at each step, except in float16's innermost loop.
+    is_stepwise = name == "multiply" and (
+        own == BFLOAT16
+        or (own == FLOAT16 and not is_innermost)
+        or (dtypes.is_float(own) and initial is not None)
+    )
+    if (
+        len(parts) == 1
+        and not is_stepwise
+        and (total := _at_once(name, parts[0], axes)) is not None
+    ):
         return (total if initial is None else ops.apply(name, initial[0], total),)
     if initial is None and ufunc.identity is not None:
         dtype = np.result_type(parts[0].dtype, *([1j] if parts[1:] else []))
         initial = parts_as(_neutral(ufunc, dtype), dtype)
-    own, is_innermost = parts[0].dtype, all(size == 1 for size in shape[axes[-1] + 1 :])
     if parts[1:] or not is_innermost or (working := _running_type(name, own)) == own:
         return _in_sequence(name, parts, axes, initial)
     first = initial and cast_parts(initial, working)

@@ -27,7 +27,7 @@ class _Term:
 
 def einsum(subscripts: str, operands: Sequence[Node]) -> Node:
     """`np.einsum` of operands that have one type."""
-    inputs, output = _parse(subscripts, operands)
+    inputs, output = parse(subscripts, operands)
     extents = _extents(operands, inputs)
     terms = [
         _diagonal(widen(x) if len(operands) > 1 else x, labels, extents)
@@ -56,9 +56,10 @@ def _labels(text: str, broadcast_rank: int, where: str) -> tuple[_Label, ...]:
     return (*head, *(range(-broadcast_rank, 0) if dots else ()), *tail)
 
 
-def _parse(
+def parse(
     subscripts: str, operands: Sequence[Node]
 ) -> tuple[list[tuple[_Label, ...]], tuple[_Label, ...]]:
+    """The labels of each operand's axes, and those of the result's."""
     left, arrow, right = subscripts.replace(" ", "").partition("->")
     texts = left.split(",")
     if len(texts) != len(operands):

@@ -49,6 +49,7 @@ np.ascontiguousarray(fortran), np.asfortranarray(m), np.ascontiguousarray(zerod)
 np.asarray_chkfinite(m)
 ! np.asarray_chkfinite(nans)
 np.copy(fortran), fortran.copy(), np.astype(m, np.complex128), m.astype(bool), m.to_device("cpu")
+i.byteswap(), (i + 1).byteswap(True), i[0].byteswap(), weights.byteswap().view(np.uint8)
 np.from_dlpack(weights), np.fromiter((x * x for x in v), v.dtype, 3)
 """
 ELEMENTS = """

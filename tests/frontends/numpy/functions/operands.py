@@ -11,6 +11,9 @@ from tests.frontends.numpy.agreement import sample
 
 
 def _with_specials(x):
+    if min(x.shape) < 4:
+        x.flat[1::3] = np.nan
+        return x
     if x.dtype.kind not in "biu":
         x[0, 1] = x[2, 3] = x[1] = np.nan
     if x.dtype.kind not in "biuc":
@@ -41,6 +44,7 @@ OPERANDS = {
     "fortran": lambda t, r, c, n: np.asfortranarray(sample((r, c), t, 7)),
     "square": lambda t, r, c, n: _well_conditioned((c, c), t, 8),
     "squares": lambda t, r, c, n: _well_conditioned((2, c, c), t, 9),
+    "batches": lambda t, r, c, n: _well_conditioned((2, 3, c, c), t, 17),
     "definite": lambda t, r, c, n: _positive_definite(c, t),
     "zerod": lambda t, r, c, n: sample((), t, 10),
     "scalar": lambda t, r, c, n: sample((), t, 11)[()],
@@ -49,7 +53,7 @@ OPERANDS = {
     "nans": lambda t, r, c, n: _with_specials(sample((r, c), t, 12)),
     "ordered": lambda t, r, c, n: np.arange(n).cumsum().astype(t),
     "repeats": lambda t, r, c, n: (sample((n, 2), np.int64, 13) % 3).astype(t),
-    "i": lambda t, r, c, n: sample(n, np.int64, 14) % r,
+    "i": lambda t, r, c, n: sample(n, np.int64, 14) % max(r, 1),
     "mask": lambda t, r, c, n: sample((r, c), bool, 15),
     "weights": lambda t, r, c, n: abs(sample(n, np.float64, 16)) + 0.5,
     "real": lambda t, r, c, n: c / 4,

@@ -6,6 +6,7 @@ dispatch as long as an argument is traced. That is why each begins with `array_o
 
 from canela.frontends.numpy.functions import (  # noqa: F401
     bits,
+    byte_order,
     calculus,
     choice,
     creation,
@@ -36,3 +37,5 @@ from canela.frontends.numpy.functions import (  # noqa: F401
     special,
     statistics,
 )
+
+byte_order.install()

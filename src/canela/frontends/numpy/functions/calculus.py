@@ -7,7 +7,6 @@ import numpy as np
 from canela.frontends.numpy.array import fresh, wrap
 from canela.frontends.numpy.conversion import result_type
 from canela.frontends.numpy.derivatives import differentiated_as
-from canela.frontends.numpy.functions.creation import zeros_like
 from canela.frontends.numpy.functions.operands import (
     ABSENT,
     array_of,
@@ -45,7 +44,8 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any 
 def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     x = array_of(ary).ravel()
     pieces = [array_of(p) for p in (to_begin, x[1:] - x[:-1], to_end) if p is not None]
-    return np.concatenate(pieces, None, dtype=x.dtype)
+    result = np.concatenate(pieces, None, dtype=x.dtype)
+    return result.astype(x.declared_dtype, copy=False) if len(pieces) > 1 else result
 
 
 def _weighted(weights: tuple[Any, Any, Any], x: Any, axis: int, start: int, stop: int) -> Any:
@@ -88,7 +88,6 @@ def _slopes(x: Any, axis: int, spacing: Any, edge_order: int) -> tuple[Any, ...]
         return _even_slopes(x, axis, spacing, edge_order)
     if spacing.ndim != 1:
         raise ValueError("distances must be either scalars or 1d")
-    ops.require_same(spacing.sizes[0], x.sizes[axis], "there are {} distances for {} samples")
     steps = diff(spacing.astype(result_type(spacing, 0.0)))
     is_even = (steps == steps[0]).all()
     even = _even_slopes(x, axis, steps[0], edge_order)
@@ -105,11 +104,15 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> A
         raise TypeError("invalid number of arguments")
     if edge_order > 2:
         raise ValueError("'edge_order' greater than 2 not supported")
+    for k, spacing in zip(axes, spacings, strict=True):
+        if getattr(spacing, "ndim", 0) == 1:
+            ops.require_same(spacing.sizes[0], x.sizes[k], "there are {} distances for {} samples")
+            ops.require_at_least(x.sizes[k], 2, "{} coordinates have no distance", IndexError)
     results = []
     for k, spacing in zip(axes, spacings, strict=True):
         ops.require_at_least(x.sizes[k], edge_order + 1, "a gradient of {} samples needs {}")
         pieces = _slopes(x, k, spacing, edge_order)
-        results.append(zeros_like(x))
+        results.append(np.zeros_like(x))
         results[-1][...] = np.concatenate(pieces, k, dtype=x.dtype, casting="unsafe")
     return results[0] if len(axes) == 1 else tuple(results)
 

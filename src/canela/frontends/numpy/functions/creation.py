@@ -13,6 +13,7 @@ from canela.frontends.numpy.conversion import (
     as_traced,
     checked_dtype,
     is_weak,
+    native,
     parts_as,
     resolve_order,
 )
@@ -128,8 +129,8 @@ def array(
     if ndmax is not None:
         raise unsupported("np.array with ndmax= is not compiled.", "Leave it out.")
     existed = isinstance(object, TracedArray) and not isinstance(object, TracedScalar)
-    x = object if existed else array_of(object, dtype)
-    result = x.astype(x.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
+    x = object if existed else array_of(object, None if dtype is None else native(dtype))
+    result = x.astype(x.declared_dtype if dtype is None else dtype, order or "K", copy=bool(copy))
     if copy is False and result is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     return result[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else result
@@ -166,6 +167,8 @@ def _finite(a: Any, dtype: Any = None, order: str | None = None) -> Any:
 
 @implements(np.from_dlpack)
 def _from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
+    if as_traced(x).is_swapped:
+        raise BufferError("DLPack only supports native byte order.")
     return asarray(x, device=device, copy=copy)
 
 

@@ -36,14 +36,15 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         result = x.copy("K")
         result.real, result.imag = _round(x.real, digits), _round(x.imag, digits)
     elif x.dtype.kind in "iu":
-        result = (x if digits >= 0 else np.rint(x / scale) * scale).astype(x.dtype)
+        result = x if digits >= 0 else np.rint(x / scale) * scale
+        result = result.astype(x.declared_dtype, "K" if digits >= 0 else "A")
     elif digits == 0:
         result = np.rint(x)
     elif x.dtype.kind == "b":
         raise TypeError("a bool array cannot be rounded to a number of decimals")
     else:
         result = np.rint(x * scale) / scale if digits > 0 else np.rint(x / scale) * scale
-        result = result.astype(x.dtype, "A")
+        result = result.astype(x.declared_dtype, "A")
     return deliver(unboxed(result), out)
 
 

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from canela.frontends.numpy.array import fresh
+from canela.frontends.numpy.broadcasting import broadcast_shapes
 from canela.frontends.numpy.control import while_loop
 from canela.frontends.numpy.conversion import from_size, result_type
 from canela.frontends.numpy.derivatives import differentiated_as, held_constant, with_pullback
 from canela.frontends.numpy.functions.cofactors import cofactors
 from canela.frontends.numpy.functions.creation import ones
 from canela.frontends.numpy.functions.matrices import eye
-from canela.frontends.numpy.functions.operands import array_of, require, unboxed
+from canela.frontends.numpy.functions.operands import array_of, batched, require, unboxed
 from canela.frontends.numpy.functions.ranges import positions
 from canela.frontends.numpy.functions.shapes import broadcast_to
 from canela.frontends.numpy.registry import implements
@@ -55,7 +56,8 @@ def square_matrices(value: Any) -> Any:
 @implements(np.linalg.cholesky)
 def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
     x = array_of(a)
-    return fresh(factorisation.cholesky(x.astype(answer_type(x)).node, bool(upper)))
+    factor = fresh(factorisation.cholesky(x.astype(answer_type(x)).node, bool(upper)))
+    return batched(factor, (x, 2))
 
 
 def _at(x: Any, index: Any, axis: int) -> Any:
@@ -139,14 +141,14 @@ def solve(a: Any, b: Any) -> Any:
     if not b.ndim:
         raise ValueError("solve: the right-hand side does not have enough dimensions")
     if b.ndim == 1:
-        return solve(a, b[:, None])[..., 0].copy()
+        return solve(a, b[:, None])[..., 0].copy("K")
     dtype, size = answer_type(a, b), builder.specialise(a.sizes[-1])
     ops.require_same(size, b.sizes[-2], "solve: a matrix of size {} has {} right-hand rows")
-    batch = ops.broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
+    batch = broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
     sides = [broadcast_to(x, (*batch, size, n)) for x, n in ((a, size), (b, b.sizes[-1]))]
     solution, pivots = _solved(*(x.astype(dtype, copy=False) for x in sides))
     require(pivots != 0, "Singular matrix", np.linalg.LinAlgError)
-    return solution
+    return batched(solution, (a, 2), (b, 2))
 
 
 def _solved(a: Any, b: Any) -> tuple[Any, Any]:
@@ -191,11 +193,11 @@ def _slogdet(a: Any) -> Any:
     sign, logarithm = sign.astype(dtype), logarithm.astype(part_type(dtype))
     if dtype.kind != "c":
         logarithm = with_pullback(logarithm, [a.astype(dtype)], a.ndim - 2, _logarithm_pullback)
-        return _SLOGDET_RESULT(held_constant(sign), logarithm)
+        return _SLOGDET_RESULT(batched(held_constant(sign), (a, 2)), batched(logarithm, (a, 2)))
     whole = with_pullback(logarithm + 1j * np.angle(sign), [a], a.ndim - 2, _logarithm_pullback)
     return _SLOGDET_RESULT(
-        differentiated_as(sign, lambda: np.exp(1j * whole.imag)),
-        differentiated_as(logarithm, lambda: whole.real),
+        batched(differentiated_as(sign, lambda: np.exp(1j * whole.imag)), (a, 2)),
+        batched(differentiated_as(logarithm, lambda: whole.real), (a, 2)),
     )
 
 
@@ -211,4 +213,4 @@ def _determinant(a: Any) -> Any:
     sign, logarithm = _sign_and_logarithm(pivots, sign)
     is_ordinary = np.isfinite(product) & (abs(product) >= np.finfo(FLOAT64).tiny)
     value = unboxed(np.where(is_ordinary, product, sign * np.exp(logarithm)).astype(dtype))
-    return with_pullback(value, [a], a.ndim - 2, _determinant_pullback)
+    return batched(with_pullback(value, [a], a.ndim - 2, _determinant_pullback), (a, 2))

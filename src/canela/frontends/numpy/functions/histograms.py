@@ -7,9 +7,11 @@ import numpy as np
 from canela.frontends.numpy import context, folding
 from canela.frontends.numpy.array import fresh
 from canela.frontends.numpy.conversion import from_size, is_sequence, result_type, to_size
+from canela.frontends.numpy.functions.empties import require_elements
 from canela.frontends.numpy.functions.operands import (
     array_of,
     count_of,
+    is_empty,
     operand_of,
     require,
 )
@@ -49,6 +51,10 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     highest = x.max(initial=-1)
     require(highest < 2**60, "the largest value is too large to count up to")
     length = context.tracing().size_from(np.maximum(highest + 1, from_size(least)).node, least)
+    if is_empty(x):
+        weights = None  # NumPy then counts in integers.
+    elif weights is not None:
+        require_elements(x.sizes[0], "a weighted np.bincount")
     weights = _weights_for(weights, x.sizes)
     return _tally(
         (length,), [x], weights if weights is None else weights.astype(FLOAT64, casting="safe")
@@ -126,7 +132,7 @@ def _histogram(
     x, weights = _values(a), _weights_for(weights, array_of(a).sizes)
     edges = _edges(x, bins, range)
     counts = _tally(edges.sizes, [_bins_of(x, edges, not array_of(bins).ndim)], weights)[:-1]
-    counts = counts.astype(INT64 if weights is None else weights.dtype)
+    counts = counts.astype(INT64 if weights is None else weights.declared_dtype)
     return (counts / np.diff(edges).astype(FLOAT64) / counts.sum() if density else counts), edges
 
 

@@ -34,7 +34,7 @@ def _stand_in(value: Any) -> Any:
     if isinstance(value, TracedScalar):
         return value.dtype.type(0)
     if isinstance(value, TracedArray):
-        return np.zeros((1,) * value.ndim, value.dtype)
+        return np.zeros((1,) * value.ndim, value.declared_dtype)
     if isinstance(value, Traced):
         return weak_type(value)(0)
     return [*map(_stand_in, value)] if contains_traced(value) else value

@@ -45,9 +45,7 @@ def concatenate(
             raise ValueError("all the input arrays must have same number of dimensions")
         if not np.can_cast(x.dtype, dtype, casting):
             raise TypeError(f"Cannot cast array data from {x.dtype!r} to {dtype!r} ({casting!r})")
-    # Unlike a ufunc, it counts a broadcast axis as the innermost.
-    steps = [tuple(step + (x.sizes[k] != 1) for k, step in enumerate(x.steps)) for x in pieces]
-    order = layout.iteration_order(tuple(steps))
+    order = layout.joining_order([x.sizes for x in pieces], [x.steps for x in pieces])
     columns = zip(*(cast_parts(x.ordered(order), dtype) for x in pieces), strict=True)
     joined = [ops.concatenate(nodes, order.index(axis)) for nodes in columns]
     return deliver(from_memory(joined, order), out)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from canela.frontends.numpy.evaluation import concrete
-from canela.frontends.numpy.functions.creation import full_like
 from canela.frontends.numpy.functions.elimination import inverse, square_matrices
 from canela.frontends.numpy.functions.matrices import diagonal, eye, trace
 from canela.frontends.numpy.functions.operands import array_of, axes_of
@@ -103,7 +102,7 @@ def _matrix_power(a: Any, n: Any) -> Any:
     if exponent < 0:
         x, exponent = inverse(x), -exponent
     if exponent == 0:
-        return full_like(x, eye(x.sizes[-1]))
+        return np.full_like(x, eye(x.sizes[-1]))
     squares = [x]
     while 2 ** len(squares) <= exponent:
         squares.append(squares[-1] @ squares[-1])

@@ -62,7 +62,10 @@ def _in_range(indices: Any, count: Any, mode: str) -> Any:
 @implements(np.take, method="take")
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     x, axis = along(a, axis)
-    return deliver(wrap(x[at(axis, _in_range(indices, x.shape[axis], mode))].parts), out)
+    index = _in_range(indices, x.shape[axis], mode)
+    if 0 in x.sizes[:axis] and x.sizes[axis] != 0:
+        index = np.zeros_like(index)  # NumPy checks them anew for each row, of which it has none.
+    return deliver(wrap(x[at(axis, index)].parts), out)
 
 
 def _along_axis(x: Any, indices: Any, axis: int) -> tuple[Any, ...]:
@@ -103,7 +106,9 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 @implements(np.put, method="put")
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    _destination(a).flat[_in_range(ind, a.size, mode).ravel()] = v
+    message = "cannot replace elements of an empty array"
+    require((array_of(_destination(a).size) > 0) | (array_of(ind).size == 0), message, IndexError)
+    a.flat[_in_range(ind, a.size, mode).ravel()] = v
 
 
 @implements(np.copyto)

@@ -6,9 +6,10 @@ import numpy as np
 
 from canela.frontends.numpy.functions.creation import zeros_like
 from canela.frontends.numpy.functions.grids import indices
-from canela.frontends.numpy.functions.operands import array_of, axis_of
+from canela.frontends.numpy.functions.operands import array_of, axis_of, is_empty
 from canela.frontends.numpy.jit import recorded
 from canela.frontends.numpy.registry import implements
+from canela.graph import ops
 
 
 @implements(np.fromfunction)
@@ -36,8 +37,11 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
 
 @implements(np.piecewise)
 def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
-    """Unlike NumPy, this calls a function even if its condition holds nowhere."""
+    """Unlike NumPy, this calls a function even if its condition turns out to hold nowhere."""
     x, conditions = array_of(x), array_of(condlist, bool)
+    if conditions.ndim:
+        message = "index 0 is out of bounds for axis 0 with size {}"
+        ops.require_at_least(conditions.sizes[0], 1, message, IndexError)
     conditions = list(conditions) if conditions.ndim > x.ndim else [conditions]
     if len(funclist) == len(conditions) + 1:
         conditions.append(~np.any(np.stack(conditions), 0))
@@ -45,7 +49,10 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
         raise ValueError("there must be a function for each condition, and at most one more")
     result = zeros_like(x)
     for holds, piece in zip(conditions, funclist, strict=True):
-        result[holds] = recorded(piece)(x[holds], *args, **kw) if callable(piece) else piece
+        if not callable(piece):
+            result[holds] = piece
+        elif not is_empty(x):
+            result[holds] = recorded(piece)(x[holds], *args, **kw)
     return result
 
 

@@ -6,12 +6,13 @@ import ml_dtypes
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from canela.frontends.numpy import layout
 from canela.frontends.numpy.array import TracedScalar, fresh, scalar
 from canela.frontends.numpy.conversion import as_traced, is_weak, to_shape, to_size
 from canela.frontends.numpy.evaluation import concrete, known
 from canela.graph import builder, ops
 from canela.types import sizes
-from canela.types.dtypes import DType
+from canela.types.dtypes import Array, DType
 from canela.types.sizes import Shape, Size
 
 ABSENT: Any = vars(np)["_NoValue"]
@@ -32,6 +33,27 @@ def operand_of(value: Any) -> Any:
 def unboxed(x: Any) -> Any:
     """A scalar in place of a 0-d array, as most NumPy functions return it."""
     return x if x.ndim else scalar(x.parts)
+
+
+def miniature(x: Any, dtype: Any = float) -> Array:
+    """Zeros, at most two along each axis, whose strides compare as those of the traced array do."""
+    order = x.order
+    shape = [1 if size == 1 else 2 for size in x.sizes]
+    held = [1 if x.steps[axis] == 0 else shape[axis] for axis in order]
+    dense = np.zeros(held, dtype).transpose(layout.inverse(order))
+    return dense if dense.shape == tuple(shape) else np.broadcast_to(dense, shape)
+
+
+def batched(result: Any, *operands: tuple[Any, int]) -> Any:
+    """A new array as a generalised ufunc lays it out: its outer axes follow those of the operands.
+
+    Each operand comes with the number of its core axes.
+    """
+    outer = [x.steps[: x.ndim - core] for x, core in operands]
+    order = layout.iteration_order(tuple(outer))
+    order = layout.among(order, [size != 1 for size in result.sizes])
+    order = (*order, *range(len(order), result.ndim))
+    return result if order == result.order else fresh(result.parts, order)
 
 
 def float_limits(dtype: DType) -> Any:

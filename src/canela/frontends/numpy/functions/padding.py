@@ -57,6 +57,8 @@ def _wrap(x: Any, axis: int, width: Size, _: Any) -> Any:
 def _mirror(repeats_edge: int, x: Any, axis: int, width: Size, kind: str) -> Any:
     count = x.sizes[axis]
     room = count - 1 + repeats_edge
+    if count == 1:
+        return _edge(x, axis, width, None)
     if _fits(width, room):
         image = _picked(x, axis, width, lambda away: away - repeats_edge)
         return (2 * cut(x, axis, 0, 1) - image).astype(x.dtype) if kind == "odd" else image

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.exceptions import RankWarning
 
 from canela.frontends.numpy import folding
-from canela.frontends.numpy.functions.creation import zeros, zeros_like
+from canela.frontends.numpy.functions.creation import zeros
 from canela.frontends.numpy.functions.operands import array_of
 from canela.frontends.numpy.functions.ranges import arange
 from canela.frontends.numpy.functions.singular import least_squares
@@ -18,7 +18,7 @@ from canela.graph import ops
 @implements(np.polyval)
 def _polyval(p: Any, x: Any) -> Any:
     x = array_of(x)
-    result = zeros_like(x)
+    result = np.zeros_like(x)
     for coefficient in array_of(p):
         result = result * x + coefficient
     return result

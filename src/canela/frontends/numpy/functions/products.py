@@ -6,14 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from canela.frontends.numpy import folding
+from canela.frontends.numpy import folding, layout
 from canela.frontends.numpy.array import fresh, wrap
+from canela.frontends.numpy.broadcasting import (
+    broadcast_shapes,
+    is_open,
+    stretched,
+    with_common_batch,
+)
 from canela.frontends.numpy.conversion import checked_dtype, parts_as, result_type
-from canela.frontends.numpy.functions.operands import array_of, axes_of, axis_of, unboxed
+from canela.frontends.numpy.functions.operands import (
+    array_of,
+    axes_of,
+    axis_of,
+    batched,
+    miniature,
+    unboxed,
+)
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.storage import Parts
 from canela.frontends.numpy.ufuncs import deliver
 from canela.graph import library, ops
+from canela.graph.library import summation
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, DType
@@ -31,7 +45,7 @@ def bilinear(product: Callable[[Node, Node], Node], a: Any, b: Any, dtype: Any =
 def summed_product(a: Node, b: Node) -> Node:
     """Along the last axis; the others broadcast."""
     ops.require_same(a.shape[-1], b.shape[-1], "the vectors are not aligned: {} != {}")
-    wide = dtypes.computed_in(a.dtype)
+    (a, b), wide = with_common_batch(a, b, 1), dtypes.computed_in(a.dtype)
     terms = a & b if a.dtype == BOOL else ops.cast(a, wide) * ops.cast(b, wide)
     return ops.cast(ops.reduce("add", terms, [terms.ndim - 1]), a.dtype)
 
@@ -40,7 +54,8 @@ def _matrix_product(a: Node, b: Node) -> Node:
     if a.ndim == b.ndim == 1:
         return summed_product(a, b)
     left = ops.expand_dims(a, (0,)) if a.ndim == 1 else a
-    product = ops.matmul(left, ops.expand_dims(b, (1,)) if b.ndim == 1 else b)
+    right = ops.expand_dims(b, (1,)) if b.ndim == 1 else b
+    product = ops.matmul(*with_common_batch(left, right, 2))
     *batch, rows, columns = product.shape
     return ops.reshape(product, batch + [rows] * (a.ndim > 1) + [columns] * (b.ndim > 1))
 
@@ -66,7 +81,8 @@ def matmul(
     **rest: Any,
 ) -> Any:
     a, b = _generalised("matmul", (1, 1), x1, x2, rest)
-    return deliver(wrap(bilinear(_matrix_product, a, b, dtype)), out, casting)
+    result = wrap(bilinear(_matrix_product, a, b, dtype))
+    return deliver(batched(result, (a, min(a.ndim, 2)), (b, min(b.ndim, 2))), out, casting)
 
 
 @implements(np.vecdot, np.linalg.vecdot)
@@ -74,7 +90,7 @@ def _vecdot(
     x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1, dtype: Any = None, **rest: Any
 ) -> Any:
     a, b = (np.moveaxis(x, axis, -1) for x in _generalised("vecdot", (1, 1), x1, x2, rest))
-    return deliver(wrap(bilinear(summed_product, a.conj(), b, dtype)), out)
+    return deliver(batched(wrap(bilinear(summed_product, a.conj(), b, dtype)), (a, 1), (b, 1)), out)
 
 
 def _matvec(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, **rest: Any) -> Any:
@@ -123,7 +139,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
         by_blas = result_type(a, b).char in "fdFD" and a.ndim + b.ndim <= 2
         result = np.multiply(a, b, order="C" if by_blas else "K")
     elif b.ndim <= 2:
-        result = matmul(a, b)
+        result = wrap(bilinear(_matrix_product, a, b))
     else:
         result = tensordot(a, b, (-1, -2))
     if out is not None and out.dtype != result.dtype:
@@ -208,6 +224,35 @@ def _rearranged(subscripts: str, x: Any) -> Any:
     return x.viewed(shape, tuple(sizes.axes(shape)[output.index(c)] for c in letters))
 
 
+def _with_common_extents(subscripts: str, operands: list[Parts]) -> list[Parts]:
+    """Stretches the axes whose sizes depend on data, and turn out to be 1."""
+    nodes = [parts[0] for parts in operands]
+    if not any(is_open(size) for x in nodes for size in x.shape):
+        return operands
+    inputs, _ = summation.parse(subscripts, nodes)
+    owns = [dict(zip(c, x.shape, strict=True)) for c, x in zip(inputs, nodes, strict=True)]
+
+    def fitted(label: str | int, size: sizes.Size) -> sizes.Size:
+        met = [(own[label],) for own in owns if label in own]
+        return broadcast_shapes(*met)[0] if is_open(size) and len(met) > 1 else size
+
+    return [
+        tuple(stretched(part, tuple(map(fitted, labels, part.shape))) for part in parts)
+        for parts, labels in zip(operands, inputs, strict=True)
+    ]
+
+
+def _einsum_order(
+    subscripts: str, arrays: list[Any], parts: list[Parts], optimize: Any, order: Any
+) -> layout.Order:
+    """It follows from how NumPy splits the sum, so NumPy is asked, with tiny operands."""
+    if optimize and len(arrays) > 2:
+        hollow = (np.broadcast_to(0.0, tuple(map(layout.estimate, x.shape))) for x, *_ in parts)
+        optimize = np.einsum_path(subscripts, *hollow, optimize=optimize)[0]
+    result = np.einsum(subscripts, *map(miniature, arrays), optimize=optimize, order=order)
+    return layout.order_of(result)
+
+
 @implements(np.einsum)
 def _einsum(
     *operands: Any,
@@ -226,10 +271,13 @@ def _einsum(
     common: DType = result_type(*arrays, *([] if out is None else [out]))
     common = common if dtype is None else checked_dtype(dtype)
     parts = [parts_as(x.astype(common, casting=casting), common) for x in arrays]
+    parts = _with_common_extents(subscripts, parts)
     if common.kind == "c":
-        result = wrap(_complex_einsum(subscripts, parts))
+        value = _complex_einsum(subscripts, parts)
     else:
-        result = wrap(library.einsum(subscripts, [part for (part,) in parts]))
+        value = (library.einsum(subscripts, [part for (part,) in parts]),)
     if len(arrays) == 1 and out is None and (view := _rearranged(subscripts, *arrays)) is not None:
         return view
-    return deliver(result.astype(common, order, copy=False), out, casting)
+    if out is not None or value[0].ndim < 2:
+        return deliver(wrap(value), out, casting)
+    return fresh(value, _einsum_order(subscripts, arrays, parts, optimize, order))

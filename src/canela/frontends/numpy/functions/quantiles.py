@@ -6,15 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from canela.frontends.numpy import folding
+from canela.frontends.numpy import folding, layout
 from canela.frontends.numpy.array import fresh
+from canela.frontends.numpy.broadcasting import is_open
 from canela.frontends.numpy.conversion import from_size, is_weak, result_type
-from canela.frontends.numpy.functions.operands import array_of, axes_of, flag, require, unboxed
+from canela.frontends.numpy.functions.empties import answer_for_blanks, is_blank, require_elements
+from canela.frontends.numpy.functions.operands import (
+    array_of,
+    axes_of,
+    flag,
+    miniature,
+    require,
+    unboxed,
+)
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.ufuncs import deliver
-from canela.graph import ops
+from canela.graph import builder, ops
 from canela.types import dtypes, sizes
 from canela.types.dtypes import FLOAT64, INT64
+
+_LONG_ROW = 600
+"""From this length on, `np.nanmedian` takes one row at a time, into a result in C order."""
 
 
 def _continuous(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
@@ -51,6 +63,9 @@ def _sorted_rows(x: Any, axes: tuple[int, ...], skips_nan: bool) -> tuple[Any, A
     """With `axes` merged into the last, and how many elements of each row count."""
     kept = [k for k in range(x.ndim) if k not in axes]
     count = sizes.product(x.sizes[k] for k in axes)
+    if len(axes) > 1 and not skips_nan:
+        results = sizes.product(x.sizes[k] for k in kept)
+        ops.require_at_least(results, 1, "cannot reshape array of size {} to merge its axes")
     rows = x.permuted([*kept, *axes]).reshape([*(x.sizes[k] for k in kept), count])
     return np.sort(rows), (rows == rows).sum(-1) if skips_nan else array_of(from_size(count))
 
@@ -73,6 +88,15 @@ def _finished(result: Any, rows: Any, count: Any) -> Any:
     )
 
 
+def _laid_out(result: Any, function: Any, x: Any, *fractions: Any, **options: Any) -> Any:
+    """In the memory and byte order that NumPy's own way there gives, as tiny operands show."""
+    if result.ndim < 2 and not (result.ndim and x.is_swapped):
+        return result
+    tiny = function(miniature(x, x.declared_dtype), *map(miniature, fractions), **options)
+    result = fresh(result.parts, layout.order_of(tiny))
+    return result if tiny.dtype.isnative else result.in_byte_order_of(x)
+
+
 def _shaped(result: Any, x: Any, axes: tuple[int, ...], keepdims: Any, out: Any) -> Any:
     if flag(keepdims):
         result = np.expand_dims(result, [k - x.ndim for k in axes])
@@ -87,7 +111,9 @@ def _median(
     overwrite_input: bool = False,
     keepdims: Any = False,
 ) -> Any:
-    x = array_of(a)
+    function = np.nanmedian if skips_nan else np.median
+    if is_blank(x := array_of(a)):
+        return deliver(answer_for_blanks(function, x, axis=axis, keepdims=flag(keepdims)), out)
     axes, dtype = axes_of(axis, x.ndim), FLOAT64 if x.dtype.kind in "biu" else x.dtype
     rows, count = _sorted_rows(x, axes, skips_nan)
     low, high = (
@@ -95,7 +121,12 @@ def _median(
         for place in (count - 1, count)
     )
     middle = np.where(count % 2 == 1, low, (low + high) / 2).astype(dtype)
-    return _shaped(_finished(middle, rows, count), x, axes, keepdims, out)
+    result = _laid_out(_finished(middle, rows, count), function, x, axis=axes)
+    is_reordered = result.order != layout.c_order(result.ndim)
+    length = rows.sizes[-1]
+    if skips_nan and is_reordered and not is_open(length) and builder.at_least(length, _LONG_ROW):
+        result = result.copy()
+    return _shaped(result, x, axes, keepdims, out)
 
 
 def _blend(rows: Any, count: Any, place: Any, method: str, is_weak_fraction: bool) -> Any:
@@ -131,18 +162,26 @@ def _quantile(
     if method not in _PICKED and method not in _BLENDED:
         raise ValueError(f"{method!r} is not a valid method. Use one of: {[*_BLENDED, *_PICKED]}")
     require((fraction >= 0) & (fraction <= 1), f"Quantiles must be in the range [0, {whole}]")
+    function = np.nanquantile if skips_nan else np.quantile
+    if is_blank(x):
+        options = {"axis": axis, "method": method, "keepdims": flag(keepdims)}
+        given = q if is_weak(q) and whole == 1 else 0.0 if is_weak(q) else fraction
+        return deliver(answer_for_blanks(function, x, given, **options), out)
+    if skips_nan and fraction.ndim:
+        require_elements(sizes.product(x.sizes), "a quantile that skips NaN")
     axes = axes_of(axis, x.ndim)
     rows, count = _sorted_rows(x, axes, skips_nan)
     if not skips_nan:
         message = "cannot take a quantile of an axis with size {}"
         ops.require_at_least(rows.sizes[-1], 1, message, IndexError)
-    fraction = fraction[(..., *[None] * (rows.ndim - 1))]
+    given, fraction = fraction, fraction[(..., *[None] * (rows.ndim - 1))]
     place = (_PICKED | _BLENDED)[method](count.astype(fraction.dtype), fraction)
     if method in _PICKED or (method == "linear" and place.dtype.kind in "iu"):
         result = _pick(rows, place, count)
     else:
         result = _blend(rows, count, place.astype(result_type(place, 0.0)), method, is_weak(q))
-    return _shaped(_finished(result, rows, count), x, axes, keepdims, out)
+    result = _laid_out(_finished(result, rows, count), function, x, given, axis=axes, method=method)
+    return _shaped(result, x, axes, keepdims, out)
 
 
 implements(np.median)(partial(_median, False))

@@ -10,7 +10,6 @@ from canela.frontends.numpy import ufunc_methods
 from canela.frontends.numpy.array import fresh, scalar
 from canela.frontends.numpy.conversion import as_traced, to_size
 from canela.frontends.numpy.derivatives import differentiated_as
-from canela.frontends.numpy.functions.creation import full
 from canela.frontends.numpy.functions.operands import (
     ABSENT,
     along,
@@ -235,7 +234,7 @@ def _cumulative(
     x, axis = along(x, axis)
     result = _running(ufunc, x, axis, dtype)
     if include_initial:
-        first = full(replaced(x.sizes, axis, 1), ufunc.identity, result.dtype)
+        first = np.full_like(result, ufunc.identity, shape=replaced(x.sizes, axis, 1))
         result = np.concatenate([first, result], axis)
     return deliver(result, out, "unsafe")
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from canela.frontends.numpy import folding, layout
-from canela.frontends.numpy.array import TracedArray
+from canela.frontends.numpy.array import TracedArray, fresh
+from canela.frontends.numpy.broadcasting import broadcast_shapes, is_open, stretch_factor
 from canela.frontends.numpy.conversion import as_traced, from_size, to_shape
 from canela.frontends.numpy.functions.operands import (
     array_of,
@@ -19,6 +20,7 @@ from canela.frontends.numpy.functions.operands import (
 from canela.frontends.numpy.registry import implements
 from canela.graph import builder, ops
 from canela.types import sizes
+from canela.types.dtypes import BOOL
 from canela.types.sizes import Shape
 
 
@@ -112,6 +114,9 @@ def _broadcast(x: Any, shape: Shape, writeable: bool) -> Any:
     index: list[sizes.Size] = []
     skipped = len(shape) - x.ndim
     for have, want, axis in zip(x.sizes, shape[skipped:], sizes.axes(shape)[skipped:], strict=True):
+        if have != want and is_open(have):
+            index.append(axis * stretch_factor(have, want))
+            continue
         stretched = have != want and builder.hint(have) is not None and builder.same(have, 1)
         if not stretched:
             ops.require_same(have, want, "could not broadcast an axis of size {} to size {}")
@@ -127,13 +132,14 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
 @implements(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
     arrays = [array_of(x) for x in args]
-    shape = ops.broadcast_shapes((), *(x.sizes for x in arrays))
+    shape = broadcast_shapes((), *(x.sizes for x in arrays))
     return tuple(x if x.sizes == shape else _broadcast(x, shape, writeable=True) for x in arrays)
 
 
 @implements(np.broadcast_shapes)
 def _broadcast_shapes(*args: Any) -> tuple[Any, ...]:
-    return tuple(map(from_size, ops.broadcast_shapes((), *map(shape_of, args))))
+    marks = [fresh(ops.full(shape_of(shape), False, BOOL)) for shape in args or [()]]
+    return tuple(map(from_size, _broadcast_arrays(*marks)[0].sizes))
 
 
 @implements(np.flip)

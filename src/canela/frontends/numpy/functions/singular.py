@@ -17,7 +17,7 @@ from canela.frontends.numpy.conversion import result_type
 from canela.frontends.numpy.functions.creation import zeros
 from canela.frontends.numpy.functions.elimination import answer_type, matrices, square_matrices
 from canela.frontends.numpy.functions.matrices import eye
-from canela.frontends.numpy.functions.operands import ABSENT, array_of, require, unboxed
+from canela.frontends.numpy.functions.operands import ABSENT, array_of, batched, require, unboxed
 from canela.frontends.numpy.functions.ranges import positions
 from canela.frontends.numpy.functions.reductions import squared_magnitude
 from canela.frontends.numpy.functions.shapes import broadcast_to
@@ -149,7 +149,7 @@ def _descending(values: Any, x: Any) -> Any:
 def singular_values(x: Any, /) -> Any:
     dtype = part_type(answer_type(x := matrices(x)))
     values, *_ = _decomposed(x.mT if _is_wide(x) else x, with_vectors=False)
-    return _descending(values, x).astype(dtype, "C")
+    return batched(_descending(values, x).astype(dtype, "C"), (x, 2))
 
 
 def _hermitian(x: Any, lower: bool = True) -> Any:
@@ -172,8 +172,8 @@ def _svd(
 def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    dtype = answer_type(x := square_matrices(a))
-    x = _hermitian(x.astype(result_type(dtype, FLOAT64)), UPLO.upper() == "L")
+    dtype = answer_type(a := square_matrices(a))
+    x = _hermitian(a.astype(result_type(dtype, FLOAT64)), UPLO.upper() == "L")
     require(np.isfinite(x), "Eigenvalues did not converge", np.linalg.LinAlgError)
     count, scale = builder.specialise(x.sizes[-1]), _scale(x)
     x = x / scale
@@ -183,7 +183,7 @@ def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
         padded[..., :count, :count], padded[..., count:, count:] = x, 4 * count
         (x,) = _swept(_diagonalising_round, [padded], count + count % 2, "Eigenvalues")
     values = np.sort(np.linalg.diagonal(x).real)[..., :count] * scale[..., 0]
-    return values.astype(part_type(dtype), "C")
+    return batched(values.astype(part_type(dtype), "C"), (a, 2))
 
 
 def _inverse_factors(x: Any, tolerance: Any) -> tuple[Any, Any, Any, Any]:
@@ -205,7 +205,7 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ABS
         rtol = max(x.shape[-2:]) * np.finfo(dtype).eps
     tolerance = rcond if rcond is not None else 1e-15 if rtol is ABSENT else rtol
     first, second, *_ = _inverse_factors(_hermitian(x) if hermitian else x, tolerance)
-    return (first @ second).astype(dtype, "C")
+    return batched((first @ second).astype(dtype, "C"), (x, 2))
 
 
 @implements(np.linalg.lstsq)

@@ -13,6 +13,7 @@ from canela.frontends.numpy.array import fresh
 from canela.frontends.numpy.conversion import result_type
 from canela.frontends.numpy.derivatives import differentiated_as, held_constant
 from canela.frontends.numpy.functions.elimination import substituted
+from canela.frontends.numpy.functions.empties import answer_for_blanks, is_blank
 from canela.frontends.numpy.functions.operands import (
     array_of,
     axes_of,
@@ -45,6 +46,9 @@ def _logsumexp(
     if dtype.kind == "c":
         raise folding.not_compiled("scipy.special.logsumexp of complex numbers")
     x, scale = np.broadcast_arrays(array_of(a, dtype), array_of(1 if b is None else b, dtype))
+    if is_blank(x):
+        options = {"axis": axis, "keepdims": keepdims, "return_sign": return_sign}
+        return answer_for_blanks(sys.modules["scipy.special"].logsumexp, x, **options)
     given, scale = np.atleast_1d(x, scale)
     axes = axes_of(axis, given.ndim)
     x = given if b is None else np.where(scale == 0, -np.inf, given)
@@ -65,6 +69,7 @@ def _logsumexp(
         sign = np.where(top == -np.inf, 0, sign)
     result = differentiated_as(result, lambda: _shifted_logsumexp(given, scale, top, axes))
     result = result if return_sign or b is None else np.where(sign < 0, np.nan, result)
+    sign = np.where(array_of(x.size) == 0, -1, sign)
     result, sign = (unboxed(y if keepdims else y.squeeze(axes)) for y in (result, sign))
     return (result, sign) if return_sign else result
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from canela.frontends.numpy.conversion import result_type
-from canela.frontends.numpy.functions.creation import array, full
+from canela.frontends.numpy.functions.creation import array, full, zeros
 from canela.frontends.numpy.functions.operands import array_of, axes_of, flag, require, unboxed
 from canela.frontends.numpy.registry import implements
 from canela.graph import builder, ops
+from canela.types import sizes
 from canela.types.dtypes import FLOAT64
 
 
@@ -32,6 +33,7 @@ def _average(
     x, keepdims = array_of(a), flag(keepdims)
     if weights is None:
         result = x.mean(axis, keepdims=keepdims)
+        ops.require_at_least(sizes.product(result.sizes), 1, "division by zero", ZeroDivisionError)
         total = np.prod(array_of([1, *(x.shape[k] for k in axes_of(axis, x.ndim))]))
     else:
         weights = _aligned(array_of(weights), x, axis)
@@ -71,6 +73,8 @@ def _covariance(
     dtype = result_type(*given, FLOAT64) if dtype is None else dtype
     x, *more = (array(table, dtype, ndmin=2) for table in given)
     x = x if rowvar or given[0].ndim == 1 else x.T
+    if x.sizes[0] == 0:
+        return zeros((0, 0))
     for other in more:
         x = np.concatenate([x, other if rowvar or builder.same(other.sizes[0], 1) else other.T])
     ddof, weights = int(not bias) if ddof is None else ddof, None
