@@ -251,13 +251,14 @@ def astype(
     subok: bool = True,
     copy: bool = True,
 ) -> TracedArray:
+    dtype = np.dtype(dtype)
     wanted, letter = native(dtype), (order or "K").upper()
     if not np.can_cast(x.declared_dtype, dtype, casting):
         raise TypeError(
             f"Cannot cast array data from {x.dtype!r} to {wanted!r} "
             f"according to the rule {casting!r}"
         )
-    if not copy and np.dtype(dtype) == x.declared_dtype:
+    if not copy and dtype == x.declared_dtype:
         layouts = "CF" if letter == "A" else letter
         if letter == "K" or any(is_contiguous(x, each) for each in layouts):
             return x

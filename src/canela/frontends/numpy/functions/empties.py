@@ -23,7 +23,7 @@ def _blank(value: Any) -> Any:
     return blank[()] if isinstance(x, TracedScalar) else blank
 
 
-def is_blank(x: TracedArray) -> bool:
+def is_blank(x: Any) -> bool:
     """Whether it has no elements, and its whole shape is known now."""
     known = all(builder.hint(size) is not None for size in x.sizes)
     return known and not all(builder.at_least(size, 1) for size in x.sizes)

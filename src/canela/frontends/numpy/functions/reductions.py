@@ -234,7 +234,7 @@ def _cumulative(
     x, axis = along(x, axis)
     result = _running(ufunc, x, axis, dtype)
     if include_initial:
-        first = np.full_like(result, ufunc.identity, shape=replaced(x.sizes, axis, 1))
+        first = full_like(result, ufunc.identity, shape=replaced(x.sizes, axis, 1))
         result = np.concatenate([first, result], axis)
     return deliver(result, out, "unsafe")
 
