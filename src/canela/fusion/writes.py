@@ -6,14 +6,14 @@ through updates and scatters alone. Then only their footprints may reach the arg
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from canela.graph import nodes as op
 from canela.graph.nodes import Graph, Node
 from canela.types.sizes import Shape
 
 
-class Footprint(NamedTuple):
+@dataclass(frozen=True)
+class Footprint:
     """The elements that an update or a scatter writes."""
 
     shape: Shape

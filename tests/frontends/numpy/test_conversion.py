@@ -18,6 +18,7 @@ STORES = [
     "a[:] = np.full(2, v, a.dtype)",
     "np.copyto(a, v, 'unsafe')",
     "a.put(0, v)",
+    "a[:] = np.pad(a, 1, constant_values=v)[0]",
 ]
 
 

@@ -220,7 +220,12 @@ def assign(x: TracedArray, key: Any, value: Any) -> None:
     shape, dtype, order = view.sizes, view.dtype, view.order
     if not subscript.pickers:
         if not _is_same_view(view, value):
-            if subscript.is_element and isinstance(value, TracedArray) and value.ndim and dtype != BOOL:
+            if (
+                subscript.is_element
+                and isinstance(value, TracedArray)
+                and value.ndim
+                and dtype != BOOL
+            ):
                 np.empty(1, dtype)[0] = np.zeros((1,) * value.ndim)  # Newer releases refuse it.
             value = assignable(as_item(value, dtype), dtype, view.ndim)
             view.store(broadcast_parts(value, dtype, shape, order), order)

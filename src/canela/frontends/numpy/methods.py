@@ -13,10 +13,12 @@ from canela.frontends.numpy import context, layout
 from canela.frontends.numpy.array import TracedArray, TracedScalar, fresh, from_memory, scalar
 from canela.frontends.numpy.context import unsupported
 from canela.frontends.numpy.conversion import (
+    as_item,
     as_traced,
     cast_parts,
     from_size,
     is_contiguous,
+    is_sequence,
     is_swapped,
     native,
     resolve_order,
@@ -334,6 +336,8 @@ class Flat:
         x = self.array
         x.require_writeable("underlying array")
         x.require_distinct()
+        if not (isinstance(key, slice) or is_sequence(key)):
+            value = as_item(value, x.dtype)
         shape = (sizes.product(x.sizes),)
         line, values = x.viewed(shape, ops.reshape_index(x.sizes, shape)), as_traced(value, x.dtype)
         line[key] = _cycled(flatten(values), line[key]) if values.ndim else array_of(values)

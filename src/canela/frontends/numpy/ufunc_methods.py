@@ -13,6 +13,7 @@ from canela.frontends.numpy import complexes, folding, layout, reals
 from canela.frontends.numpy.array import TracedArray, fresh, from_memory, scalar
 from canela.frontends.numpy.context import unsupported
 from canela.frontends.numpy.conversion import (
+    as_item,
     as_traced,
     broadcast_parts,
     cast_parts,
@@ -224,7 +225,11 @@ def reduce(
         raise ValueError(
             f"reduction operation {name!r} is not reorderable, so at most one axis may be specified"
         )
-    first = None if initial is _ABSENT or initial is None else parts_as(initial, total_type)
+    first = (
+        None
+        if initial is _ABSENT or initial is None
+        else parts_as(as_item(initial, total_type), total_type)
+    )
     if where is not True and where is not _ABSENT:
         if ufunc.identity is None and first is None:
             raise ValueError(

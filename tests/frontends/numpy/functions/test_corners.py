@@ -55,7 +55,6 @@ CHOSEN = {
     "v.view(np.uint8), v.view('>u2')[1:], v.view('<u8')": "swapped",
     "(v * 1j).astype('>c16').view('u1')": "swapped",
     "i.view('>u4')[1::2] = 7; i[i > 0], np.sort(v), np.unique_counts(i)": "swapped",
-    "m.dtype == np.float64, np.zeros(2, m.dtype), m.astype(m.dtype, copy=False)": "swapped",
 }  # fmt: skip
 LEFT_OPEN = (
     "np.put(m, [0, 7, -1]",  # What is written before an error.

@@ -8,7 +8,7 @@ import numpy as np
 
 from canela.frontends.numpy import folding
 from canela.frontends.numpy.array import fresh
-from canela.frontends.numpy.conversion import is_sequence, resolve_order
+from canela.frontends.numpy.conversion import as_item, is_sequence, resolve_order
 from canela.frontends.numpy.functions.creation import full
 from canela.frontends.numpy.functions.operands import (
     array_of,
@@ -16,6 +16,7 @@ from canela.frontends.numpy.functions.operands import (
     count_of,
     cut,
     replaced,
+    unboxed,
 )
 from canela.frontends.numpy.functions.ranges import linspace
 from canela.frontends.numpy.functions.shapes import broadcast_to
@@ -41,7 +42,8 @@ def _fits(width: Size, room: Size) -> bool:
 
 
 def _constant(x: Any, axis: int, width: Size, value: Any) -> Any:
-    return full(replaced(x.sizes, axis, width), value, x.dtype)
+    item = as_item(unboxed(array_of(value)), x.dtype)
+    return full(replaced(x.sizes, axis, width), item, x.dtype)
 
 
 def _edge(x: Any, axis: int, width: Size, _: Any) -> Any:

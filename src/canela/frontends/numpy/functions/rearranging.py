@@ -98,7 +98,7 @@ def _resize(a: Any, new_shape: Any) -> Any:
     x, shape = array_of(a), shape_of(new_shape)
     result = zeros(shape, x.dtype)
     result.flat = x
-    return result
+    return result.in_byte_order_of(x) if 0 in (*x.sizes, *shape) else result
 
 
 def _fortran_kept(result: Any, x: Any) -> Any:

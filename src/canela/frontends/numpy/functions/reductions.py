@@ -10,6 +10,7 @@ from canela.frontends.numpy import ufunc_methods
 from canela.frontends.numpy.array import fresh, scalar
 from canela.frontends.numpy.conversion import as_traced, to_size
 from canela.frontends.numpy.derivatives import differentiated_as
+from canela.frontends.numpy.functions.creation import full_like
 from canela.frontends.numpy.functions.operands import (
     ABSENT,
     along,
