@@ -7,7 +7,7 @@ BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE CANELA_STRICT=1 ORT_DISABL
 ON_THE_CPU := -m "not full" -k "not sycl and not emulated and not cuda and not gpu"
 BENCHMARKS := $(addprefix bench-,programs loops functions products sorting fourier training models torch_models exported cluster)
 
-.PHONY: demo lint test test-full test-gpu bench bench-gpu $(BENCHMARKS) accuracy
+.PHONY: demo lint test test-full test-versions test-gpu bench bench-gpu $(BENCHMARKS) accuracy
 
 demo: .venv/.demo
 	$(BIN)/python examples/tone_map.py out/tone_map.png
@@ -22,11 +22,14 @@ test: lint
 	$(BIN)/pytest -n auto -m "not full"
 	$(BIN)/python tools/other_python.py $(firstword $(PYTHONS)) $(lastword $(PYTHONS))
 
-test-full: lint
+test-full: lint test-versions
 	$(BIN)/pytest -n auto
 	$(BIN)/python tools/other_python.py $(PYTHONS)
 	CANELA_CPU_FEATURES=avx2 $(BIN)/pytest -n auto $(ON_THE_CPU)
 	CANELA_CPU_FEATURES=sse2 $(BIN)/pytest -n auto $(ON_THE_CPU)
+
+test-versions: .venv/.test
+	$(BIN)/python tools/other_versions.py lowest newest
 
 test-gpu: .venv/.test .venv/.cuda-libraries
 	CANELA_REQUIRE_GPU=1 $(BIN)/pytest -m gpu
