@@ -21,3 +21,9 @@ def pytest_runtest_setup(item):
             gpus()
         except DeviceError as error:
             (pytest.fail if os.environ.get("CANELA_REQUIRE_GPU") else pytest.skip)(error.problem)
+
+
+@pytest.fixture
+def lenient(monkeypatch):
+    """The default setting, under which what cannot be compiled runs in Python."""
+    monkeypatch.delenv("CANELA_STRICT")

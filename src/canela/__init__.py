@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from canela.compiling import COMPILING
 from canela.errors import (
     CanelaError,
     CheckError,
@@ -69,11 +70,11 @@ _MODULES = ("image", "intrinsics", "linalg", "nn", "onnx", "random")
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"canela.{name}")
-    if name in _FUNCTIONS:
-        return getattr(import_module(f"canela.{_FUNCTIONS[name]}"), name)
-    raise AttributeError(f"module 'canela' has no attribute {name!r}")
+    if name not in (*_MODULES, *_FUNCTIONS):
+        raise AttributeError(f"module 'canela' has no attribute {name!r}")
+    with COMPILING:
+        module = import_module(f"canela.{_FUNCTIONS.get(name, name)}")
+    return globals().setdefault(name, module if name in _MODULES else getattr(module, name))
 
 
 def __dir__() -> list[str]:

@@ -29,11 +29,15 @@ class CanelaError(Exception):
     def __init__(self, problem: str, cure: str = "", location: Location | None = None) -> None:
         super().__init__(problem)
         self.problem, self.cure, self.location = problem, cure, location
+        self.inside: Location | None = None
+        """The line of a library that the user's line has called, if the cause lies there."""
 
     def __str__(self) -> str:
         lines = [f"{self.location}: {self.problem}" if self.location else self.problem]
         if self.location and self.location.text:
             lines.append(f"    {self.location.text}")
+        if self.inside:
+            lines += [f"In {self.inside.file}:{self.inside.line}:", f"    {self.inside.text}"]
         if self.cure:
             lines.append(self.cure)
         return "\n".join(lines)
@@ -49,6 +53,10 @@ class TracingError(CanelaError):
 
 class RareOutcomeError(CanelaError):
     """The running program met a value that only Python can hold, such as an int past 64 bits."""
+
+
+class WideIntegerError(RareOutcomeError, OverflowError):
+    """A Python int that depends on an array's contents does not fit 64 bits."""
 
 
 class PrototypeError(CanelaError, TypeError):

@@ -53,6 +53,10 @@ class Builder:
         """Whether a gradient will be taken through these nodes."""
         self.before_check: Callable[[], None] = lambda: None
         """Lets the front end emit the `Write`s that must land before an error is raised."""
+        self.on_check: Callable[[Check], None] = parent.on_check if parent else lambda _: None
+        """Sees each check, in a body too."""
+        self.excused: Node | None = None
+        """A 0-d bool. Where it is true, the checks that are added now do not count."""
         self.nodes: list[Node] = []
         self.inputs: list[Node] = []
         self.captures: dict[Node, Node] = {}
@@ -72,7 +76,10 @@ class Builder:
     def emit(self, op: Op, operands: Sequence[Node], shape: Shape, dtype: DType) -> Node:
         """Add a node, unless an equal pure one exists."""
         if isinstance(op, Check):
+            self.on_check(op)
             self.before_check()
+            if self.excused is not None:
+                operands = (operands[0] | self.excused, *operands[1:])
         own = tuple(operands) if self.parent is None else tuple(map(self.localise, operands))
         key = (op, own, shape, dtype)
         if (node := self.shared.get(key)) is None:

@@ -204,3 +204,4 @@ class Plan:
     steps: Steps
     outputs: tuple[Tensor, ...]
     """Each has a whole block to itself, which passes to the caller."""
+    is_interruptible: bool = True

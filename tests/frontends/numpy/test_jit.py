@@ -139,7 +139,7 @@ def test_the_oldest_specialisations_are_dropped(monkeypatch):
 def test_other_arrays_are_written_without_a_copy(tmp_path):
     @canela.jit
     def double(x):
-        x *= 2
+        np.asarray(x)[...] *= 2
 
     mapped = np.memmap(tmp_path / "mapped", np.float64, "w+", shape=6)
     mapped[:] = X

@@ -84,7 +84,7 @@ def call_function(
     call = captured.boundary.bind(
         lambda *values: distribute(graph, list(map(stand_ins.restore, values)), target)
     )
-    (dispatch,) = captured.script.link(call, captured.inputs, _changed)
+    (dispatch,) = captured.script.link(call, _changed)
     return dispatch(*args, **kwargs)
 
 

@@ -111,10 +111,10 @@ def _call(
     after, structure_after = flatten(arguments)
     trace = recorder.trace
     effects = {
-        "prints, logs or warns": recorder.replays,
+        "catches errors of the running program": recorder.handled,
         "writes to an array that is not an argument": trace.written or trace.unwritten,
-        "changes a Python object": recorder.fields
-        or any(x.replaced or x.written or x.appended for x in recorder.shadows.values())
+        "prints, logs or warns": any(x.what.startswith("`") for x in recorder.effects),
+        "changes a Python object": recorder.effects
         or structure_after != structure
         or not all(map(operator.is_, after, leaves)),
     }

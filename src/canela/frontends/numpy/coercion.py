@@ -7,6 +7,7 @@ and give traced numbers.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -27,12 +28,19 @@ from canela.frontends.numpy.numbers import (
 )
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.storage import COMPLEX128
+from canela.frontends.numpy.tagged import apparent_type
 from canela.frontends.numpy.traced import Traced
 from canela.graph import ops
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, FLOAT64, INT64
 
 _BRANCH = "Use np.where for a choice per element, or canela.cond for a whole branch."
+_CURES = {
+    **dict.fromkeys(("if", "elif", "match", "case"), _BRANCH),
+    **dict.fromkeys(("and", "or", "not"), "Use &, | and ~, which work on each element."),
+    "while": "Write the loop with canela.while_loop.",
+    "assert": "Use canela.check, which runs with the program.",
+}
 _COUNT = "Loop with canela.while_loop, and index only arrays that the function gets or makes."
 _ARRAY = "Pass it only to NumPy functions that Canela compiles, or return it and go on outside."
 
@@ -50,7 +58,15 @@ def _truth(value: Any) -> bool:
     if isinstance(value, TracedArray) and isinstance(value.size, int) and value.size != 1:
         problem = "`if` needs one truth value, and that of a whole array is ambiguous."
         raise _AmbiguousTruthError(problem, _BRANCH, context.here())
-    return bool(concrete(value, "`if`", _BRANCH))
+    return bool(concrete(value, *_asker()))
+
+
+def _asker() -> tuple[str, str]:
+    """The statement that wants a truth value, and its cure."""
+    at = context.here()
+    words = re.findall(r"\w+", at.text if at else "")
+    word = next((word for word in words if word in _CURES), None)
+    return (f"`{word}`", _CURES[word]) if word else ("a test of truth", _BRANCH)
 
 
 def _specialising(name: str, convert: Callable[..., Any], needer: str, *cure: str) -> None:
@@ -103,8 +119,7 @@ def item(x: TracedArray, *position: Any) -> Any:
         kind = int if dtypes.is_integer(x.dtype) else float
         return from_formula(trace.script.apply(kind, trace.scalars[parts[0]]))
     if x.dtype == dtypes.UINT64:
-        fits = ops.cast(parts[0], INT64) >= 0
-        ops.check(fits, OverflowError, "a compiled Python int must be below 2**63".format)
+        ops.require_64_bits(ops.cast(parts[0], INT64) >= 0)
     return weakened(parts)
 
 
@@ -119,8 +134,9 @@ def _whole(value: Any) -> Any:
     """A float that has no fraction, as an int."""
     node = value.node
     ops.check(~ops.apply("isnan", node), ValueError, "cannot convert float NaN to integer".format)
-    fits = ops.apply("absolute", node) < 2.0**63
-    ops.check(fits, OverflowError, "a compiled Python int must be below 2**63".format)
+    is_finite = ops.apply("isfinite", node)
+    ops.check(is_finite, OverflowError, "cannot convert float infinity to integer".format)
+    ops.require_64_bits((node >= -(2.0**63)) & (node < 2.0**63))
     return weakened((ops.cast(node, INT64),))
 
 
@@ -155,8 +171,8 @@ def _rounding(name: str, function: Callable[..., Any], ufunc: np.ufunc) -> None:
                 return derive(round, value, digits)
             return round(concrete(value, "round()", "Use np.round."), digits)
         number = item(value) if isinstance(value, TracedArray) else value
-        if isinstance(number, int | TracedInt):
-            return number
+        if apparent_type(number) in (bool, int):
+            return as_number(int, number)
         if not isinstance(number, Traced):
             return function(number)
         return derive(function, number) if is_derivable(number) else _whole(ufunc(number))

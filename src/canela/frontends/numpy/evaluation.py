@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from canela.errors import TracingError
 from canela.frontends.numpy import context
 from canela.frontends.numpy.array import TracedArray, TracedScalar
+from canela.frontends.numpy.formulas import Formula
 from canela.frontends.numpy.numbers import TracedInt, TracedNumber, size_of
 from canela.frontends.numpy.traced import Traced
 from canela.graph import builder, interpreter
@@ -43,6 +45,19 @@ def _symbols(node: Node) -> frozenset[Symbol]:
         case _:
             used, bound = frozenset(), ()
     return (used - sizes.symbols_of(*sizes.axes(bound))) | sizes.symbols_of(*node.shape)
+
+
+def _is_beyond_scalars(node: Node) -> bool:
+    has_axes = any(each.shape for each in (node, *node.operands))
+    return has_axes or bool(_symbols(node)) or isinstance(node.op, op.Input)
+
+
+def _step(node: Node) -> Callable[..., Any]:
+    """Computes a 0-d node from its operands as NumPy scalars."""
+    if isinstance(node.op, op.Map) and isinstance(node.op.intrinsic.reference, np.ufunc):
+        return node.op.intrinsic.reference
+    alone = Node(node.op, (), node.shape, node.dtype, None, None)
+    return lambda *operands: interpreter.evaluate(alone, list(map(np.asarray, operands)), {})[()]
 
 
 class Evaluator:
@@ -100,8 +115,32 @@ class Evaluator:
                 path.append(need)
         return list(ready)
 
+    def outcome(self, root: Node) -> Any:
+        """The value of a 0-d node that follows from the call's scalars alone, or None.
+
+        The trace is tied to that value, and not to the scalars: `t < 5` has two, and `t` many.
+        """
+        trace, formulas = context.tracing(), dict[Node, Any]()
+        if not (nodes := self.schedule(root, specialising=True)):
+            return None
+        if any(_is_beyond_scalars(node) for node in nodes if node not in trace.scalars):
+            return None
+        for node in nodes:
+            if node in trace.scalars:
+                formulas[node] = trace.script.apply(node.dtype.type, trace.scalars[node])
+                continue
+            operands = [formulas[x] if x in formulas else self._values[x] for x in node.operands]
+            if any(isinstance(each, Formula) for each in operands):
+                scalars = (x[()] if isinstance(x, np.ndarray) else x for x in operands)
+                formulas[node] = trace.script.apply(_step(node), *scalars)
+            else:
+                self._values[node] = self._compute(node)
+        return np.asarray(trace.script.pin(formulas[root])) if root in formulas else None
+
     def value(self, root: Node, specialising: bool) -> Any:
         """The array, or None. Nothing is specialised unless the value can be had."""
+        if specialising and not root.shape and (found := self.outcome(root)) is not None:
+            return found
         if (nodes := self.schedule(root, specialising)) is None:
             return None
         for node in nodes:
@@ -137,7 +176,7 @@ def _evaluate(value: Any, specialising: bool) -> Any:
 def is_evaluable(value: Any) -> bool:
     """Whether `concrete` would succeed. This specialises nothing."""
     if not isinstance(value, TracedArray | TracedNumber):
-        return True
+        return not isinstance(value, Traced)
     if _has_hint(value) or (isinstance(value, TracedNumber) and value.formula):
         return True
     evaluator = context.tracing().evaluator

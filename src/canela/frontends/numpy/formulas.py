@@ -7,7 +7,7 @@ are all formulas over the call's values. They run again on each call, with Pytho
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,8 @@ class Formula:
     """Its variable in the generated code."""
     value: Any = None
     """In the call being traced, if that is known before the program runs."""
+    roots: frozenset[str] = frozenset()
+    """The names of the parameters that it follows from."""
 
 
 def fingerprint(value: Any) -> Hashable:
@@ -29,6 +31,18 @@ def fingerprint(value: Any) -> Hashable:
     if isinstance(value, float | complex):
         return struct.pack("dd", value.real, value.imag)
     return value
+
+
+def _described(error: Exception) -> tuple[type, str]:
+    return type(error), str(error)
+
+
+def _failure(function: Callable[..., Any], *operands: Any) -> tuple[type, str] | None:
+    try:
+        function(*operands)
+    except Exception as error:
+        return _described(error)
+    return None
 
 
 class Script:
@@ -42,6 +56,8 @@ class Script:
         self._objects: dict[str, Any] = {}
         self._shared: dict[Hashable, Formula] = {}
         self._type_checks = 0
+        self.pins: list[Formula] = []
+        """What the trace is tied to."""
 
     @property
     def is_empty(self) -> bool:
@@ -49,7 +65,8 @@ class Script:
 
     def parameter(self, value: Any) -> Formula:
         """The call's next value, which must have the same type each time."""
-        formula = Formula(f"value{len(self._parameters)}", value)
+        name = f"value{len(self._parameters)}"
+        formula = Formula(name, value, frozenset([name]))
         self._parameters.append(formula.name)
         self._before.append(f"if type({formula.name}) is not {self._text(type(value))}: return")
         self._type_checks += 1
@@ -69,8 +86,15 @@ class Script:
         """Call a pure function, now and before each run. Operands are formulas or hashable."""
         key = (function, *((type(x), fingerprint(x)) for x in operands))
         if key not in self._shared:
-            value = function(*(x.value if isinstance(x, Formula) else x for x in operands))
-            self._shared[key] = Formula(f"step{len(self._before)}", value)
+            try:
+                value = function(*(x.value if isinstance(x, Formula) else x for x in operands))
+            except Exception as error:
+                # The traced function may catch it, and must then catch the same in each call.
+                failure = self._call(_failure, (function, *operands))
+                self._before.append(f"if {failure} != {self._text(_described(error))}: return")
+                raise
+            roots = frozenset().union(*(x.roots for x in operands if isinstance(x, Formula)))
+            self._shared[key] = Formula(f"step{len(self._before)}", value, roots)
             self._before.append(f"{self._shared[key].name} = {self._call(function, operands)}")
         return self._shared[key]
 
@@ -81,6 +105,7 @@ class Script:
             exact = self.apply(fingerprint, formula)
         if exact not in self._shared:
             self._shared[exact] = exact
+            self.pins.append(exact)
             self._before.append(f"if {exact.name} != {self._text(exact.value)}: return")
         return formula.value
 
@@ -99,6 +124,22 @@ class Script:
         formula = Formula(f"result{len(self._after)}")
         self._after.append(f"{formula.name} = {self._call(function, operands)}")
         return formula
+
+    def preview(self, wanted: Mapping[int, Formula]) -> Callable[..., dict[int, Any]]:
+        """A function from the call's values to those of formulas that need no program."""
+        entries = ", ".join(f"{key}: {formula.name}" for key, formula in wanted.items())
+        source = [
+            "def preview(*values):",
+            f" [{', '.join(self._parameters)}] = values",
+            *(f" {line}" for line in self._before),
+            f" return {{{entries}}}",
+        ]
+        return self._defined(source)["preview"]
+
+    def _defined(self, source: list[str]) -> dict[str, Any]:
+        namespace = dict(self._objects)
+        exec(compile("\n".join(source), "<canela call>", "exec"), namespace)
+        return namespace
 
     def close(
         self, arguments: Sequence[Formula], results: Sequence[Formula]
@@ -124,6 +165,4 @@ class Script:
             f"  return ({''.join(f'{x.name}, ' for x in results)})",
             " return call",
         ]
-        namespace = dict(self._objects)
-        exec(compile("\n".join(source), "<canela call>", "exec"), namespace)
-        return namespace["bind"]
+        return self._defined(source)["bind"]

@@ -1,53 +1,75 @@
 """`canela.jit`: keeps a function's specialisations, and finds or compiles the one for each call."""
 
-import os
 import sys
-import threading
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce, update_wrapper, wraps
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
-from canela.errors import TracingError, UnsupportedError
+from canela.compiling import COMPILING
+from canela.errors import (
+    CanelaError,
+    LimitError,
+    RareOutcomeError,
+    TracingError,
+    UnsupportedError,
+    VerificationError,
+    is_switched_on,
+)
 from canela.frontends.chunked import ChunkedArrayError
 from canela.frontends.numpy import registry, resident
-from canela.frontends.numpy.capture import specialising
+from canela.frontends.numpy.capture import failures, specialising
 from canela.frontends.numpy.capture.calls import Transparent, recorded
+from canela.frontends.numpy.capture.churn import Churn
+from canela.frontends.numpy.capture.faults import faults_as_refusals, origin
 from canela.frontends.numpy.capture.history import History
-from canela.frontends.numpy.capture.kinds import ABSENT, name_of
+from canela.frontends.numpy.capture.kinds import ABSENT, is_own, name_of
+from canela.frontends.numpy.capture.specialising import Capture, definition
 from canela.frontends.numpy.context import active, locate
+from canela.frontends.numpy.fallback import Fallback
 from canela.runtime.pipeline import Program, compile_graph
 
 if TYPE_CHECKING:
     from canela.runtime.explanation import Explanation
+    from canela.runtime.explanation.refusal import Refusal
 
 __all__ = ["Jitted", "eager", "jit", "recorded"]
 
 MOST_SPECIALISATIONS = 64
-_ATTEMPTS = 3
+_ATTEMPTS = 8
+_REFUSALS = (UnsupportedError, TracingError, LimitError, VerificationError)
+"""The errors that say nothing against the function, only against compiling it."""
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
-_compiling = threading.RLock()
+_Args, _Kwargs = tuple[Any, ...], dict[str, Any]
 
 
-def _reset_after_fork() -> None:
-    # The thread that held the lock does not exist in the child.
-    global _compiling
-    _compiling = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_after_fork)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class _Specialisation:
     program: Program
     first: Callable[..., Any]
     """Runs the call if it fits, and otherwise looks further."""
     probe: Callable[..., Any]
     """Runs the call if it fits, and otherwise returns ABSENT."""
+    saving: float
+    calls: int | None = None
+    """Counted only in a function that keeps compiling, as counting takes time too."""
+
+    def count_calls(self, churn: Churn) -> None:
+        if self.calls is not None:
+            return
+        self.calls, call = 0, self.first.__globals__["call"]
+
+        def counted(*values: Any) -> Any:
+            if (results := call(*values)) is not None:
+                self.calls = (self.calls or 0) + 1
+                churn.saved += self.saving
+            return results
+
+        self.first.__globals__["call"] = self.probe.__globals__["call"] = counted
 
 
 class Jitted(Transparent, Generic[_Parameters, _Result]):
@@ -57,111 +79,226 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
     __slots__ = ("__call__",)
     __call__: Callable[_Parameters, _Result]
 
-    def __init__(self, function: Callable[_Parameters, _Result], target: str = "cpu") -> None:
+    def __init__(
+        self, function: Callable[_Parameters, _Result], target: str = "cpu", strict: bool = False
+    ) -> None:
         if isinstance(function, Jitted):
             function = function.function
         update_wrapper(self, function, updated=("__dict__",) * isinstance(function, FunctionType))
-        self.function, self.target = function, target
+        self.function, self.target, self.strict = function, target, strict
         self.compilations = 0
         """How many times the function has been traced and compiled."""
-        self._history = History()
+        self._history, self._churn = History(), Churn()
+        self._fallback = Fallback(function, self._miss)
         self._specialisations: tuple[_Specialisation, ...] = ()
+        self._has_plain_form = not is_own(function)
+        """Canela's own functions have none: called in Python, they compile themselves."""
+        self._device = str(target).partition(":")[0]
         self.__call__ = lambda *args, **kwargs: self._miss(args, kwargs)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program for these arguments. Nothing is run, and nothing outside is changed."""
         if self._is_on_device(args, kwargs):
             return resident.inspect(self._mirrored.compile, args, kwargs)
-        with _compiling:
-            return self._keep(self._capture(args, kwargs)).program
+        with COMPILING:
+            return self._keep(_complete(self._capture(args, kwargs))).program
 
-    def explain(self, /, *args: Any, profile: bool = False, **kwargs: Any) -> "Explanation":
+    def explain(
+        self, /, *args: Any, profile: bool = False, **kwargs: Any
+    ) -> "Explanation | Refusal":
         """What fused, what did not and why, by source line; with `profile`, each kernel's time.
 
         Nothing outside is changed: a profile runs on copies of the arrays that would be written.
         """
         from canela.runtime.explanation import explain
+        from canela.runtime.explanation.refusal import Refusal
 
         if self._is_on_device(args, kwargs):
             return resident.inspect(partial(self._mirrored.explain, profile=profile), args, kwargs)
-        with _compiling:
-            captured = self._capture(args, kwargs)
-            program = self._keep(captured).program
+        try:
+            with COMPILING:
+                for route in self._fallback.routes:
+                    if route.fits(*args, **kwargs) and not self._specialisations:
+                        raise route.refusal
+                captured = _complete(self._capture(args, kwargs))
+                program = self._keep(captured).program
+        except _REFUSALS as refusal:
+            if self._is_strict or isinstance(refusal, ChunkedArrayError):
+                raise
+            return Refusal(self._fallback.message(refusal))
         arguments = specialising.entry_arguments(captured, args, kwargs) if profile else None
         return explain(program, name_of(self.function), arguments)
 
-    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> specialising.Capture:
-        captured = specialising.capture(self.function, args, kwargs, self._history)
-        if captured.error is not None:
-            raise specialising.without_hooks(captured.error)
-        return captured
+    @property
+    def _is_strict(self) -> bool:
+        may_fall_back = self._has_plain_form and self._device == "cpu" and not self.strict
+        return not may_fall_back or is_switched_on("CANELA_STRICT")
 
-    def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _miss(self, args: _Args, kwargs: _Kwargs) -> Any:
         if active() is not None:
             return recorded(self.function)(*args, **kwargs)
-        if self._is_on_device(args, kwargs):
+        if self._device == "cuda" and self._is_on_device(args, kwargs):
             return resident.call(self._mirrored, args, kwargs)
-        compiled = 0
-        while True:
-            known = self._specialisations
+        for _ in range(_ATTEMPTS):
+            known, routes = self._specialisations, self._fallback.routes
             for specialisation in known:
                 if (result := specialisation.probe(*args, **kwargs)) is not ABSENT:
                     self._prefer(specialisation, known)
                     return result
-            if compiled == _ATTEMPTS:
-                raise TracingError(
-                    f"What `{name_of(self.function)}` reads keeps changing while it is compiled.",
-                    "Pass the values that another thread is changing as arguments.",
-                )
-            try:
-                with _compiling:
-                    # Another thread may have compiled it while this one waited.
-                    if set(self._specialisations) <= set(known):
-                        self._compile_for_call(args, kwargs)
-                        compiled += 1
-            except ChunkedArrayError:
-                break
-        from canela.frontends.dask.calls import call_function
+            for route in routes:
+                if (result := route.probe(*args, **kwargs)) is not ABSENT:
+                    if not self._specialisations:  # A route may be wide enough to hide one.
+                        self.__call__ = route.first
+                    return result
+            if self._has_plain_form and is_switched_on("CANELA_DISABLE"):
+                return self.function(*args, **kwargs)
+            with COMPILING:
+                # Another thread may have compiled it while this one waited.
+                is_new = set(self._specialisations) <= set(known)
+                instead = self._compile_for_call(args, kwargs) if is_new else None
+            if instead is not None:
+                return instead(args, kwargs)
+        refusal = TracingError(
+            "what the function reads keeps changing while it is compiled.",
+            "Pass the values that another thread is changing as arguments.",
+            definition(self.function),
+        )
+        return self._fall_back(refusal, None, args, kwargs)
 
-        return call_function(self.function, args, kwargs, self.target)
+    def _compile_for_call(self, args: _Args, kwargs: _Kwargs) -> Callable[..., Any] | None:
+        """Adds a specialisation, or else gives the function that is to make this call."""
+        started, captured = time.perf_counter(), None
+        try:
+            error = (captured := self._capture(args, kwargs)).error
+            if isinstance(error, ChunkedArrayError):
+                return self._call_lazily
+            if error is not None:
+                # NumPy refuses the truth of a whole array too, with a ValueError.
+                is_refusal = isinstance(error, _REFUSALS) and not isinstance(error, ValueError)
+                if is_refusal:
+                    raise specialising.without_hooks(error)
+                return partial(self._raise if self._is_strict else self._let_python_raise, captured)
+            if (culprit := self._churn.culprit(captured.fixed)) is not None:
+                return partial(self._stop_compiling, culprit, captured)
+            self._keep(captured)
+        except _REFUSALS as refusal:
+            return partial(self._fall_back, refusal, captured)
+        self._churn.note(captured.fixed, time.perf_counter() - started)
+        for specialisation in self._specialisations if self._churn.is_suspected else ():
+            specialisation.count_calls(self._churn)
+        return None
 
-    def _is_on_device(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        return str(self.target).startswith("cuda") and resident.has_device_arrays(args, kwargs)
+    def _capture(self, args: _Args, kwargs: _Kwargs) -> Capture:
+        with faults_as_refusals(definition(self.function)):
+            return specialising.capture(
+                self.function, args, kwargs, self._history, can_rerun=self._has_plain_form
+            )
 
-    @cached_property
-    def _mirrored(self) -> "_Mirrored":
-        return _Mirrored(self.function, self.target)
+    def _link(self, captured: Capture) -> _Specialisation:
+        assert captured.boundary is not None
+        finishes = captured.recovery.finishes
+        with faults_as_refusals(definition(self.function)):
+            program = compile_graph(captured.boundary.graph, self.target)
+            if finishes:
+                program = replace(program, plan=replace(program.plan, is_interruptible=False))
+            entry = failures.finishing(program.entry) if finishes else program.entry
+        call = captured.boundary.bind(entry)
+        first, probe = captured.script.link(call, self._miss, lambda *_: ABSENT, rerun=self._rerun)
+        return _Specialisation(program, first, probe, captured.saving)
+
+    def _keep(self, captured: Capture) -> _Specialisation:
+        specialisation = self._link(captured)
+        self._specialisations = (specialisation, *self._specialisations)[:MOST_SPECIALISATIONS]
+        self.__call__ = specialisation.first
+        self.compilations += 1
+        return specialisation
 
     def _prefer(self, chosen: _Specialisation, known: tuple[_Specialisation, ...]) -> None:
         self.__call__ = chosen.first
         # Only the older half needs moving up to be safe from eviction.
-        if chosen in known[MOST_SPECIALISATIONS // 2 :] and _compiling.acquire(blocking=False):
+        if chosen in known[MOST_SPECIALISATIONS // 2 :] and COMPILING.acquire(blocking=False):
             others = (each for each in self._specialisations if each is not chosen)
             self._specialisations = (chosen, *others)[:MOST_SPECIALISATIONS]
-            _compiling.release()
+            COMPILING.release()
 
-    def _compile_for_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        captured = specialising.capture(self.function, args, kwargs, self._history)
-        if captured.error is None:
-            self._keep(captured)
-            return
+    def _announce(self, refusal: CanelaError) -> None:
+        if self._is_strict:
+            raise refusal
+        self._fallback.warn(refusal)
+
+    def _fall_back(
+        self, refusal: CanelaError, captured: Capture | None, args: _Args, kwargs: _Kwargs
+    ) -> Any:
+        """With the trace that was refused, the calls like this one go straight to Python."""
+        self._announce(refusal)
+        if captured is not None:
+            self._fallback.remember(refusal, captured)
+        return self.function(*args, **kwargs)
+
+    def _stop_compiling(self, culprit: str, captured: Capture, args: _Args, kwargs: _Kwargs) -> Any:
+        refusal = LimitError(
+            f"`{culprit.partition('#')[0]}` keeps changing, and each of its values needs another "
+            "program. Compiling them has cost more than it saves.",
+            "Compute with it as an array, or move the code that needs its value outside.",
+            definition(self.function),
+        )
+        self._announce(refusal)
+        self._fallback.remember(refusal, captured, by_type=True)
+        self._specialisations = tuple(x for x in self._specialisations if (x.calls or 0) > 1)
+        self.__call__ = lambda *args, **kwargs: self._miss(args, kwargs)
+        return self.function(*args, **kwargs)
+
+    def _let_python_raise(self, captured: Capture, args: _Args, kwargs: _Kwargs) -> Any:
+        """The trace ended in an error. Python's own has the right message, frames and effects."""
+        result, error = self.function(*args, **kwargs), captured.error
+        assert error is not None
+        refusal = UnsupportedError(
+            f"Canela cannot compile this: {type(error).__name__}: {_text(error)}",
+            "Write it with the supported functions and their usual arguments.",
+            origin(error) or definition(self.function),
+        )
+        self._fallback.warn(refusal)
+        self._fallback.remember(refusal, captured)
+        return result
+
+    def _raise(self, captured: Capture, args: _Args, kwargs: _Kwargs) -> Any:
+        """As in NumPy, what the function did before its error has happened."""
+        assert captured.error is not None
         if captured.boundary is not None:
-            # As in NumPy, what the function did before its error has happened.
-            self._link(captured).probe(*args, **kwargs)
+            with COMPILING:
+                run = self._link(captured).probe
+            contents = run(*args, **kwargs)
+            errors = list(specialising.holding_traced_values(captured.error))
+            with suppress(TypeError):  # There are none to fill, or another thread came between.
+                for error, (error.args, state) in zip(errors, contents, strict=False):
+                    vars(error).update(state)
         raise specialising.without_hooks(captured.error)
 
-    def _link(self, captured: specialising.Capture) -> _Specialisation:
-        assert captured.boundary is not None
-        program = compile_graph(captured.boundary.graph, self.target)
-        call = captured.boundary.bind(program.entry)
-        dispatchers = captured.script.link(call, captured.inputs, self._miss, lambda *_: ABSENT)
-        return _Specialisation(program, *dispatchers)
+    def _rerun(self, failure: Exception, args: _Args, kwargs: _Kwargs) -> Any:
+        """The program has failed and changed nothing, and only Python can go on from there."""
+        if isinstance(failure, RareOutcomeError):
+            return self._fall_back(failure, None, args, kwargs)
+        result = self.function(*args, **kwargs)
+        self._announce(failures.caught(failure))
+        return result
 
-    def _keep(self, captured: specialising.Capture) -> _Specialisation:
-        specialisation = self._link(captured)
-        self._specialisations = (specialisation, *self._specialisations)[:MOST_SPECIALISATIONS]
-        self.compilations += 1
-        return specialisation
+    def _call_lazily(self, args: _Args, kwargs: _Kwargs) -> Any:
+        from canela.frontends.dask.calls import call_function
+
+        try:
+            return call_function(self.function, args, kwargs, self.target)
+        except _REFUSALS as error:
+            refusal = error
+        return self._fall_back(refusal, None, args, kwargs)
+
+    def _is_on_device(self, args: _Args, kwargs: _Kwargs) -> bool:
+        return self._device == "cuda" and resident.has_device_arrays(args, kwargs)
+
+    @cached_property
+    def _mirrored(self) -> "_Mirrored":
+        mirrored = _Mirrored(self.function, self.target)
+        mirrored._has_plain_form = False
+        return mirrored
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None or not isinstance(self.function, FunctionType):
@@ -175,8 +312,10 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         name, module = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
         found: Any = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
         if found is not self:
-            return Jitted, (self.function, self.target)
-        return name if self.__module__ != "__main__" else (Jitted, (self._twin, self.target))
+            return Jitted, (self.function, self.target, self.strict)
+        if self.__module__ != "__main__":
+            return name
+        return Jitted, (self._twin, self.target, self.strict)
 
     @cached_property
     def _twin(self) -> Any:
@@ -199,6 +338,16 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         return twin
 
 
+def _complete(captured: Capture) -> Capture:
+    if captured.error is not None:
+        raise specialising.without_hooks(captured.error)
+    return captured
+
+
+def _text(error: BaseException) -> str:
+    return ", ".join(each if isinstance(each, str) else repr(each) for each in error.args)
+
+
 class _Mirrored(Jitted[..., Any]):
     """The specialisations of a function for the mirrors of device arrays."""
 
@@ -206,7 +355,7 @@ class _Mirrored(Jitted[..., Any]):
         return False
 
     def _link(self, captured: specialising.Capture) -> _Specialisation:
-        if captured.script.has_effects:
+        if captured.has_effects:
             raise UnsupportedError(
                 f"`{name_of(self.function)}` is given device arrays, and changes Python state "
                 "outside itself.",
@@ -223,7 +372,7 @@ class _Method(partial[Any]):
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
         return self.func.compile(*self.args, *args, **kwargs)
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> "Explanation":
+    def explain(self, /, *args: Any, **kwargs: Any) -> "Explanation | Refusal":
         return self.func.explain(*self.args, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
@@ -232,25 +381,28 @@ class _Method(partial[Any]):
 
 @overload
 def jit(
-    function: Callable[_Parameters, _Result], *, target: str = "cpu"
+    function: Callable[_Parameters, _Result], *, target: str = "cpu", strict: bool = False
 ) -> Jitted[_Parameters, _Result]: ...
 @overload
 def jit(
-    *, target: str = "cpu"
+    *, target: str = "cpu", strict: bool = False
 ) -> Callable[[Callable[_Parameters, _Result]], Jitted[_Parameters, _Result]]: ...
-def jit(function: Any = ABSENT, *, target: str = "cpu") -> Any:
-    """Compiles a NumPy function. Use it as `@jit`, `@jit(target=...)` or `jit(function)`."""
+def jit(function: Any = ABSENT, *, target: str = "cpu", strict: bool = False) -> Any:
+    """Compiles a NumPy function. Use it as `@jit`, `@jit(target=...)` or `jit(function)`.
+
+    What cannot be compiled runs in Python, with a `FallbackWarning`; with `strict`, it raises.
+    """
     if function is ABSENT:
-        return partial(jit, target=target)
+        return partial(jit, target=target, strict=strict)
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(jit(function.__func__, target=target))
+        return type(function)(jit(function.__func__, target=target, strict=strict))
     if not callable(function):
         cure = (
             f" For a target, write jit(target={function!r})." if isinstance(function, str) else ""
         )
         raise TypeError(f"canela.jit needs a callable, not a {type(function).__name__}.{cure}")
     registry.load()  # Now, while the user's module loads, rather than in the first call.
-    return Jitted(function, target)
+    return Jitted(function, target, strict)
 
 
 def eager(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:

@@ -287,37 +287,7 @@ def _operate(name: str, operands: tuple[Any, ...]) -> Any:
             return result
     if is_derivable(*operands):
         return derive(divmod if name == "divmod" else getattr(operator, f"__{name}__"), *operands)
-    return _on_data(name, operands)
-
-
-def _on_data(name: str, operands: tuple[Any, ...]) -> Any:
-    """NumPy's operation on int64 and float64, with checks where Python's would differ."""
-    if name not in ("and", "or", "xor"):
-        operands = tuple(map(_as_int_if_bool, operands))
-    if name in ("truediv", "floordiv", "mod", "divmod"):
-        nonzero = METHODS["operator"]("ne", operands[1], 0)
-        ops.check(nonzero.node, ZeroDivisionError, "division by zero".format)
-    result = METHODS["operator"](name, *operands)
-    if isinstance(result, tuple):
-        return tuple(weakened(x.parts) for x in result)
-    if name in _GROWING and result.dtype == INT64:
-        estimate = _GROWING[name](*(np.multiply(x, 1.0) for x in operands))
-        message = "a Python int that was read from an array must stay within 64 bits"
-        ops.check((abs(estimate) < 2.0**63).node, OverflowError, message.format)
-    return weakened(result.parts)
-
-
-def _as_int_if_bool(value: Any) -> Any:
-    if isinstance(value, ReadBool):
-        return ReadInt(ops.cast(value.node, INT64))
-    return int(value) if type(value) is bool else value
-
-
-_GROWING: dict[str, Callable[[Any, Any], Any]] = {
-    "mul": operator.mul,
-    "pow": operator.pow,
-    "lshift": lambda a, b: a * 2.0**b,
-}
+    return METHODS["arithmetic"](name, *operands)
 
 
 _ORDERINGS: dict[str, Callable[[Size, Size], bool]] = {
@@ -368,8 +338,10 @@ def _within_int64(size: Size) -> Any:
     if isinstance(size, int):
         return number
     reach = sum(abs(factor) * math.pow(INT_LIMIT, len(atoms)) for atoms, factor in size.terms)
-    if reach + abs(size.constant) < 2**63 or (formula := number.formula) is None:
+    if reach + abs(size.constant) < 2**63:
         return number
+    if (formula := number.formula) is None:
+        return None
     return number if context.tracing().script.decide(_fits_int64, formula) else None
 
 

@@ -8,10 +8,14 @@ from importlib import import_module
 from types import MethodType
 from typing import Any, TypeVar
 
+from canela.compiling import COMPILING
 from canela.frontends.numpy.context import locate
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_PROVIDERS = ("ufunc_methods", "indexing", "methods", "coercion", "substitutes", "functions")
+_PROVIDERS = (
+    *("ufunc_methods", "indexing", "methods"),
+    *("arithmetic", "coercion", "substitutes", "functions"),
+)
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
@@ -38,8 +42,9 @@ def implements(*originals: Any, method: str | None = None) -> Callable[[_Functio
 @cache
 def load() -> None:
     """Import the modules that fill the tables, which all import this one."""
-    for name in _PROVIDERS:
-        import_module(f"canela.frontends.numpy.{name}")
+    with COMPILING:
+        for name in _PROVIDERS:
+            import_module(f"canela.frontends.numpy.{name}")
 
 
 @cache

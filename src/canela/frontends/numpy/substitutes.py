@@ -11,21 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from canela.frontends.numpy import coercion, folding
+from canela.frontends.numpy import coercion, folding, tagged
 from canela.frontends.numpy.array import TracedArray, TracedScalar, scalar
-from canela.frontends.numpy.context import locate
+from canela.frontends.numpy.context import locate, unsupported
 from canela.frontends.numpy.conversion import (
     as_traced,
     checked_dtype,
     contains_traced,
-    elementwise,
     is_sequence,
-    is_weak,
     parts_as,
-    result_type,
 )
 from canela.frontends.numpy.evaluation import concrete, is_evaluable
-from canela.frontends.numpy.numbers import TracedNumber, derive, from_size, is_derivable, weakened
+from canela.frontends.numpy.numbers import derive, from_size, is_derivable, weakened
 from canela.frontends.numpy.registry import METHODS, RULES
 from canela.frontends.numpy.traced import Traced
 from canela.graph import ops
@@ -40,25 +37,6 @@ _INTRINSICS |= {"atan2": "arctan2", "fabs": "absolute", "pow": "power"}
 _PREDICATES = ("isnan", "isinf", "isfinite")
 _POLES = ("log", "log2", "log10", "log1p", "atanh")
 """`math` calls an infinite result of these a domain error, and of the others an overflow."""
-
-
-def apparent_type(value: Any) -> type:
-    """The type that a value would have if the function were not being traced."""
-    if isinstance(value, TracedNumber):
-        return value.kind
-    if isinstance(value, TracedArray):
-        return value.dtype.type if isinstance(value, TracedScalar) else np.ndarray
-    return type(value)
-
-
-def _isinstance(value: Any, kinds: Any) -> bool:
-    if isinstance(value, Traced):
-        return issubclass(apparent_type(value), kinds)
-    return isinstance(value, kinds)
-
-
-def _type(*arguments: Any, **options: Any) -> Any:
-    return apparent_type(*arguments) if len(arguments) == 1 else type(*arguments, **options)
 
 
 def _len(value: Any) -> Any:
@@ -88,22 +66,15 @@ def _bool(value: Any = False) -> Any:
 
 
 def _extreme(builtin: _Call, beats: _Call, *arguments: Any, **options: Any) -> Any:
-    """Of numbers read from arrays, the choice is made in the program, in their common type."""
-    if options or not arguments:
-        return builtin(*arguments, **options)
+    """Of numbers read from arrays, the choice is made in the program."""
     values = list(arguments[0] if len(arguments) == 1 else arguments)
-    if all(map(is_evaluable, values)) or any(getattr(x, "ndim", 0) > 0 for x in values):
-        return builtin(values)
+    if not values or all(map(is_evaluable, values)) or not all(map(tagged.is_scalar, values)):
+        return builtin(values, **options)
     locate()
-    best, dtype = values[0], result_type(*values)
+    best = values[0]
     for value in values[1:]:
-        operands = (beats(value, best), value, best)
-        best = elementwise(
-            lambda *parts: tuple(map(ops.where, parts[0] * 2, *parts[1:])),
-            operands,
-            (BOOL, dtype, dtype),
-        )
-    return weakened(best.parts) if all(map(is_weak, values)) else best
+        best = tagged.select(tagged.truth(tagged.for_each_type(beats, value, best)), value, best)
+    return best
 
 
 def _math_of_data(name: str, values: list[Any]) -> Any:
@@ -117,6 +88,8 @@ def _math_of_data(name: str, values: list[Any]) -> Any:
         infinite = infinite & ops.apply("isfinite", node)
     if name in _POLES:
         undefined = undefined | infinite
+    elif name == "pow":
+        undefined = undefined | (infinite & ops.apply("equal", nodes[0], 0))
     ops.check(~undefined, ValueError, "math domain error".format)
     ops.check(~infinite, OverflowError, "math range error".format)
     return weakened((result,))
@@ -153,6 +126,11 @@ def _scalar_type(kind: type, *arguments: Any) -> Any:
 def _ufunc(ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
     """On plain numbers NumPy answers itself. Any array, even from a list, is made traced."""
     locate()
+    if all(set(types) <= set("O->") for types in ufunc.types):
+        raise unsupported(
+            f"the ufunc {ufunc.__name__} calls a Python function, whose reads cannot be followed.",
+            "Call that function itself, or use np.vectorize.",
+        )
     values = (*arguments, *options.values())
     if contains_traced(values):
         return METHODS[f"ufunc.{method}"](ufunc, *arguments, **options)
@@ -161,8 +139,6 @@ def _ufunc(ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any
 
 
 _BUILTINS: dict[Any, _Call] = {
-    isinstance: _isinstance,
-    type: _type,
     len: _len,
     bool: _bool,
     int: partial(_number, int),

@@ -52,7 +52,9 @@ class Trace:
         self.builder: Builder = Builder()
         self.script: Script = Script()
         self.evaluator = Evaluator()
-        self.builder.before_check = self._write_back
+        self.builder.before_check = self._before_check
+        self.defers_writes = False
+        """Whether writes wait for the end, so that a call which fails has changed nothing."""
         self.operations = 0
         self.parameters: list[Formula] = []
         """All that was lifted."""
@@ -131,6 +133,10 @@ class Trace:
             raise Retrace
         arguments.guard_writes(self)
         return boundary.close(self, results)
+
+    def _before_check(self) -> None:
+        if not self.defers_writes:
+            self._write_back()
 
     def _write_back(self) -> None:
         for storage in self.unwritten:

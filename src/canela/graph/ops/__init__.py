@@ -13,7 +13,7 @@ from canela.graph.ops.indexing import (
     take_along_axis,
     through_view,
 )
-from canela.graph.ops.integers import exactly, position
+from canela.graph.ops.integers import exactly, position, require_64_bits
 from canela.graph.ops.linear import convolve, matmul
 from canela.graph.ops.reductions import reduce, scan, search, sort
 from canela.graph.ops.sources import (
@@ -74,6 +74,7 @@ __all__ = [
     "parameter",
     "position",
     "reduce",
+    "require_64_bits",
     "require_at_least",
     "require_same",
     "reshape",

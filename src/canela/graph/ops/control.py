@@ -151,6 +151,7 @@ def while_loop(condition: Callable[..., Node], body: _Part, state: Sequence[Node
         following = _fit(body(*values), values, (), "a loop's state and its body's results")
         return [condition(*following), *following]
 
+    current().before_check()  # Ctrl-C may end the loop.
     return loop(None, step, [condition(*state), *state], going=0)[1:]
 
 

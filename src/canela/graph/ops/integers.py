@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from canela.catalogue.entries import Intrinsic, uniform
-from canela.errors import RareOutcomeError
+from canela.errors import WideIntegerError
 from canela.graph import builder
 from canela.graph.nodes import Iota, Node
 from canela.graph.ops.checks import bind, check
@@ -53,9 +53,13 @@ WITHIN = Intrinsic(
 )
 
 
+def require_64_bits(fits: Node) -> None:
+    check(fits, WideIntegerError, _PAST_64_BITS.format)
+
+
 def exactly(name: str, a: Node, b: Node) -> Node:
     """Add, subtract or multiply two 0-d int64, and raise where the result would wrap."""
-    check(apply(_FITS[name], a, b), RareOutcomeError, _PAST_64_BITS.format)
+    require_64_bits(apply(_FITS[name], a, b))
     return apply(name, a, b)
 
 

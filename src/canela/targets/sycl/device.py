@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+from canela.compiling import let_fork_wait_for
 from canela.errors import DeviceError
 from canela.ir.loops import Kernel
 from canela.targets.gpu.host.building import build_failure
@@ -147,9 +148,7 @@ def choose(devices: Sequence[Traits]) -> int:
 
 _opening = threading.Lock()
 _opened: list[SyclDevice] = []
-os.register_at_fork(
-    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release
-)
+let_fork_wait_for(_opening)
 
 
 def default_device(cached: Cached) -> SyclDevice:

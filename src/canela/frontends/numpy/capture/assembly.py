@@ -12,10 +12,9 @@ from typing import Any, TypeAlias
 from bytecode import Bytecode
 from bytecode.instr import BinaryOp, CellVar, FreeVar, Instr, Label, SetLineno, TryBegin, TryEnd
 
-from canela.errors import CanelaError, UnsupportedError
+from canela.errors import UnsupportedError
 from canela.frontends.numpy.capture.kinds import REWRITTEN
 from canela.frontends.numpy.capture.recorder import current
-from canela.frontends.numpy.trace import Retrace
 
 Item: TypeAlias = Instr | Label | SetLineno | TryBegin | TryEnd
 
@@ -37,8 +36,8 @@ class _Hook:
         recorder = current()
         try:
             return self.handler(recorder, *operands, *self.fixed)
-        except (CanelaError, Retrace) as refusal:
-            recorder.refuse(refusal)
+        except BaseException as error:
+            recorder.observe(error)
             raise
 
 

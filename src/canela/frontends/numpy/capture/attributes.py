@@ -16,7 +16,7 @@ from types import (
 from typing import Any
 
 from canela.errors import UnsupportedError
-from canela.frontends.numpy.capture import calls, exposure, shadows
+from canela.frontends.numpy.capture import calls, exposure, identity, shadows
 from canela.frontends.numpy.capture.kinds import (
     ABSENT,
     ATOMS,
@@ -43,8 +43,8 @@ def load(recorder: Recorder, owner: Any, name: str) -> Any:
         return _load_from_module(recorder, owner, name)
     if issubclass(cls, type):
         return _load_from_class(recorder, owner, name)
-    if name == "__class__" and is_traced(owner):
-        return calls.call(recorder, type, (owner,), {})
+    if is_traced(owner):
+        return identity.attribute(recorder, owner, name)
     if cls in ATOMS or (is_fixed(cls) and cls is not super and _is_settled(recorder, owner)):
         return exposure.received(recorder, getattr(owner, name))
     if cls is super:
@@ -249,22 +249,13 @@ def load_field(recorder: Recorder, owner: Any, name: str, descriptor: Any, label
     recorder.fields_used.setdefault(name, set()).add(id(owner))
     try:
         value = descriptor.__get__(owner)
-    except AttributeError:
-        unset = script.constant(_is_unset)
-        script.require(f"{unset}({script.constant(descriptor)}, {source.expression})")
+    except (AttributeError, ValueError) as error:  # An empty cell raises the second.
+        script.require_failure(error, descriptor.__get__, source.expression)
         raise
     fetch = script.attribute(source.expression, name)
     if _intercepts(type(owner)):
         fetch = f"{script.constant(descriptor)}.__get__({source.expression})"
     return recorder.read(value, fetch, label or f"{source.name}.{name}")
-
-
-def _is_unset(descriptor: Any, owner: Any) -> bool:
-    try:
-        descriptor.__get__(owner)
-    except AttributeError:
-        return True
-    return False
 
 
 def _load_from_module(recorder: Recorder, module: ModuleType, name: str) -> Any:
@@ -369,6 +360,15 @@ def _cannot_set(source: Source, name: str) -> UnsupportedError:
 
 
 def store_field(recorder: Recorder, owner: Any, name: str, value: Any) -> None:
-    recorder.allow_effect(f"Changing `{recorder.sources[id(owner)].name}`")
+    source = recorder.sources[id(owner)]
+    base = "type" if isinstance(owner, type) else "object"
+    what = f"Changing `{source.name}`"
+    if value is ABSENT:
+        recorder.effects.settle()
+        statement = f"{base}.__delattr__({source.expression}, {{}})"
+        recorder.effects.add(recorder.effect(what, statement, name))
+    else:
+        statement = f"{base}.__setattr__({source.expression}, {{}}, {{}})"
+        recorder.effects.store((id(owner), name), recorder.effect(what, statement, name, value))
     recorder.fields[id(owner), name] = value
     recorder.fields_used.setdefault(name, set()).add(id(owner))

@@ -7,10 +7,21 @@ from functools import lru_cache, partial, update_wrapper
 from types import FunctionType, MethodType
 from typing import Any
 
-from canela.frontends.numpy.capture import attributes, exposure, items, natives, operators, scopes
+import numpy as np
+
+from canela.frontends.numpy import untagging
+from canela.frontends.numpy.capture import (
+    attributes,
+    exposure,
+    faults,
+    items,
+    memoised,
+    natives,
+    operators,
+    scopes,
+)
 from canela.frontends.numpy.capture.kinds import (
     ABSENT,
-    ATOMS,
     is_fixed,
     is_numerical,
     is_own,
@@ -18,9 +29,10 @@ from canela.frontends.numpy.capture.kinds import (
     name_of,
 )
 from canela.frontends.numpy.capture.recorder import Recorder, recording
-from canela.frontends.numpy.traced import is_traced
+from canela.frontends.numpy.traced import forwarded, is_traced
 
 _CACHED = type(lru_cache(len))
+_ARRAY_METHOD = forwarded("").__code__
 
 
 class Transparent:
@@ -110,16 +122,29 @@ def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
 
 
 def call_own(
-    recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    recorder: Recorder,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    original: Any = None,
 ) -> Any:
-    """Runs one of Canela's functions as it is."""
-    expose = exposure.Exposure(recorder, records=True)
+    """Runs one of Canela's functions as it is. It may stand in for the `original`."""
+    if original is None:
+        is_method = getattr(function, "__code__", None) is _ARRAY_METHOD
+        original = np.ndarray if is_method else function
+    expose = exposure.Exposure(recorder, records=True, callee=original)
     args = tuple(map(expose, args))
     kwargs = {name: expose(value) for name, value in kwargs.items()}
+    if expose.met_tagged and original not in (min, max):
+        function, args, kwargs = untagging.call, (function, original, args, kwargs), {}
     recorder.trace.operations += 1
     recorder.delegated += 1
     try:
         result = exposure.watched(recorder, function, args, kwargs, expose.met_user_object)
+    except Exception as error:
+        if (refusal := faults.as_refusal(error)) is not None:
+            raise refusal from error
+        raise
     finally:
         recorder.delegated -= 1
     return exposure.received(recorder, result)
@@ -143,20 +168,13 @@ def instantiate(
 def _call_cached(
     recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    """A memoised function is a table that fills itself, so the dispatcher looks it up each time."""
-    script, name = recorder.script, name_of(function)
     key = exposure.as_key(recorder, args)
     options = {word: exposure.as_key(recorder, value) for word, value in kwargs.items()}
     if recorder.source(function) is None:
         if type(inner := function.__wrapped__) is FunctionType and is_rewritten(inner.__code__):
             return function(*key, **options)
         return call(recorder, inner, args, kwargs)
-    table = recorder.pin(function).expression
-    fetch = f"{table}(*{script.constant(key)}, **{script.constant(options)})"
-    with recorder.paused():
-        value = function(*key, **options)
-    shown = ", ".join(repr(each) if type(each) in ATOMS else "..." for each in key)
-    return recorder.read(value, fetch, f"{name}({shown})")
+    return memoised.look_up(recorder, function, key, options)
 
 
 def less(recorder: Recorder, left: Any, right: Any) -> bool:

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from functools import partial
 from types import FrameType, FunctionType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from canela.frontends.numpy.array import TracedArray, TracedScalar
-from canela.frontends.numpy.capture import attributes, calls, shadows
+from canela.frontends.numpy.capture import ambient, attributes, calls, foreign, shadows
 from canela.frontends.numpy.capture.kinds import (
     ATOMS,
     container_base,
@@ -29,6 +30,7 @@ from canela.frontends.numpy.capture.recorder import Recorder
 from canela.frontends.numpy.context import unsupported
 from canela.frontends.numpy.conversion import as_traced
 from canela.frontends.numpy.evaluation import concrete
+from canela.frontends.numpy.tagged import Tagged
 from canela.frontends.numpy.traced import is_traced
 
 _VIEWS: set[type] = {
@@ -42,12 +44,15 @@ class Exposure:
     """Copies a value, where needed, so that all that it holds has been read through the recorder.
 
     With `needer`, traced values become concrete for the function of that name. With `records`,
-    dataclasses and namespaces are copied too, as Canela's functions look inside them.
+    dataclasses and namespaces are copied too, as Canela's functions look inside them. The `callee`
+    decides what becomes of other libraries' arrays.
     """
 
-    def __init__(self, recorder: Recorder, needer: str = "", records: bool = False) -> None:
-        self.recorder, self.needer, self.records = recorder, needer, records
-        self.met_user_object = False
+    def __init__(
+        self, recorder: Recorder, needer: str = "", records: bool = False, callee: Any = None
+    ) -> None:
+        self.recorder, self.needer, self.records, self.callee = recorder, needer, records, callee
+        self.met_user_object = self.met_tagged = False
         self.arrays: list[tuple[Any, Any]] = []
         """(copy, original) for each concrete array, to tell if the callee wrote to it."""
         self._open: set[int] = set()
@@ -57,15 +62,17 @@ class Exposure:
         if cls in ATOMS:
             return value
         if is_traced(value):
-            return self._traced(value) if self.needer else value
+            return self._traced(value)
         if cls is slice:
             return slice(self(value.start), self(value.stop), self(value.step))
         if issubclass(cls, (FunctionType, MethodType, partial, calls.Transparent)):
             return self._callable(value)
         if is_stateless(value):
+            if isinstance(value, Decimal):
+                ambient.require_same_decimals(self.recorder.script)
             return value
-        if method := attributes.special(self.recorder, value, "__array__"):
-            return self(calls.call(self.recorder, method, (), {}))
+        if (array := self._as_array(value)) is not None:
+            return self(array)
         if id(value) in self._open:
             raise unsupported(f"This {cls.__name__} contains itself.", "Break the cycle.")
         self._open.add(id(value))
@@ -73,8 +80,36 @@ class Exposure:
         self._open.remove(id(value))
         return exposed
 
+    @property
+    def _is_for_canela(self) -> bool:
+        """Whether the callee is one of Canela's public functions, which Python cannot run."""
+        return self.records and (self.callee is None or is_own(self.callee))
+
+    def _as_array(self, value: Any) -> Any:
+        """What NumPy would convert an object of another class to, if it can and would."""
+        recorder, callee = self.recorder, self.callee
+        if type(value) in (tuple, list, dict):
+            return None
+        source = recorder.source(value)
+        if not self._is_for_canela:
+            if callee is None or getattr(callee, "__module__", "") in ("builtins", "math", "cmath"):
+                return None
+            name = f"`{source.name}`" if source else "an operand"
+            foreign.require_only_converted(value, name, callee, bool(self._open))
+        if source and (convert := foreign.converter(value, source.name)):
+            return recorder.as_array(value, convert)
+        method = attributes.special(recorder, value, "__array__")
+        return method and calls.call(recorder, method, (), {})
+
     def _traced(self, value: Any) -> Any:
+        if not self.needer:
+            if isinstance(value, Tagged) and self._is_for_canela:
+                return value.promoted()
+            self.met_tagged |= isinstance(value, Tagged)
+            return value
         found = concrete(value, self.needer)
+        if self.callee is None and isinstance(found, np.ndarray | np.generic):
+            ambient.require_same_printing(self.recorder.script)
         if isinstance(found, np.ndarray):
             self.arrays.append((found.copy(), found))
             return self.arrays[-1][0]
@@ -97,6 +132,8 @@ class Exposure:
             return self._record(value)
         if recorder.source(value) is not None:
             self._outside(value)
+        elif issubclass(cls, BaseException) and self.needer:
+            value.args = self(value.args)
         elif cls is GeneratorType or (is_fixed(cls) and isinstance(value, Iterator)):
             self.met_user_object = True
             return map(self, value)
@@ -148,7 +185,9 @@ class Exposure:
             raise unsupported(
                 f"`{source.name}` is a {name_of(type(value))} from outside the function, "
                 "whose contents Canela cannot watch for changes.",
-                "Use it before the call, and pass in the result.",
+                foreign.CURE
+                if foreign.converter(value, source.name)
+                else "Use it before the call, and pass in the result.",
             )
 
 
@@ -206,6 +245,8 @@ def run_pure(
     concretely: bool = True,
 ) -> Any:
     """Calls a native function whose result depends on its arguments alone."""
+    if function is Decimal:
+        ambient.require_same_decimals(recorder.script)
     if not kwargs and all(type(each) in ATOMS for each in args):
         return received(recorder, function(*args, **kwargs))
     expose = Exposure(recorder, f"`{name_of(function)}`" if concretely else "")

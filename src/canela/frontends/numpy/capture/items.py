@@ -1,14 +1,14 @@
 """Subscripts, iteration and the methods of built-in containers."""
 
 import operator
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from types import GeneratorType
 from typing import Any, cast
 
 import numpy as np
 
-from canela.frontends.numpy.capture import attributes, calls, exposure, operators, shadows
+from canela.frontends.numpy.capture import attributes, calls, exposure, identity, operators, shadows
 from canela.frontends.numpy.capture.kinds import (
     ABSENT,
     container_base,
@@ -29,6 +29,7 @@ _COMPARES = {"index", "count", "issubset", "issuperset", "isdisjoint", "__contai
 _COMPARES |= {"__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"}
 _STORES = {"append", "appendleft", "insert", "setdefault", "pop", "__setitem__"}
 """Methods that keep an argument itself, where the others take its items."""
+_KEYED = {"get", "add", "discard", "remove", "move_to_end", "__contains__", "__delitem__"}
 
 
 def load(recorder: Recorder, container: Any, key: Any) -> Any:
@@ -60,6 +61,8 @@ def _load_builtin(recorder: Recorder, container: Any, key: Any) -> Any:
         key = operators.index(recorder, key)
     if shadow is not None and not isinstance(key, slice):
         return shadows.element(recorder, shadow, key)
+    if shadow is not None and base is list:
+        return shadows.part(recorder, shadow, key)
     return base.__getitem__(shadows.contents(recorder, container), key)
 
 
@@ -70,7 +73,10 @@ def _missing(recorder: Recorder, mapping: Any, key: Any) -> Any:
         factory = attributes.load(recorder, mapping, "default_factory")
         if factory is not None:
             value = calls.call(recorder, factory, (), {})
-            store(recorder, value, mapping, key)
+            if type(mapping) is defaultdict:
+                shadows.add_key(recorder, mapping, key, value)
+            else:
+                store(recorder, value, mapping, key)
             return value
     raise KeyError(key)
 
@@ -105,11 +111,7 @@ def contains(recorder: Recorder, member: Any, container: Any, negated: bool = Fa
     elif is_own(container) or is_stateless(container) or type(container) is range:
         found = exposure.run_pure(recorder, operator.contains, (container, member), {})
     else:
-        found = any(
-            operators.identical(recorder, each, member)
-            or operators.truth(recorder, operators.binary(recorder, each, member, operator.eq))
-            for each in iterable(recorder, container)
-        )
+        found = any(_is_same(recorder, each, member) for each in iterable(recorder, container))
     return found != negated
 
 
@@ -132,13 +134,25 @@ def iterable(recorder: Recorder, value: Any) -> Any:
             return _until(recorder, step, StopIteration)
         return iterable(recorder, iterator)
     if container_base(type(value)):
-        return shadows.contents(recorder, value)
+        whole = shadows.contents(recorder, value)
+        if isinstance(whole, set) and whole is not value:
+            _require_same_order(recorder, value, whole)
+        return whole
     if not isinstance(value, tuple) and (
         item := attributes.special(recorder, value, "__getitem__")
     ):
         return _until(recorder, item, IndexError)
     _check_inside(recorder, value, "Iterating over")
     return value
+
+
+def _require_same_order(recorder: Recorder, original: Any, copy: set[Any]) -> None:
+    """A set's order follows from its past, which a copy lacks."""
+    if [x for x in set.__iter__(original) if x in copy] != [x for x in copy if x in original]:
+        raise unsupported(
+            f"the order of the set `{recorder.sources[id(original)].name}` cannot be followed.",
+            "Pass a sorted list of its members.",
+        )
 
 
 def _until(recorder: Recorder, method: Any, end: type[Exception]) -> Iterator[Any]:
@@ -176,7 +190,7 @@ def call_method(
     """A native method of a list, dict, set or deque, inside or outside."""
     base, shadow = container_base(type(container)), shadows.shadow_of(recorder, container)
     keyed = base in (*MAPPINGS, set)
-    if keyed and args and name in _STORES | {"get", "add", "__contains__", "__delitem__"}:
+    if keyed and args and name in _STORES | _KEYED:
         args = (exposure.as_key(recorder, args[0]), *args[1:])
     match name, args:
         case "__getitem__", (key,):
@@ -198,14 +212,26 @@ def call_method(
             if (value := shadows.entry(recorder, container, key)) is ABSENT:
                 value = default[0] if default else None
                 if name == "setdefault":
-                    shadows.assign(recorder, container, key, value)
+                    shadows.add_key(recorder, container, key, value)
             return value
         case ("pop" | "__delitem__", (key, *default)) if base in MAPPINGS and len(default) <= 1:
             if (value := shadows.entry(recorder, container, key)) is not ABSENT:
-                shadows.assign(recorder, container, key, ABSENT)
+                shadows.take_key(recorder, container, key)
             elif not default:
                 raise KeyError(key)
             return default[0] if value is ABSENT else value
+        case "popitem", () if shadow and not kwargs and shadows.contents(recorder, container):
+            key, value = next(reversed(shadow.copy.items()))
+            shadows.take_key(recorder, container, key)
+            return key, value
+        case "pop", () if shadow and base is set:
+            raise unsupported(
+                f"which member `{shadow.source.name}.pop()` takes cannot be foreseen.",
+                "Take it before the call, and pass it in.",
+            )
+        case ("pop" | "popleft", _) if shadow and (end := _end(base, name, args)) is not None:
+            if (value := shadows.take_end(recorder, shadow, end)) is not ABSENT:
+                return value
         case "append", (value,) if shadow:
             return shadows.append(recorder, shadow, [value])
         case ("extend" | "__iadd__", (values,)) if shadow:
@@ -220,21 +246,52 @@ def call_method(
             return container if name == "__ior__" else None
         case "sort", ():
             kwargs = {**kwargs, "key": exposure.sort_key(recorder, kwargs.get("key"))}
+            if shadow:
+                ordered = sorted(shadows.contents(recorder, container), **kwargs)
+                name, args, kwargs = "__setitem__", (slice(len(ordered)), ordered), {}
+        case "remove", (member,) if not keyed:
+            whole = shadows.contents(recorder, container)
+            name, args = "__delitem__", (_position(recorder, whole, member),)
     if name in _COMPARES:
         return exposure.run_pure(recorder, getattr(base, name), (container, *args), kwargs)
-    target = (shadows.contents if name in _READS else shadows.mutable)(recorder, container)
-    if name not in _STORES and name != "remove":
+    if name not in _STORES:
         args = tuple(_items_of(recorder, each) for each in args)
-    method = getattr(base if isinstance(target, base) else type(target), name)
-    result = exposure.watched(recorder, method, (target, *args), kwargs, name == "remove")
-    return container if result is target else result
+    if name not in _READS:
+        return shadows.change(recorder, container, name, *args, **kwargs)
+    whole = shadows.contents(recorder, container)
+    result = getattr(base if isinstance(whole, base) else type(whole), name)(whole, *args, **kwargs)
+    return container if result is whole else result
+
+
+def _end(base: type, method: str, args: tuple[Any, ...]) -> int | None:
+    """The end of a sequence, 0 or -1, from which this call takes an item, if it does."""
+    if not args:
+        return 0 if method == "popleft" else -1
+    is_end = base is list and len(args) == 1 and type(args[0]) is int and args[0] in (0, -1)
+    return args[0] if is_end else None
+
+
+def _position(recorder: Recorder, sequence: Any, member: Any) -> int:
+    for position, each in enumerate(sequence):
+        if _is_same(recorder, each, member):
+            return position
+    kind = "deque" if isinstance(sequence, deque) else "list"
+    raise ValueError(f"{kind}.remove(x): x not in {kind}")
+
+
+def _is_same(recorder: Recorder, left: Any, right: Any) -> bool:
+    return identity.identical(recorder, left, right) or operators.truth(
+        recorder, operators.binary(recorder, left, right, operator.eq)
+    )
 
 
 def _items_of(recorder: Recorder, value: Any) -> Any:
     walks = container_base(type(value)) or attributes.special(recorder, value, "__iter__")
-    if walks or isinstance(value, Iterator):
-        return iterable(recorder, value)
-    return value
+    if not (walks or isinstance(value, Iterator)):
+        return value
+    # A copy, since a replay must see the items that there are now.
+    whole = iterable(recorder, value)
+    return container_base(type(whole)).copy(whole) if isinstance(whole, set | dict) else list(whole)
 
 
 def _check_inside(recorder: Recorder, value: Any, action: str) -> None:

@@ -26,7 +26,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from canela.errors import Location
+from canela.errors import CanelaError, Location
 
 ABSENT: Any = object()
 """No value: a missing attribute or item, or one that is being deleted."""
@@ -39,6 +39,7 @@ ATOMS = SINGLETONS | {int, float, complex, str, bytes, range}
 
 _IMMUTABLE_TYPE = 1 << 8
 _CONTAINERS = (list, OrderedDict, dict, MappingProxyType, set, deque)
+_INSTALLED = ("site-packages", "dist-packages")
 _NUMERICAL = {"numpy", "scipy", "ml_dtypes"}
 _STATELESS = (
     *(type, ModuleType, Enum, CodeType, re.Pattern, Decimal, Fraction),
@@ -143,10 +144,17 @@ def running_frame() -> FrameType:
     return frame
 
 
-def user_lines() -> list[Location]:
-    """Where each of the user's functions on the stack has got to, innermost first."""
-    return [
-        Location(frame.f_code.co_filename, line)
-        for frame, line in traceback.walk_stack(sys._getframe())
-        if not is_library(str(frame.f_globals.get("__name__")))
-    ]
+def place(refusal: CanelaError) -> None:
+    """Points a refusal at the user's own line, and at a library's if the cause lies deeper."""
+    own, deepest = None, None
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        here = Location(frame.f_code.co_filename, line)
+        is_installed = any(part in here.file for part in _INSTALLED)
+        if not is_installed and not is_library(str(frame.f_globals.get("__name__"))):
+            own = here
+            break
+        if deepest is None and is_rewritten(frame.f_code):
+            deepest = here
+    if own is None or refusal.location is None or refusal.location.file != own.file:
+        refusal.location = own or deepest or refusal.location
+        refusal.inside = own and deepest

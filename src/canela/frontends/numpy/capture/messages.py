@@ -1,31 +1,89 @@
 """`print`, logging and warnings, which are replayed on each call once the program has run."""
 
 import logging
+import re
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, repeat
+from types import FrameType, FunctionType
 from typing import Any
 
-from canela.frontends.numpy.capture import calls, copying
-from canela.frontends.numpy.capture.kinds import container_base, is_stateless, running_frame
+from canela.frontends.numpy.capture import calls, copying, failures
+from canela.frontends.numpy.capture.kinds import container_base, is_rewritten, is_stateless
 from canela.frontends.numpy.capture.recorder import Recorder
 from canela.frontends.numpy.context import unsupported
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
+_CONVERSION = re.compile(r"%[^a-zA-Z%]*([a-zA-Z])|%%")
+_RELAY = compile("lambda call, args, options: call(*args, **options)", "", "eval").co_consts[0]
 
 
-def _as_now(recorder: Recorder, value: Any) -> Any:
+class _Text(str):
+    """What an object read as. That stands for its `repr` too."""
+
+    __repr__ = str.__str__
+
+
+def _as_now(recorder: Recorder, value: Any, conversion: str = "s") -> Any:
     """What to show later so that it reads as `value` does at this point."""
     if is_stateless(value) or isinstance(value, tuple) or container_base(type(value)):
         return copying.duplicate(recorder, value, {})
-    return calls.call(recorder, str, (value,), {})
+    if conversion not in "sr":
+        raise unsupported(
+            f"this formats a {type(value).__name__} with %{conversion}.", "Convert it to a number."
+        )
+    return _Text(calls.call(recorder, str if conversion == "s" else repr, (value,), {}))
 
 
-def _replay(function: Any, kept: int, recorder: Recorder, /, *args: Any, **options: Any) -> None:
-    """The first `kept` arguments are passed on as they are, and the others are shown."""
-    recorder.allow_effect(f"`{function.__name__}`")
-    shown = (_as_now(recorder, each) for each in args[kept:])
-    recorder.replays.append((function, (*args[:kept], *shown), options))
+def _relay(level: int) -> Callable[..., Any]:
+    """Makes a call from the place that `stacklevel=level` names, for a record or a warning."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        level -= is_rewritten(frame.f_code)
+        if level <= 0 and is_rewritten(code := frame.f_code):
+            place = {"co_filename": code.co_filename, "co_firstlineno": frame.f_lineno}
+            return FunctionType(_RELAY.replace(co_name=code.co_name, **place), frame.f_globals)  # type: ignore[arg-type]
+        frame = frame.f_back
+    return partial(_from_caller, level)
+
+
+def _from_caller(level: int, call: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
+    """The place is so many frames outside the jitted function."""
+    frame: Any = sys._getframe()
+    while str(frame.f_globals.get("__name__")).startswith("canela."):
+        frame, level = frame.f_back, level + 1
+    call(*args, **options, stacklevel=level)
+
+
+def _replay(recorder: Recorder, function: Any, args: tuple[Any, ...], options: Any) -> None:
+    level = options.pop("stacklevel", 1)
+    call = f"{recorder.script.constant(_relay(level))}({recorder.script.constant(function)}"
+    recorder.effects.settle()
+    recorder.effects.add(
+        recorder.effect(f"`{function.__name__}`", call + ", {}, {})", args, options)
+    )
+
+
+def _print(recorder: Recorder, /, *args: Any, **options: Any) -> None:
+    _replay(recorder, print, tuple(_as_now(recorder, each) for each in args), options)
+
+
+def _log(function: Any, kept: int, recorder: Recorder, /, *args: Any, **options: Any) -> None:
+    """The first `kept` arguments, the logger and the level, are passed on as they are."""
+    if options.get("exc_info") or options.get("stack_info"):
+        raise unsupported(
+            "this logs a traceback, and a compiled function has no frames to show.",
+            "Log it outside the jitted function.",
+        )
+    message, *values = args[kept:]
+    found = _CONVERSION.findall(message) if isinstance(message, str) else []
+    conversions = chain(filter(None, found), repeat("s"))
+    shown = map(partial(_as_now, recorder), values, conversions)
+    if extra := options.get("extra"):
+        options["extra"] = copying.duplicate(recorder, extra, {})
+    _replay(recorder, function, (*args[:kept], _as_now(recorder, message), *shown), options)
 
 
 def _get_logger(recorder: Recorder, name: str | None = None) -> Any:
@@ -35,13 +93,25 @@ def _get_logger(recorder: Recorder, name: str | None = None) -> Any:
 def _warn(recorder: Recorder, message: Any, category: Any = None, stacklevel: int = 1) -> None:
     if recorder.ignoring_warnings:
         raise unsupported("A warning cannot be issued under catch_warnings.", "Move it out.")
-    recorder.allow_effect("`warn`")
     if isinstance(message, Warning):
         category = type(message)
-    frame, text = running_frame(), calls.call(recorder, str, (message,), {})
-    place = (frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__"))
-    issue = partial(warnings.warn_explicit, text, category or UserWarning, *place, {})
-    recorder.replays.append((issue, (), {}))
+    text = calls.call(recorder, str, (message,), {})
+    if recorder.managers or failures.is_under_try():
+        _require_no_error_filter(recorder)
+    _replay(recorder, warnings.warn, (text, category), {"stacklevel": stacklevel})
+
+
+def _require_no_error_filter(recorder: Recorder) -> None:
+    if _may_raise():
+        raise unsupported(
+            "a filter may turn this warning into an error, which the `try` or `with` would see.",
+            "Give the warning outside of that statement.",
+        )
+    recorder.script.require(f"not {recorder.script.constant(_may_raise)}()")
+
+
+def _may_raise() -> bool:
+    return any(action == "error" for action, *_ in warnings.filters)
 
 
 class _Ignoring:
@@ -68,11 +138,11 @@ def _filter(recorder: Recorder, action: str, *_: Any, **__: Any) -> None:
 
 
 HANDLERS: dict[Any, Callable[..., Any]] = {
-    print: partial(_replay, print, 0),
-    **{getattr(logging, name): partial(_replay, getattr(logging, name), 0) for name in _LEVELS},
+    print: _print,
     **{
-        method: partial(_replay, method, 1)
-        for method in (getattr(logging.Logger, name) for name in _LEVELS)
+        getattr(owner, name): partial(_log, getattr(owner, name), is_method + (name == "log"))
+        for is_method, owner in enumerate((logging, logging.Logger))
+        for name in _LEVELS
     },
     logging.getLogger: _get_logger,
     warnings.warn: _warn,

@@ -27,7 +27,15 @@ from typing import Any
 import numpy as np
 
 from canela.errors import TracingError, UnsupportedError
-from canela.frontends.numpy.capture import attributes, calls, exposure, formatting, items, standard
+from canela.frontends.numpy.capture import (
+    attributes,
+    calls,
+    exposure,
+    foreign,
+    formatting,
+    items,
+    standard,
+)
 from canela.frontends.numpy.capture.kinds import (
     ABSENT,
     container_base,
@@ -60,6 +68,10 @@ _IMPURE_NUMERICAL = re.compile(
     r"|numpy\.(.*\.)?(load|save|fromfile|genfromtxt|fromregex|memmap|open_memmap|DataSource|set_"
     r"|seterr|setbufsize|get_|geterr|printoptions|info|show_|nditer|frombuffer|from_dlpack)"
 )
+_CHANGEABLE = re.compile(
+    r"(time|io|posix|os|socket|thread|threading|queue|sys|datetime)\.|(open|input|np\.datetime64)\b"
+    r"|numpy\.(.*\.)?(load|save|fromfile|genfromtxt|set|get)"
+)
 _CLASS_HOOKS = ("__init_subclass__", "__class_getitem__", "__subclasshook__")
 _KEY_WRAPPER = type(functools.cmp_to_key(max))
 _BY_IDENTITY = ("__eq__", "__ne__", "__hash__", "__repr__", "__str__")
@@ -84,7 +96,7 @@ def handler(function: Any) -> Callable[..., Any] | None:
         return functools.partial(_hold, function)
     if (replacement := substitute(function)) is not None:
         return lambda recorder, /, *args, **kwargs: calls.call_own(
-            recorder, replacement, args, kwargs
+            recorder, replacement, args, kwargs, function
         )
     if function in _PURE:
         return lambda recorder, /, *args, **kwargs: exposure.run_pure(
@@ -108,7 +120,7 @@ def _hold(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> An
 
 def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (replacement := substitute(function)) is not None:
-        return calls.call_own(recorder, replacement, args, kwargs)
+        return calls.call_own(recorder, replacement, args, kwargs, function)
     if type(function) in (MethodDescriptorType, WrapperDescriptorType) and args:
         return call_method(recorder, function.__objclass__, function.__name__, args, kwargs)
     receiver = getattr(function, "__self__", None)
@@ -120,6 +132,8 @@ def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
         return calls.adopt(recorder, exposure.run_pure(recorder, function, args, kwargs))
     if isinstance(function, type) and issubclass(function, BaseException):
         return function(*args, **kwargs)
+    if function is sys.exit:
+        raise SystemExit(*args)
     if type(function) is _KEY_WRAPPER and recorder.source(function) is None:
         return function(*args, **kwargs)
     if type(function) is weakref.ref and (source := recorder.source(function)):
@@ -206,6 +220,9 @@ def call_method(
     if inside and owner.__module__ in _SELF_CONTAINED:
         # Generators, exceptions and the like, which the function made itself.
         return exposure.received(recorder, method(*args, **kwargs))
+    if (source := recorder.source(receiver)) and foreign.converter(receiver, source.name):
+        kind = name_of(type(receiver))
+        raise unsupported(f"`{source.name}` is a {kind}, whose `{name}` is its own.", foreign.CURE)
     raise _effect(f"{name_of(owner)}.{name}")
 
 
@@ -225,9 +242,10 @@ def _evaluate(
         _check_error_modes(kwargs.values())
     if own_generator:
         recorder.allow_effect("Drawing random numbers")
-    expose = exposure.Exposure(recorder, f"`{name}`")
+    expose = exposure.Exposure(recorder, f"`{name}`", callee=function)
     try:
-        args, kwargs = expose(args), {word: expose(value) for word, value in kwargs.items()}
+        args = tuple(map(expose, args))
+        kwargs = {word: expose(value) for word, value in kwargs.items()}
     except TracingError:
         raise _not_compiled(name, "for arrays that depend on the function's inputs") from None
     result = exposure.watched(recorder, function, args, kwargs, expose.met_user_object)
@@ -297,10 +315,11 @@ def _not_compiled(name: str, why: str) -> UnsupportedError:
 
 
 def _effect(name: str) -> UnsupportedError:
-    return unsupported(
-        f"`{name}` may have an effect or give another answer each time, and Canela cannot repeat "
-        "it on each call.",
-        _RANDOM_CURE
-        if "random" in name.lower()
-        else "Call it outside the jitted function, and pass in its result.",
-    )
+    """For a call that can be neither followed nor, as it may have an effect, made while tracing."""
+    if "random" in name.lower() or "Generator" in name:
+        return unsupported(f"`{name}` draws from a generator outside the function.", _RANDOM_CURE)
+    if _CHANGEABLE.match(name):
+        problem = f"`{name}` has an effect, or gives another answer each time."
+    else:
+        problem = f"Canela does not compile `{name}`, and cannot see what it does."
+    return unsupported(problem, "Call it outside the jitted function, and pass in its result.")

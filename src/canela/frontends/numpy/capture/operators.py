@@ -2,13 +2,33 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
 from canela.frontends.numpy.array import TracedArray
-from canela.frontends.numpy.capture import attributes, calls, exposure, items, shadows
-from canela.frontends.numpy.capture.kinds import ABSENT, ATOMS, container_base, is_fixed, is_own
+from canela.frontends.numpy.capture import (
+    attributes,
+    calls,
+    exposure,
+    foreign,
+    identity,
+    items,
+    shadows,
+)
+from canela.frontends.numpy.capture.kinds import (
+    ABSENT,
+    ATOMS,
+    container_base,
+    is_fixed,
+    is_own,
+    name_of,
+)
 from canela.frontends.numpy.capture.recorder import Recorder
+from canela.frontends.numpy.context import unsupported
 from canela.frontends.numpy.evaluation import concrete
+from canela.frontends.numpy.tagged import Tagged
 from canela.frontends.numpy.traced import is_traced
 
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"}
@@ -18,6 +38,7 @@ _COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">=": "ge", ">": 
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "ge": "le", "gt": "lt"}
 _STEMS = _ARITHMETIC | _COMPARISONS | {f"{sign}=": f"i{stem}" for sign, stem in _ARITHMETIC.items()}
 BINARY = {sign: getattr(operator, f"__{stem}__") for sign, stem in _STEMS.items()}
+_BLIND_MANAGERS = (np.errstate, nullcontext)
 _MATCH_SELF = 1 << 22
 
 
@@ -32,7 +53,10 @@ def binary(recorder: Recorder, left: Any, right: Any, function: Callable[..., An
                 if result is not NotImplemented:
                     negated = stem == "ne" and name == "__eq__"
                     return not truth(recorder, result) if negated else result
-    if isinstance(left, TracedArray) or isinstance(right, TracedArray):
+    if stem in ("mod", "imod") and isinstance(left, str | bytes):
+        return exposure.run_pure(recorder, function, (left, right), {})
+    if isinstance(left, TracedArray | Tagged) or isinstance(right, TracedArray | Tagged):
+        _require_passive(recorder, left, stem)
         return calls.call_own(recorder, function, (left, right), {})
     if stem not in _MIRRORED and (_is_collection(left) or type(left) is int or is_own(left)):
         # Joining or repeating containers keeps the items themselves.
@@ -42,8 +66,16 @@ def binary(recorder: Recorder, left: Any, right: Any, function: Callable[..., An
         if _is_collection(left) or _is_collection(right):
             return exposure.received(recorder, function(*operands))
     if stem in ("eq", "ne") and _is_objects(left, "__eq__") and _is_objects(right, "__eq__"):
-        return identical(recorder, left, right, stem == "ne")
+        return identity.identical(recorder, left, right, stem == "ne")
     return exposure.run_pure(recorder, function, (left, right), {}, concretely=False)
+
+
+def _require_passive(recorder: Recorder, left: Any, stem: str) -> None:
+    """Python asks the left operand first, and another library's array has its own answer."""
+    source = recorder.source(left)
+    if source and hasattr(type(left), f"__{stem}__") and foreign.converter(left, source.name):
+        problem = f"`{source.name}` is a {name_of(type(left))}, whose operators are not NumPy's."
+        raise unsupported(problem, foreign.CURE)
 
 
 def _is_objects(value: Any, method: str) -> bool:
@@ -99,15 +131,6 @@ def truth(recorder: Recorder, value: Any) -> bool:
     return True
 
 
-def identical(recorder: Recorder, left: Any, right: Any, negated: bool = False) -> bool:
-    if left is not right:
-        # Two outside values that are distinct now may be one object in a later call.
-        sources = [recorder.source(v) or recorder.lifted.get(id(v)) for v in (left, right)]
-        if sources[0] and sources[1] and type(left) is type(right):
-            recorder.script.require(f"{sources[0].expression} is not {sources[1].expression}")
-    return (left is right) != negated
-
-
 def formatted(
     recorder: Recorder, value: Any, specification: str, conversion: Callable[[Any], str] | None
 ) -> str:
@@ -128,11 +151,15 @@ class Manager:
 
     def __init__(self, recorder: Recorder, manager: Any) -> None:
         self._recorder, self._manager = recorder, manager
+        self._sees_errors = not (isinstance(manager, _BLIND_MANAGERS) or is_own(manager))
 
     def __enter__(self) -> Any:
-        return self._call("__enter__", ())
+        entered = self._call("__enter__", ())
+        self._recorder.managers += self._sees_errors
+        return entered
 
     def __exit__(self, *raised: Any) -> Any:
+        self._recorder.managers -= self._sees_errors
         return self._call("__exit__", raised)
 
     def _call(self, name: str, args: tuple[Any, ...]) -> Any:
@@ -159,7 +186,7 @@ def match_keys(recorder: Recorder, subject: Any, keys: tuple[Any, ...]) -> tuple
 def match_class(
     recorder: Recorder, subject: Any, cls: type, keywords: tuple[str, ...], positional: int
 ) -> tuple[Any, ...] | None:
-    if not calls.call(recorder, isinstance, (subject, cls), {}):
+    if not identity.is_instance(recorder, subject, cls):
         return None
     names = attributes.find(recorder, cls, "__match_args__") if positional else ()
     itself = (subject,) if names is ABSENT and cls.__flags__ & _MATCH_SELF else ()

@@ -1,29 +1,33 @@
 """Knows where each outside object came from, and turns reading one into a guard or an input."""
 
+import dis
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, MethodType, MethodWrapperType
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
 
-from canela.errors import CanelaError, TracingError
+from canela.errors import CanelaError, LimitError, TracingError
 from canela.frontends.chunked import is_chunked
-from canela.frontends.numpy.capture import foreign
+from canela.frontends.numpy.capture import failures, foreign
+from canela.frontends.numpy.capture.effects import Effect, Log
 from canela.frontends.numpy.capture.history import History
 from canela.frontends.numpy.capture.kinds import (
     ATOMS,
     SINGLETONS,
     is_fixed,
+    is_rewritten,
     is_stateless,
-    user_lines,
+    place,
 )
 from canela.frontends.numpy.capture.script import Script
 from canela.frontends.numpy.context import ACTIVE, unsupported
-from canela.frontends.numpy.trace import Trace, is_traced
+from canela.frontends.numpy.trace import Retrace, Trace, is_traced
+from canela.graph.nodes import Check
 
 _CURRENT: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
 _TEXT = (np.str_, np.bytes_, np.datetime64, np.timedelta64)
@@ -38,6 +42,7 @@ class Source:
     value: Any
     expression: str
     name: str
+    is_argument: bool = False
 
 
 @dataclass(slots=True)
@@ -45,15 +50,18 @@ class Shadow:
     """What the function has done to an outside container, which tracing itself never changes."""
 
     source: Source
+    changes: list[Callable[[Any], Any]] = field(default_factory=list)
     written: dict[Any, Any] = field(default_factory=dict)
     appended: list[Any] = field(default_factory=list)
+    taken: list[int] = field(default_factory=lambda: [0, 0])
+    """How many of a sequence's own items were removed from its start, and from its end."""
+    tangled: bool = False
+    """Whether it was changed in a way that the three fields above do not describe."""
     keys_used: set[Any] = field(default_factory=set)
     seen: dict[Any, Any] = field(default_factory=dict)
     """The entries that were read one by one, as the function saw them."""
     copy: Any = None
     """Once the whole was needed: a container of the items as read, with the changes applied."""
-    replaced: bool = False
-    """Whether the copy was changed in a way that `written` and `appended` do not describe."""
 
 
 class Recorder:
@@ -62,10 +70,14 @@ class Recorder:
     def __init__(self, trace: Trace, history: History, symbolic_ints: bool) -> None:
         self.trace, self.script = trace, Script()
         self.inputs: list[str] = []
+        self.reads: list[Source] = []
+        self.fixed: dict[str, Hashable] = {}
+        """By name, the outside values of which another needs another program."""
+        self.input_names: list[str] = []
         self.sources: dict[int, Source] = {}
         """Outside objects, by identity."""
         self.lifted: dict[int, Source] = {}
-        """Traced values and tuples that stand for an outside one, by identity."""
+        """By identity, the outside object that a traced value or a tuple stands for."""
         self.made: dict[int, Any] = {}
         """Instances and classes that the function created."""
         self.originals: dict[int, tuple[Any, Any]] = {}
@@ -74,7 +86,11 @@ class Recorder:
         self.fields: dict[tuple[int, str], Any] = {}
         """Values stored to the slots, cells and class attributes of outside objects."""
         self.fields_used: dict[str, set[int]] = {}
-        self.replays: list[tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]] = []
+        self.effects = Log()
+        self.handled: set[Check] = set()
+        """The checks whose failure a `try` or `with` might see."""
+        self.managers = 0
+        """How many context managers are open that an error could matter to."""
         self.delegated = 0
         """How many of Canela's own functions are running. They may call back at will."""
         self.ignoring_warnings = 0
@@ -84,6 +100,7 @@ class Recorder:
         self._read: dict[str, Any] = {}
         self._arrays: dict[int, tuple[Source, Any]] = {}
         self._names: dict[str, int] = {}
+        trace.builder.on_check = self._note_check
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -103,16 +120,30 @@ class Recorder:
             _CURRENT.reset(tokens[0])
             ACTIVE.reset(tokens[1])
 
+    def observe(self, error: BaseException) -> None:
+        """Sees each error that passes a hook, of which the user's code may catch only its own."""
+        is_interruption = not isinstance(error, Exception) and not is_raised_by_code(error)
+        if is_interruption or isinstance(error, CanelaError | Retrace):
+            self.refuse(error)
+        elif isinstance(error, RecursionError):
+            problem = "the calls nest too deeply, as each takes five frames while it is traced."
+            self.refuse(LimitError(problem, "Raise the limit with sys.setrecursionlimit."))
+
     def refuse(self, refusal: BaseException) -> None:
         """Keeps the first refusal, so that an `except` in the user's code cannot hide it."""
-        if self.refusal is not None:
-            return
-        self.refusal = refusal
-        if isinstance(refusal, CanelaError):
-            # Inside Python's own library, the line to show is the user's call of it.
-            lines = user_lines()
-            if refusal.location is None or refusal.location.file not in {at.file for at in lines}:
-                refusal.location = lines[0] if lines else refusal.location
+        if self.refusal is None:
+            self.refusal = refusal
+            if isinstance(refusal, CanelaError) and not isinstance(refusal, LimitError):
+                place(refusal)
+
+    def _note_check(self, check: Check) -> None:
+        self.effects.settle()
+        if self.managers or failures.is_under_try():
+            self.handled.add(check)
+
+    def effect(self, what: str, statement: str, *values: Any, is_claim: bool = False) -> Effect:
+        self.allow_effect(what)
+        return Effect(what, statement, values, len(self.trace.builder.nodes), is_claim)
 
     def allow_effect(self, what: str) -> None:
         if self.delegated:
@@ -130,15 +161,17 @@ class Recorder:
         constant, known = self.script.constant(value), self.source(value)
         if known is not None and known.expression != constant:
             self.script.require(f"{known.expression} is {constant}")
+            self.fixed[known.name] = id(value)
         source = Source(value, constant, known.name if known else name)
         self.sources[id(value)] = source
         return source
 
-    def read(self, value: Any, expression: str, name: str) -> Any:
+    def read(self, value: Any, expression: str, name: str, is_argument: bool = False) -> Any:
         """What the function sees of the outside `value`, which `expression` fetches."""
         variable = self.script.fetch(expression)
         if variable not in self._read:
-            self._read[variable] = self._admit(Source(value, variable, self._unique(name)))
+            self.reads.append(Source(value, variable, self._unique(name), is_argument))
+            self._read[variable] = self._admit(self.reads[-1])
         return self._read[variable]
 
     def require_type(self, variable: str, cls: type) -> None:
@@ -163,8 +196,13 @@ class Recorder:
             return self._lift(source, value, variable)
         elif cls in ATOMS or issubclass(cls, (np.dtype, *_TEXT)):
             self.require_equal(variable, value)
+            if not issubclass(cls, np.dtype):
+                self.fixed[source.name] = value
         elif cls is np.ndarray:
             return self._array(source, None)
+        elif issubclass(cls, np.ndarray):
+            foreign.require_memmap(value, source.name)
+            return self._array(source, np.asarray)
         elif is_chunked(value):
             return self._array(source, self.trace.stand_in)
         elif (issubclass(cls, tuple) and not is_stateless(value)) or cls in (slice, MethodType):
@@ -177,18 +215,22 @@ class Recorder:
             constant = self.pin(value, source.name).expression
             if variable != constant:
                 self.script.require(f"{variable} is {constant}")
+                self.fixed[source.name] = id(value) if not callable(value) else None
             for member in value if issubclass(cls, frozenset) else ():
                 if type(member) not in ATOMS:
                     self.pin(member, f"a member of {source.name}")
-        elif convert := foreign.converter(value, source.name):
-            return self._array(source, convert)
         elif known := self.source(value):
             self.script.require(f"{variable} is {known.expression}")
         else:
             if variable != self.script.known_constant(value) or not is_fixed(cls):
                 self.require_type(variable, cls)
             self.sources[id(value)] = source
+            self.fixed[source.name] = id(value.__code__ if cls is FunctionType else cls)
         return value
+
+    def as_array(self, value: Any, convert: Callable[[Any], Any]) -> Any:
+        """The traced array that views an outside object's memory."""
+        return self._array(self.sources[id(value)], convert, stands_in=False)
 
     def _unique(self, name: str) -> str:
         """Two helpers may each have an `n`, and the history of one is not that of the other."""
@@ -221,7 +263,7 @@ class Recorder:
                 f"`{source.name}` is a tuple with attributes of its own.",
                 "Use a namedtuple or a dataclass.",
             )
-        self.lifted.setdefault(id(value), Source(value, variable, source.name))
+        self.lifted.setdefault(id(value), source)
         return value
 
     def read_all(self, values: list[Any], expression: str, name: str) -> list[Any]:
@@ -232,14 +274,18 @@ class Recorder:
             if not changing:
                 self.script.require(f"{same}({expression}, {snapshot})")
                 return values
+        self.fixed[f"len({name})"] = len(values)
         variables = self.script.unpack(expression, len(values))
         return [self.read(values[i], v, f"{name}[{i}]") for i, v in enumerate(variables)]
 
-    def _array(self, source: Source, convert: Callable[[Any], Any] | None) -> Any:
+    def _array(
+        self, source: Source, convert: Callable[[Any], Any] | None, stands_in: bool = True
+    ) -> Any:
         if id(source.value) in self._arrays:
             first, traced = self._arrays[id(source.value)]
-            self.script.require(f"{source.expression} is {first.expression}")
-            return traced
+            if first.expression != source.expression:
+                self.script.require(f"{source.expression} is {first.expression}")
+            return traced if stands_in else traced[...]
         array, variable = source.value, source.expression
         if convert is not None:
             self.require_type(variable, type(array))
@@ -248,15 +294,28 @@ class Recorder:
         foreign.check_elements(array, source.name)
         traced = self._lift(source, array, variable)
         self._arrays[id(source.value)] = source, traced
-        return traced
+        return traced if stands_in else traced[...]
 
     def _lift(self, source: Source, value: Any, variable: str) -> Any:
         self.require_type(source.expression, type(source.value))
         varying = self._history.varying_axes(source.name, getattr(value, "shape", ()))
         traced = self.trace.lift(source.name, value, varying)
         self.inputs.append(variable)
-        self.lifted[id(traced)] = Source(traced, source.expression, source.name)
+        self.input_names.append(source.name)
+        self.lifted[id(traced)] = source
         return traced
+
+
+def is_raised_by_code(error: BaseException) -> bool:
+    """Tells `sys.exit()` and `raise KeyboardInterrupt` from a signal, which another call lacks."""
+    if not isinstance(error, KeyboardInterrupt):
+        return True
+    entry = error.__traceback__
+    while entry is not None and entry.tb_next is not None:
+        entry = entry.tb_next
+    if entry is None or not is_rewritten(code := entry.tb_frame.f_code):
+        return False
+    return dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
 
 
 def _same_atoms(values: Any, snapshot: tuple[Any, ...]) -> bool:

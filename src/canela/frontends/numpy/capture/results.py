@@ -1,13 +1,14 @@
-"""Writes the end of a dispatcher: the function's effects on outside state, then its result."""
+"""Writes the body of a dispatcher: the program's call, the function's effects, and its result."""
 
 from collections import defaultdict, deque
+from itertools import accumulate
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from canela.errors import Location, UnsupportedError
-from canela.frontends.numpy.capture import attributes, shadows
+from canela.frontends.numpy.capture import attributes, claims, failures, shadows
 from canela.frontends.numpy.capture.kinds import (
     ABSENT,
     ATOMS,
@@ -18,35 +19,108 @@ from canela.frontends.numpy.capture.kinds import (
     name_of,
 )
 from canela.frontends.numpy.capture.recorder import Recorder, Shadow
+from canela.frontends.numpy.numbers import TracedNumber
+from canela.frontends.numpy.tagged import Tagged
 from canela.frontends.numpy.traced import is_traced
 
 
-def conclude(recorder: Recorder, result: Any, location: Location | None) -> list[Any]:
-    """Completes the script, and returns the traced values that the program must give it."""
-    writer = _Writer(recorder, location)
-    for shadow in list(recorder.shadows.values()):
-        writer.replay_container(shadow)
-    for (identity, name), value in recorder.fields.items():
-        writer.replay_field(identity, name, value)
-    for function, args, kwargs in recorder.replays:
-        callee = recorder.script.constant(function)
-        writer.emit(f"{callee}(*{writer.value(args)}, **{writer.value(kwargs)})")
-    recorder.script.has_effects = bool(recorder.script.epilogue)
-    writer.emit(f"return {writer.value(result)}")
-    return writer.outputs
+class Ending:
+    """The statements that follow the program, and the traced values that it must give them."""
+
+    def __init__(self, recorder: Recorder, result: Any, location: Location | None) -> None:
+        self._recorder, writer = recorder, _Writer(recorder, location)
+        _require_unaliased(recorder)
+        self._claims = [effect.statement for effect in recorder.effects if effect.is_claim]
+        self._early: list[str] = []
+        """A statement for each of the first effects, as long as they need no program."""
+        for effect in recorder.effects:
+            statement = effect.statement.format(*map(writer.value, effect.values))
+            if not effect.is_claim:
+                writer.emit(statement)
+            if not writer.needs_program:
+                self._early.append("pass" if effect.is_claim else statement)
+        self._result = writer.value(result)
+        self._lines, self.outputs = writer.lines, writer.outputs
+
+    @property
+    def independent(self) -> int:
+        return len(self._early)
+
+    def write(self, recovery: failures.Recovery) -> None:
+        script, inputs = self._recorder.script, ", ".join(self._recorder.inputs)
+        call, undo, start = f"results = call({inputs})", "", []
+        if self._claims:
+            make, give_back = script.constant(claims.make), script.constant(claims.give_back)
+            start = [f"claimed = {make}({', '.join(self._claims)})", "if claimed is None: break"]
+            undo = f"{give_back}(claimed); "
+        end = [f"if results is None: {undo}break", *self._lines]
+        end += [f"{script.constant(failures.resume)}()"] * recovery.finishes
+        end += [f"return {self._result}"]
+        if not (self._claims or recovery.reruns or recovery.replayed):
+            script.body = [call, *end]
+            return
+        script.body = [
+            *start,
+            f"try: {call}",
+            "except BaseException as error:",
+            f"    landed = {script.constant(failures.landed)}({recovery.interrupted})",
+            f"    if landed != {failures.RERUN}:",
+            *(f"        {line}" for line in self._replay(recovery.replayed, inputs)),
+            "        raise",
+            f"    {undo}failure = error",
+            "else:",
+            *(f"    {line}" for line in end),
+            "return rerun(failure, args, kwargs)",
+        ]
+
+    def _replay(self, most: int, inputs: str) -> list[str]:
+        """The statements that leave the first `landed` effects done, and the others undone."""
+        recorder, script, lines = self._recorder, self._recorder.script, []
+        if self._claims:
+            kept = script.constant((0, *accumulate(x.is_claim for x in recorder.effects)))
+            lines.append(f"{script.constant(claims.give_back)}(claimed[{kept}[landed]:])")
+        if most:
+            numbers = {k: x for k, x in enumerate(self.outputs) if isinstance(x, TracedNumber)}
+            formulas = {k: formula for k, x in numbers.items() if (formula := x.formula)}
+            preview = script.constant(recorder.trace.script.preview(formulas))
+            lines.append(f"results = {preview}({inputs})")
+        return lines + [f"if landed > {k}: {line}" for k, line in enumerate(self._early[:most])]
+
+
+def _require_unaliased(recorder: Recorder) -> None:
+    """A change would show through another route if, in a later call, that led to its object."""
+    require, sources = recorder.script.require, recorder.sources
+    for changed in (shadow for shadow in recorder.shadows.values() if shadow.changes):
+        for other in recorder.shadows.values():
+            if _could_show(changed, other):
+                require(f"{changed.source.expression} is not {other.source.expression}")
+    for identity, name in recorder.fields:
+        for user in recorder.fields_used[name] - {identity}:
+            require(f"{sources[identity].expression} is not {sources[user].expression}")
+
+
+def _could_show(changed: Shadow, other: Shadow) -> bool:
+    if other is changed or type(other.source.value) is not type(changed.source.value):
+        return False
+    if not isinstance(other.source.value, dict) or changed.tangled or other.copy is not None:
+        return True
+    return ABSENT in other.keys_used or not other.keys_used.isdisjoint(changed.written)
 
 
 class _Writer:
     def __init__(self, recorder: Recorder, location: Location | None) -> None:
         self.recorder, self.script, self.location = recorder, recorder.script, location
-        self.emit = self.script.epilogue.append
+        self.lines: list[str] = []
+        self.emit = self.lines.append
         self.outputs: list[Any] = []
+        self.needs_program = False
+        """Whether some value so far is right only once the program has run to its end."""
         self._written: dict[int, tuple[str, Any]] = {}
 
     def value(self, value: Any) -> str:
         """An expression for the value in a call. Mutable objects are made afresh, once each."""
         recorder, cls = self.recorder, type(value)
-        if cls in ATOMS:
+        if cls in ATOMS or (issubclass(cls, str) and is_own(value)):
             return self.script.constant(value)
         if id(value) in recorder.originals:
             return self.value(recorder.originals[id(value)][1])
@@ -54,6 +128,9 @@ class _Writer:
             return source.expression
         if id(value) in self._written:
             return self._written[id(value)][0]
+        self.needs_program |= not (issubclass(cls, tuple) or _is_foreseen(value))
+        if cls is Tagged:
+            return f"{self.values(value.alternatives)}[{self.value(value.position)}]"
         if is_traced(value) or cls is np.ndarray:
             self.outputs.append(value)
             self._written[id(value)] = f"results[{len(self.outputs) - 1}]", value
@@ -115,41 +192,6 @@ class _Writer:
             parts = self.values(base.__iter__(whole))
             self.emit(f"{constant(base.__init__)}({variable}, {parts}{limit})")
 
-    def replay_container(self, shadow: Shadow) -> None:
-        if not (shadow.replaced or shadow.written or shadow.appended):
-            return
-        recorder, cls = self.recorder, type(shadow.source.value)
-        self._require_alone(shadow)
-        if shadow.replaced:
-            self.emit(shadows.operation(recorder, shadow, "clear"))
-            self._fill(shadow.source.expression, cls, container_base(cls), shadow.copy)
-            return
-        for key, value in shadow.written.items():
-            if value is ABSENT:
-                self.emit(shadows.operation(recorder, shadow, "pop", self.value(key), "None"))
-            else:
-                operands = self.value(key), self.value(value)
-                self.emit(shadows.operation(recorder, shadow, "__setitem__", *operands))
-        if shadow.appended:
-            self.emit(shadows.operation(recorder, shadow, "extend", self.values(shadow.appended)))
 
-    def _require_alone(self, changed: Shadow) -> None:
-        """A change would show through another route if, in a later call, it led to this object."""
-        for other in self.recorder.shadows.values():
-            if other is changed or type(other.source.value) is not type(changed.source.value):
-                continue
-            keyed = isinstance(other.source.value, dict)
-            whole = not keyed or changed.replaced or other.copy is not None
-            if whole or ABSENT in other.keys_used or other.keys_used & changed.written.keys():
-                self.script.require(f"{changed.source.expression} is not {other.source.expression}")
-
-    def replay_field(self, identity: int, name: str, value: Any) -> None:
-        sources = self.recorder.sources
-        owner, variable = sources[identity].value, sources[identity].expression
-        for other in self.recorder.fields_used[name] - {identity}:
-            self.script.require(f"{variable} is not {sources[other].expression}")
-        base, key = "type" if isinstance(owner, type) else "object", self.script.constant(name)
-        if value is ABSENT:
-            self.emit(f"{base}.__delattr__({variable}, {key})")
-        else:
-            self.emit(f"{base}.__setattr__({variable}, {key}, {self.value(value)})")
+def _is_foreseen(value: Any) -> bool:
+    return isinstance(value, TracedNumber) and value.formula is not None

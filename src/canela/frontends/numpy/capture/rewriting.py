@@ -7,7 +7,7 @@ from typing import Any
 
 from bytecode.instr import Compare, FreeVar, Instr
 
-from canela.frontends.numpy.capture import attributes, calls, items, operators, scopes
+from canela.frontends.numpy.capture import attributes, calls, identity, items, operators, scopes
 from canela.frontends.numpy.capture.assembly import (
     POP,
     SUBSCRIPT,
@@ -160,7 +160,7 @@ class _Rewriter:
                 steps = hook(2, operators.binary, operators.BINARY[_COMPARISONS[comparison]])
                 return steps + hook(1, operators.truth) if cast else steps
             case "IS_OP":
-                return hook(2, operators.identical, bool(argument))
+                return hook(2, identity.identical, bool(argument))
             case "CONTAINS_OP":
                 return hook(2, items.contains, bool(argument))
             case "FORMAT_VALUE":

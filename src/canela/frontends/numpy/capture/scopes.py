@@ -2,6 +2,7 @@
 
 import builtins
 import sys
+from functools import partial
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -94,8 +95,13 @@ def store_cell(recorder: Recorder, value: Any, cell: CellType) -> None:
 
 def import_module(recorder: Recorder, level: int, wanted: Any, name: str) -> Any:
     """Really imports: a module's body runs once in Python too, however many calls follow."""
-    with recorder.paused():
-        module = builtins.__import__(name, running_frame().f_globals, None, wanted, level)
+    load = partial(builtins.__import__, name, running_frame().f_globals, None, wanted, level)
+    try:
+        with recorder.paused():
+            module = load()
+    except Exception as error:
+        recorder.script.require_failure(error, load)
+        raise
     if sys.modules.get(module.__name__) is not module:
         return attributes.constant(recorder, module, name)
     recorder.pin(sys.modules, "sys.modules")

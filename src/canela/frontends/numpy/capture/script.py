@@ -6,10 +6,14 @@ included, is a constant in its namespace.
 
 import builtins
 import keyword
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from textwrap import indent
 from types import FunctionType
 from typing import Any
+
+_VARIABLE = re.compile(r"\bv\d+\b")
 
 
 class Script:
@@ -18,13 +22,13 @@ class Script:
     def __init__(self) -> None:
         self._checks: dict[str, None] = {}
         self._fetched: dict[str, str] = {}
+        self._definitions: dict[str, str] = {}
         self._names: dict[int, str] = {}
         self._constants: dict[str, Any] = {}
         self._class_bodies: dict[type, str] = {}
         self._variables = 0
-        self.epilogue: list[str] = []
-        self.has_effects = False
-        """Whether the epilogue changes anything outside, besides returning the result."""
+        self.body: list[str] = []
+        """What follows the guards. It runs `call`, and then returns or, on a misfit, breaks."""
 
     def constant(self, value: Any) -> str:
         if value is None or value is True or value is False:
@@ -57,7 +61,7 @@ class Script:
     def unpack(self, expression: str, count: int) -> list[str]:
         """Variables for the items of a sequence, which must have exactly `count` of them."""
         variables = [self.variable() for _ in range(count)]
-        self._checks[f"[{', '.join(variables)}] = {expression}"] = None
+        self._define(variables, f"[{', '.join(variables)}] = {expression}")
         return variables
 
     def fetch(self, expression: str) -> str:
@@ -65,31 +69,78 @@ class Script:
         if expression.isidentifier():
             return expression
         if expression not in self._fetched:
-            self._fetched[expression] = self.variable()
-            self._checks[f"{self._fetched[expression]} = {expression}"] = None
+            self._fetched[expression] = self.evaluate(expression)
         return self._fetched[expression]
 
+    def evaluate(self, expression: str) -> str:
+        """As `fetch`, with a value of its own each time."""
+        variable = self.variable()
+        self._define([variable], f"{variable} = {expression}")
+        return variable
+
+    def _define(self, variables: list[str], line: str) -> None:
+        self._checks[line] = None
+        self._definitions.update(dict.fromkeys(variables, line))
+
     def require(self, condition: str) -> None:
-        self._checks[f"if not ({condition}): break"] = None
+        self._checks[_guard(condition)] = None
+
+    def require_failure(
+        self, error: Exception, function: Callable[..., Any], *operands: str
+    ) -> None:
+        """Guards that a call raises such an error, which the function may have caught."""
+        parts = ", ".join((self.constant(type(error)), self.constant(function), *operands))
+        self.require(f"{self.constant(_raises)}({parts})")
 
     def link(
-        self, call: Callable[..., Any], inputs: list[str], *misses: Callable[..., Any]
+        self, call: Callable[..., Any], *misses: Callable[..., Any], rerun: Any = None
     ) -> list[Callable[..., Any]]:
-        """A dispatcher for each of `misses`, which it calls with `(args, kwargs)` on a misfit."""
+        """A dispatcher for each of `misses`, which it calls with `(args, kwargs)` on a misfit.
+
+        `rerun(error, args, kwargs)` takes over a call whose program failed and changed nothing.
+        """
+        return self._dispatchers(self._checks, self.body, misses, call=call, rerun=rerun)
+
+    def bypass(
+        self, conditions: list[str], function: Callable[..., Any], *misses: Callable[..., Any]
+    ) -> list[Callable[..., Any]]:
+        """Dispatchers that test only `conditions`, and then call `function` itself."""
+        needed: set[str] = set()
+        pending = list(conditions)
+        while pending:
+            lines = {self._definitions[name] for name in _VARIABLE.findall(pending.pop())}
+            pending += lines - needed
+            needed |= lines
+        checks = [*(line for line in self._checks if line in needed), *map(_guard, conditions)]
+        return self._dispatchers(checks, ["return call(*args, **kwargs)"], misses, call=function)
+
+    def _dispatchers(
+        self, checks: Iterable[str], body: list[str], misses: Iterable[Any], **names: Any
+    ) -> list[Callable[..., Any]]:
         lines = [
             "def dispatch(*args, **kwargs):",
             "    while True:",
             "        try:",
-            *(f"            {line}" for line in self._checks),
+            *(f"            {line}" for line in checks),
             "        except Exception:",
             "            break",
-            f"        results = call({', '.join(inputs)})",
-            "        if results is None: break",
-            *(f"        {line}" for line in self.epilogue),
+            indent("\n".join(body), " " * 8),
             "    return miss(args, kwargs)",
         ]
         module = compile("\n".join(lines), "<canela dispatcher>", "exec")
-        shared = {**self._constants, "__builtins__": builtins, "__name__": __name__, "call": call}
+        shared = {**self._constants, "__builtins__": builtins, "__name__": __name__, **names}
         namespaces = [{**shared, "miss": miss} for miss in misses]
         # Each gets its own copy of the code, whose inline caches are tied to one namespace.
-        return [FunctionType(module.co_consts[0].replace(), names) for names in namespaces]
+        return [FunctionType(module.co_consts[0].replace(), each) for each in namespaces]
+
+
+def _guard(condition: str) -> str:
+    return f"if not ({condition}): break"
+
+
+def _raises(kind: type[Exception], function: Callable[..., Any], *operands: Any) -> bool:
+    try:
+        function(*operands)
+    except kind:
+        return True
+    return False

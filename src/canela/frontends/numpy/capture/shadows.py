@@ -1,18 +1,23 @@
 """Reads and changes outside lists, dicts and sets without touching the real ones.
 
 A read of one item guards that item alone, so the rest of a large or changing container costs
-nothing. Changes are kept in the container's `Shadow`, and `results` replays them on each call.
+nothing. Changes are kept in the container's `Shadow`, and logged for each call to replay.
 """
 
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
+from operator import methodcaller
 from types import MappingProxyType
 from typing import Any
 
+from canela.frontends.numpy.capture import claims
 from canela.frontends.numpy.capture.kinds import ABSENT, ATOMS, container_base, is_stateless
-from canela.frontends.numpy.capture.recorder import Recorder, Shadow
+from canela.frontends.numpy.capture.recorder import Recorder, Shadow, Source
 from canela.frontends.numpy.context import unsupported
 
 MAPPINGS = (dict, OrderedDict, MappingProxyType)
+_CLAIMABLE = (list, deque, dict, OrderedDict, defaultdict)
+_BLIND = {"add": 1, "discard": 1, "appendleft": 1, "clear": 0, "reverse": 0}
+"""Methods that neither fail nor tell what a container holds, with their numbers of arguments."""
 
 
 def shadow_of(recorder: Recorder, container: Any) -> Shadow | None:
@@ -43,9 +48,14 @@ _SYNTAX = {
 }
 
 
+def _is_whole(shadow: Shadow) -> bool:
+    """Whether reading any of it means reading all of it."""
+    return shadow.copy is not None or shadow.tangled
+
+
 def has_key(recorder: Recorder, shadow: Shadow, key: Any) -> bool:
-    if shadow.copy is not None:
-        return key in shadow.copy
+    if _is_whole(shadow):
+        return key in contents(recorder, shadow.source.value)
     if key in shadow.written:
         return shadow.written[key] is not ABSENT
     shadow.keys_used.add(key)
@@ -62,8 +72,8 @@ def entry(recorder: Recorder, mapping: Any, key: Any, name: str = "", expression
     base = container_base(type(mapping))
     if shadow is None:
         return base.get(mapping, key, ABSENT)
-    if shadow.copy is not None:
-        return shadow.copy.get(key, ABSENT)
+    if _is_whole(shadow):
+        return contents(recorder, mapping).get(key, ABSENT)
     if key in shadow.written:
         return shadow.written[key]
     value = base.get(mapping, key, ABSENT)
@@ -76,24 +86,71 @@ def entry(recorder: Recorder, mapping: Any, key: Any, name: str = "", expression
     return shadow.seen[key]
 
 
+def _limit(recorder: Recorder, shadow: Shadow) -> int | None:
+    """The `maxlen` of a deque."""
+    if not isinstance(container := shadow.source.value, deque):
+        return None
+    limit = recorder.script.constant(container.maxlen)
+    recorder.script.require(f"{shadow.source.expression}.maxlen == {limit}")
+    return container.maxlen
+
+
+def _own_index(recorder: Recorder, shadow: Shadow, index: int) -> int | None:
+    """Where the real sequence holds the item now at `index`, if its length makes no difference."""
+    container, (front, back) = shadow.source.value, shadow.taken
+    if shadow.tangled or shadow.written or -len(shadow.appended) <= index < 0:
+        return None
+    limit = _limit(recorder, shadow) if shadow.appended else None
+    if limit is not None and not -limit <= index < 0:
+        return None
+    own = index + front if index >= 0 else index + len(shadow.appended) - back
+    needed = own + 1 + back if index >= 0 else front - own
+    if container_base(type(container)).__len__(container) < needed:
+        return None
+    if front or back:
+        recorder.script.require(f"{operation(recorder, shadow, '__len__')} >= {needed}")
+    return own
+
+
 def element(recorder: Recorder, shadow: Shadow, index: int) -> Any:
     container = shadow.source.value
-    base = container_base(type(container))
-    size = base.__len__(container)
-    if shadow.copy is not None or shadow.written or shadow.appended or not -size <= index < size:
+    if _is_whole(shadow) or shadow.written:
         return contents(recorder, container)[index]
-    fetch = operation(recorder, shadow, "__getitem__", str(int(index)))
-    return recorder.read(base.__getitem__(container, index), fetch, _item_name(shadow, index))
+    if -len(shadow.appended) <= index < 0:
+        limit = _limit(recorder, shadow)
+        if limit is None or -index <= limit:
+            return shadow.appended[index]
+    if (own := _own_index(recorder, shadow, index)) is None:
+        return contents(recorder, container)[index]
+    try:
+        value = container_base(type(container)).__getitem__(container, own)
+    except IndexError:  # Another thread has just taken it.
+        return contents(recorder, container)[index]
+    fetch = operation(recorder, shadow, "__getitem__", str(int(own)))
+    return recorder.read(value, fetch, _item_name(shadow, own))
+
+
+def part(recorder: Recorder, shadow: Shadow, key: slice) -> Any:
+    """A slice of a list. Its last few items are read alone, as it may be a log that grows."""
+    container, start = shadow.source.value, key.start
+    is_tail = type(start) is int and start < 0 and key.stop is None and key.step is None
+    if is_tail and not _is_whole(shadow) and list.__len__(container) - sum(shadow.taken) >= -start:
+        return [element(recorder, shadow, index) for index in range(start, 0)]
+    return contents(recorder, container)[key]
 
 
 def size(recorder: Recorder, shadow: Shadow) -> Any:
     container = shadow.source.value
-    if shadow.copy is not None or shadow.written or shadow.appended:
+    if _is_whole(shadow) or shadow.written:
         return len(contents(recorder, container))
     length = container_base(type(container)).__len__(container)
     fetch = operation(recorder, shadow, "__len__")
     shadow.keys_used.add(ABSENT)
-    return recorder.read(length, fetch, f"len({shadow.source.name})")
+    count = recorder.read(length, fetch, f"len({shadow.source.name})")
+    if growth := len(shadow.appended) - sum(shadow.taken):
+        count += growth
+    limit = _limit(recorder, shadow) if shadow.appended else None
+    return count if limit is None else min(count, limit)
 
 
 def contents(recorder: Recorder, container: Any) -> Any:
@@ -103,10 +160,8 @@ def contents(recorder: Recorder, container: Any) -> Any:
         return container
     if shadow.copy is None:
         shadow.copy = _read_whole(recorder, shadow)
-        for key, value in shadow.written.items():
-            _apply(shadow.copy, key, value)
-        if shadow.appended:
-            shadow.copy.extend(shadow.appended)
+        for change in shadow.changes:
+            change(shadow.copy)
     return shadow.copy
 
 
@@ -118,9 +173,8 @@ def _read_whole(recorder: Recorder, shadow: Shadow) -> Any:
     if base is list:
         return recorder.read_all(members, everything, name)
     if base is deque:
-        limit = f"{shadow.source.expression}.maxlen"
-        script.require(f"{limit} == {script.constant(container.maxlen)}")
-        return deque(recorder.read_all(members, everything, name), container.maxlen)
+        return deque(recorder.read_all(members, everything, name), _limit(recorder, shadow))
+    recorder.fixed[f"the keys of {name}"] = hash(tuple(members))
     for key, variable in zip(members, script.unpack(everything, len(members)), strict=True):
         _require_key(recorder, key, variable, name)
     if base is set:
@@ -159,23 +213,26 @@ def assign(recorder: Recorder, container: Any, key: Any, value: Any) -> None:
         return
     if base not in MAPPINGS:
         length = base.__len__(container)
-        if shadow.appended or shadow.replaced or not -length <= key < length:
-            mutable(recorder, container)[key] = value
+        if shadow.appended or shadow.tangled or any(shadow.taken) or not -length <= key < length:
+            change(recorder, container, "__setitem__", key, value)
             return
         recorder.script.require(f"{operation(recorder, shadow, '__len__')} == {length}")
         key %= length
-    elif shadow.written.get(key) is ABSENT:
-        # A key that is deleted and then set again moves to the end.
-        mutable(recorder, container)
     shadow.written[key] = value
     shadow.keys_used.add(key)
-    if shadow.copy is not None:
-        _apply(shadow.copy, key, value)
+    if value is ABSENT:
+        _apply(shadow, "pop", key, None)
+        _log(recorder, shadow, "pop", key, None)
+        return
+    _apply(shadow, "__setitem__", key, value)
+    statement = operation(recorder, shadow, "__setitem__", "{}", "{}")
+    effect = recorder.effect(_what(shadow), statement, key, value)
+    recorder.effects.store((id(container), key), effect)
 
 
 def _holds_already(shadow: Shadow | None, key: Any, value: Any) -> bool:
     """`self.w -= g` stores back the array that it has just read, which is no effect."""
-    if shadow is None or shadow.replaced or key in shadow.written:
+    if shadow is None or shadow.tangled or key in shadow.written:
         return False
     return key in shadow.seen and shadow.seen[key] is value
 
@@ -184,17 +241,91 @@ def append(recorder: Recorder, shadow: Shadow, values: list[Any]) -> None:
     """Adds to the end without reading the container, so that a growing log never recompiles."""
     _changing(recorder, shadow.source.value)
     shadow.appended += values
-    if shadow.copy is not None:
-        shadow.copy.extend(values)
+    _apply(shadow, "extend", values)
+    _log(recorder, shadow, "extend", tuple(values))
 
 
-def mutable(recorder: Recorder, container: Any) -> Any:
-    """The container on which to make any change that `assign` and `append` do not cover."""
+def take_end(recorder: Recorder, shadow: Shadow, index: int) -> Any:
+    """Removes and gives a sequence's first item, for 0, or its last, for -1; or else ABSENT."""
+    _changing(recorder, container := shadow.source.value)
+    if type(container) not in _CLAIMABLE or (own := _own_index(recorder, shadow, index)) is None:
+        return ABSENT
+    value = element(recorder, shadow, index)
+    item = recorder.script.fetch(operation(recorder, shadow, "__getitem__", str(own)))
+    shadow.taken[index] += 1
+    _apply(shadow, "__delitem__", index)
+    _claim(recorder, shadow, claims.take_end, str(index), item)
+    return value
+
+
+def take_key(recorder: Recorder, mapping: Any, key: Any) -> None:
+    """Removes an entry that has just been read."""
+    shadow = _changing(recorder, mapping)
+    if shadow is None or type(mapping) not in _CLAIMABLE or shadow.tangled or key in shadow.written:
+        assign(recorder, mapping, key, ABSENT)
+        return
+    name = recorder.script.constant(key)
+    item = recorder.script.fetch(operation(recorder, shadow, "__getitem__", name))
+    shadow.written[key] = ABSENT
+    _apply(shadow, "__delitem__", key)
+    _claim(recorder, shadow, claims.take_key, name, item)
+
+
+def add_key(recorder: Recorder, mapping: Any, key: Any, value: Any) -> None:
+    """Adds an entry that was missing. Of threads that all found it so, one's must stay."""
+    shadow, script = _changing(recorder, mapping), recorder.script
+    if shadow is None or type(mapping) not in _CLAIMABLE or shadow.changes:
+        assign(recorder, mapping, key, value)
+        return
+    if type(value) in (list, dict, set) and not value and recorder.source(value) is None:
+        fresh = script.evaluate(f"{script.constant(type(value))}()")
+        recorder.sources[id(value)] = Source(value, fresh, _item_name(shadow, key))
+    source = recorder.source(value) or recorder.lifted.get(id(value))
+    if source is None and type(value) not in ATOMS:
+        assign(recorder, mapping, key, value)
+        return
+    shadow.written[key] = value
+    _apply(shadow, "__setitem__", key, value)
+    item = source.expression if source else script.constant(value)
+    _claim(recorder, shadow, claims.add_key, script.constant(key), item)
+
+
+def change(recorder: Recorder, container: Any, method: str, *arguments: Any, **options: Any) -> Any:
+    """Calls any other method that changes a container. Each call replays the same method."""
     shadow = _changing(recorder, container)
-    whole = contents(recorder, container)
-    if shadow is not None:
-        shadow.replaced = True
-    return whole
+    if shadow is None:
+        return getattr(container_base(type(container)), method)(container, *arguments, **options)
+    if options or _BLIND.get(method) != len(arguments):
+        contents(recorder, container)
+    shadow.tangled = True
+    result = _apply(shadow, method, *arguments, **options)
+    _log(recorder, shadow, method, *arguments, **options)
+    return container if result is shadow.copy and result is not None else result
+
+
+def _apply(shadow: Shadow, method: str, *arguments: Any, **options: Any) -> Any:
+    run = methodcaller(method, *arguments, **options)
+    result = None if shadow.copy is None else run(shadow.copy)
+    shadow.changes.append(run)
+    return result
+
+
+def _log(recorder: Recorder, shadow: Shadow, method: str, *arguments: Any, **options: Any) -> None:
+    slots = ["{}"] * len(arguments) + ["**{}"] * bool(options)
+    values = (*arguments, options) if options else arguments
+    if method != "extend":
+        recorder.effects.settle()
+    statement = operation(recorder, shadow, method, *slots)
+    recorder.effects.add(recorder.effect(_what(shadow), statement, *values))
+
+
+def _claim(recorder: Recorder, shadow: Shadow, claim: Any, where: str, item: str) -> None:
+    statement = f"({recorder.script.constant(claim)}, {shadow.source.expression}, {where}, {item})"
+    recorder.effects.add(recorder.effect(_what(shadow), statement, is_claim=True))
+
+
+def _what(shadow: Shadow) -> str:
+    return f"Changing `{shadow.source.name}`"
 
 
 def _changing(recorder: Recorder, container: Any) -> Shadow | None:
@@ -202,7 +333,7 @@ def _changing(recorder: Recorder, container: Any) -> Shadow | None:
     if type(container) is MappingProxyType:
         raise TypeError("'mappingproxy' object does not support item assignment")
     if (shadow := shadow_of(recorder, container)) is not None:
-        recorder.allow_effect(f"Changing `{shadow.source.name}`")
+        recorder.allow_effect(_what(shadow))
     return shadow
 
 
@@ -213,13 +344,6 @@ def check_not_a_copy(recorder: Recorder, value: Any) -> None:
             "a copy, so changing it would have no effect.",
             "Build a new one, and return it.",
         )
-
-
-def _apply(copy: Any, key: Any, value: Any) -> None:
-    if value is ABSENT:
-        copy.pop(key, None)
-    else:
-        copy[key] = value
 
 
 def _item_name(shadow: Shadow, key: Any) -> str:

@@ -16,6 +16,7 @@ from canela.frontends.numpy.capture import (
     calls,
     copying,
     exposure,
+    identity,
     items,
     messages,
     operators,
@@ -141,7 +142,7 @@ def _extreme(function: Any) -> Handler:
     def run(recorder: Recorder, /, *args: Any, key: Any = None, **kwargs: Any) -> Any:
         values = list(items.iterable(recorder, args[0]) if len(args) == 1 else args)
         if key is None and any(map(is_traced, values)) and (replacement := substitute(function)):
-            return calls.call_own(recorder, replacement, (values,), kwargs)
+            return calls.call_own(recorder, replacement, (values,), kwargs, function)
         return function(values, key=exposure.sort_key(recorder, key), **kwargs)
 
     return run
@@ -166,7 +167,7 @@ def _converting(function: Any, *methods: str) -> Handler:
             if method := attributes.special(recorder, args[0], name):
                 return calls.call(recorder, method, args[1:], kwargs)
         if (replacement := substitute(function)) is not None:
-            return calls.call_own(recorder, replacement, args, kwargs)
+            return calls.call_own(recorder, replacement, args, kwargs, function)
         if function in (round, divmod) and any(map(is_traced, args)):
             return calls.call_own(recorder, function, args, kwargs)
         return exposure.run_pure(recorder, function, args, kwargs)
@@ -192,7 +193,7 @@ def _super(recorder: Recorder, *args: Any) -> Any:
 
 def _type(recorder: Recorder, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1:
-        return (substitute(type) or type)(*args)
+        return identity.type_of(recorder, *args)
     name, bases, body = args
     return _made(recorder, type(name, bases, dict(items.mapping(recorder, body)), **kwargs))
 
@@ -291,8 +292,8 @@ def handlers() -> dict[Any, Handler]:
             recorder, value, where, key
         ),
         operator.contains: lambda recorder, where, member: items.contains(recorder, member, where),
-        operator.is_: operators.identical,
-        operator.is_not: _applying(operators.identical, True),
+        operator.is_: identity.identical,
+        operator.is_not: _applying(identity.identical, True),
         operator.not_: lambda recorder, value: not operators.truth(recorder, value),
         operator.truth: operators.truth,
         operator.index: operators.index,
@@ -327,12 +328,10 @@ def handlers() -> dict[Any, Handler]:
         any: _quantifier(any),
         all: _quantifier(all),
         getattr: _getattr,
-        hasattr: lambda recorder, owner, name: attributes.find(recorder, owner, name) is not ABSENT,
+        hasattr: identity.has_attribute,
         setattr: attributes.store,
         delattr: _applying(attributes.store, ABSENT),
-        isinstance: lambda recorder, value, kinds: (substitute(isinstance) or isinstance)(
-            value, kinds
-        ),
+        isinstance: identity.is_instance,
         type: _type,
         super: _super,
         vars: _vars,

@@ -89,6 +89,7 @@ class Entry(Program):
     memory_handler: int
     memory_error: int
     none: int
+    is_interruptible: int
 
 
 class Caller(Context):
@@ -108,6 +109,8 @@ def on_busy(caller: Caller) -> Int32:
     """Releases the GIL, and takes it back now and then so that Ctrl-C is heard."""
     time = now()
     if caller.thread_state:
+        if not caller.entry.is_interruptible:
+            return 0
         if time >= caller.checked_at and time < caller.checked_at + SIGNAL_NANOSECONDS:
             return 0
         take_gil(caller)

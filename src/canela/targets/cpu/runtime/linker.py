@@ -69,6 +69,7 @@ def link(
         memory_handler=id(runtime.memory_handler),
         memory_error=id(MemoryError),
         none=id(None),
+        is_interruptible=plan.is_interruptible,
     )
     memory = np.frombuffer(b"".join([entry, *(_slot(*value) for value in values)]), np.int64)
     owner = memory, table.code, registers, code, tuple(constants.values()), report

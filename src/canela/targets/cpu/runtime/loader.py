@@ -2,21 +2,18 @@
 
 import ctypes
 import itertools
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 import llvmlite.binding as llvm
 
+from canela.compiling import let_fork_wait_for
 from canela.errors import CanelaError
 
 _NUMBERS = itertools.count()
 
 # A child that is forked while another thread is inside LLVM would find its lock held for ever.
-_LOCK = llvm.ffi.lib._lock._lock
-os.register_at_fork(
-    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-)
+let_fork_wait_for(llvm.ffi.lib._lock._lock)
 
 
 @cache

@@ -1,0 +1,114 @@
+"""The way back to Python: which calls take it, and the one warning for each cause."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from canela.errors import CanelaError, FallbackWarning
+from canela.frontends.numpy.capture.kinds import (
+    ABSENT,
+    SINGLETONS,
+    home,
+    is_library,
+    is_stateless,
+    name_of,
+)
+from canela.frontends.numpy.capture.recorder import Source
+from canela.frontends.numpy.capture.script import Script
+from canela.frontends.numpy.capture.specialising import Capture
+
+_TESTED = 8
+"""Of what a refused trace read, so many values at each end identify the calls like it."""
+_SIZES, _WORDS, _TYPES = range(3)
+"""How closely a call must resemble a refused one. Each level ignores more than the one before."""
+_LEVELS = (_SIZES, _SIZES, *[_WORDS] * 6)
+"""By how often a cause has been met. After that, only types count."""
+_MOST_ROUTES = 64
+_SHOWN: dict[Any, Any] = {}
+"""Lets the default filter show a warning once, though its function is jitted again and again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Runs the plain function, for the calls that resemble one which was refused."""
+
+    refusal: CanelaError
+    level: int
+    first: Callable[..., Any]
+    """Runs the call if it fits, and otherwise looks further."""
+    probe: Callable[..., Any]
+    """Runs the call if it fits, and otherwise returns ABSENT."""
+    fits: Callable[..., Any]
+
+
+class Fallback:
+    """Python is always right, so a route may be wider than its cause. That keeps it cheap."""
+
+    def __init__(self, function: Callable[..., Any], miss: Callable[..., Any]) -> None:
+        self.routes: tuple[Route, ...] = ()
+        self._function, self._miss = function, miss
+        self._warned: set[Hashable] = set()
+        self._met: Counter[Hashable] = Counter()
+
+    def message(self, refusal: CanelaError) -> str:
+        return f"`{name_of(self._function)}` runs in Python.\n{refusal}"
+
+    def warn(self, refusal: CanelaError) -> None:
+        if (cause := _cause(refusal)) in self._warned:
+            return
+        at = refusal.location
+        file, line = (at.file, at.line) if at else ("<unknown>", 0)
+        warnings.warn_explicit(self.message(refusal), FallbackWarning, file, line, registry=_SHOWN)
+        self._warned.add(cause)
+
+    def remember(self, refusal: CanelaError, captured: Capture, by_type: bool = False) -> None:
+        cause, script = _cause(refusal), captured.script
+        met = self._met[cause] = self._met[cause] + 1
+        level = _TYPES if by_type or met > len(_LEVELS) else _LEVELS[met - 1]
+        conditions = [*captured.circumstances, *_likeness(captured, level)]
+        dispatchers = script.bypass(conditions, self._function, self._miss, lambda *_: ABSENT)
+        (fits,) = script.bypass(conditions, lambda *_, **__: True, lambda *_: False)
+        kept = (x for x in self.routes if _cause(x.refusal) != cause or x.level >= level)
+        self.routes = (Route(refusal, level, *dispatchers, fits), *kept)[:_MOST_ROUTES]
+
+
+def _cause(refusal: CanelaError) -> Hashable:
+    at = refusal.location
+    return refusal.problem, at and (at.file, at.line)
+
+
+def _likeness(captured: Capture, level: int) -> Iterator[str]:
+    telling = [source for source in captured.reads if not _is_furniture(source)]
+    for source in telling[:_TESTED] + telling[_TESTED:][-_TESTED:]:
+        yield from _tests(captured.script, source, level)
+
+
+def _is_furniture(source: Source) -> bool:
+    """Whether it is a module, or a library's function or class, that was not an argument."""
+    value = source.value
+    if isinstance(value, ModuleType):
+        return True
+    return callable(value) and is_library(home(value)) and not source.is_argument
+
+
+def _tests(script: Script, source: Source, level: int) -> Iterator[str]:
+    value, variable, cls = source.value, source.expression, type(source.value)
+    if cls in SINGLETONS:
+        yield f"{variable} is {script.constant(value)}"
+        return
+    yield f"type({variable}) is {script.constant(cls)}"
+    if cls is np.ndarray:
+        yield f"{variable}.dtype == {script.constant(value.dtype)}"
+        measure = "shape" if level == _SIZES else "ndim"
+        yield f"{variable}.{measure} == {script.constant(getattr(value, measure))}"
+    elif (cls is int and level == _SIZES) or (cls is str and level <= _WORDS):
+        yield f"{variable} == {script.constant(value)}"
+    elif cls is FunctionType and level <= _WORDS:
+        yield f"{variable}.__code__ is {script.constant(value.__code__)}"
+    elif level <= _WORDS and is_stateless(value) and callable(value):
+        yield f"{variable} is {script.constant(value)}"
