@@ -83,6 +83,9 @@ def test_scales_that_round_to_a_whole_number(dynamic):
             F.interpolate(x, scale_factor=(1.5, 1.2), mode="bilinear"),
             F.interpolate(x[None], scale_factor=1.2, mode="trilinear"),
             F.interpolate(x, scale_factor=(1.2, 2.2)),
+            torch.ops.aten.upsample_linear1d.vec(x[0], None, False, [1.2]),
+            torch.ops.aten.upsample_bilinear2d(x, [3, 8], False, 1.1, None),
+            torch.ops.aten.upsample_nearest2d.vec(x, [4, 8], None),
             F.interpolate(x.detach(), scale_factor=(50, 1.2)),
             F.interpolate(x[0].detach(), scale_factor=1.2),
             F.interpolate(x, scale_factor=(0.7, 1.2), mode="bicubic"),
@@ -130,6 +133,16 @@ def test_cases_that_pytorch_s_definitions_miss():
         )
 
     assert_agrees(function, double(5), torch.tensor(-2), gradients=True)
+
+
+def test_antialiased_bytes_are_exact_and_saturate():
+    def function(x):
+        return [
+            F.interpolate(x, size, mode=mode, antialias=True)
+            for mode, size in (("bicubic", (20, 7)), ("bilinear", (4, 17)))
+        ]
+
+    assert_agrees(function, (normal(1, 3, 9, 11) * 200 + 128).clamp(0, 255).byte())
 
 
 def activations(x):

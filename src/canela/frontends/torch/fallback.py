@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
 from canela.errors import CanelaError, FallbackWarning, UnsupportedError, is_switched_on
@@ -14,6 +15,7 @@ from canela.frontends.torch.compiled import CompiledGraph
 from canela.frontends.torch.pairs import simplify_views
 from canela.frontends.torch.parts import Function, cut
 from canela.frontends.torch.results import is_view
+from canela.frontends.torch.symbols import SYMBOLIC
 from canela.frontends.torch.tensors import ELEMENT_TYPES, is_passable
 from canela.frontends.torch.translate import Refusal, find_operator, is_arithmetic, user_line
 
@@ -35,7 +37,8 @@ def _lacking(module: fx.GraphModule) -> dict[fx.Node, str]:
         if node.op != "call_function" or node.target is operator.getitem or is_arithmetic(node):
             continue
         if find_operator(node.target) is None:
-            found[node] = str(node.target)
+            wrapped = (x for x in node.args if isinstance(x, OpOverload))  # As in `with_effects`.
+            found[node] = str(next(wrapped, node.target))
         elif foreign := next(_foreign_tensors(node), None):
             found[node] = f"{node.target} for tensors {foreign}"
         elif node.kwargs.get("generator") is not None:
@@ -89,6 +92,7 @@ class GraphRunner:
     def __init__(self, module: fx.GraphModule, fallback: Fallback) -> None:
         # AOTAutograd then passes one list, which is emptied so that saved tensors can be freed.
         self._boxed_call = True
+        simplify_views(module.graph)
         self._module, self._fallback = module, fallback
         self._function: Function = self._start
 
@@ -104,10 +108,10 @@ class GraphRunner:
         return self._function(arguments)
 
     def _start(self, arguments: list[Any]) -> list[Any]:
-        simplify_views(self._module.graph)
         lacking = _lacking(self._module)
         self._fallback.report_lacking(lacking)
-        if lacking or not all(map(_is_parameter, arguments)):
+        placeholders = self._module.graph.find_nodes(op="placeholder")
+        if lacking or not all(_is_parameter(node.meta.get("val")) for node in placeholders):
             self._function = self._around(lacking)
         else:
             self._function = CompiledGraph(self._module)
@@ -117,6 +121,8 @@ class GraphRunner:
         return cut(self._module, set(outside), lambda part: GraphRunner(part, self._fallback))
 
 
-def _is_parameter(argument: Any) -> bool:
+def _is_parameter(traced: Any) -> bool:
     """Whether a program can take it."""
-    return is_passable(argument) if torch.is_tensor(argument) else isinstance(argument, int | float)
+    if isinstance(traced, torch.Tensor):
+        return is_passable(traced)
+    return isinstance(traced, (*SYMBOLIC, int, float))

@@ -53,10 +53,10 @@ def _is_snapshot(node: fx.Node) -> bool:
 def _overwritten(joint: fx.Graph) -> set[str]:
     """The names of the arguments that the graph writes, or that AOTAutograd writes after it."""
     writes = joint.find_nodes(op="call_function", target=aten.copy_.default)
-    outputs = joint.output_node().meta["desc"]
+    outputs = joint.output_node().meta.get("desc") or ()
     later = [x.mutated_input for x in outputs if isinstance(x, InputMutationAOTOutput)]
     return {node.all_input_nodes[0].name for node in writes} | {
-        node.name for node in joint.find_nodes(op="placeholder") if node.meta["desc"] in later
+        node.name for node in joint.find_nodes(op="placeholder") if node.meta.get("desc") in later
     }
 
 

@@ -15,11 +15,12 @@ from canela.graph.library import sampling
 from canela.graph.library.normalisation import widen
 from canela.graph.library.sampling import Kernel
 from canela.graph.nodes import Node
-from canela.types import dtypes, sizes
-from canela.types.dtypes import FLOAT32, FLOAT64, INT64
+from canela.types import sizes
+from canela.types.dtypes import FLOAT64, INT32, INT64, UINT8
 from canela.types.sizes import Size
 
 _KERNELS = (Kernel("linear"), None, Kernel("cubic"))
+_MOST_FRACTION_BITS = 22
 _BORDERS: tuple[sampling.BorderName, ...] = ("zeros", "border", "reflection")
 
 
@@ -63,8 +64,10 @@ def smooth_resize(
     kernel: Kernel, x: Node, extents: Sequence[Size], corners: bool, *scales: float | None
 ) -> Node:
     """Where an axis shrinks, the kernel is stretched to cover all the pixels."""
-    image = ops.cast(x, FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
-    for axis, extent, scale in zip((2, 3), extents, (*scales, None, None), strict=False):
+    image, resample = widen(x), _resample_bytes if x.dtype == UINT8 else sampling.resample_axis
+    passes = list(zip((2, 3), extents, (*scales, None, None), strict=False))
+    # Bytes are rounded after each pass, so their order is PyTorch's: the width first.
+    for axis, extent, scale in reversed(passes) if x.dtype == UINT8 else passes:
         old, new = builder.specialise(x.shape[axis]), builder.specialise(extent)
         if old == new:
             continue
@@ -74,8 +77,21 @@ def smooth_resize(
             step = 1 / scale if scale else old / new
         point, width = (ops.cast(ops.iota((new,), 0), FLOAT64) + 0.5) * step - 0.5, max(step, 1.0)
         taps = kernel.taps(point, math.ceil(kernel.radius * width), 1 / width)
-        image = sampling.resample_axis(image, axis, sampling.normalised(sampling.within(taps, old)))
-    return image if dtypes.is_float(x.dtype) else ops.apply("rint", image)
+        image = resample(image, axis, sampling.normalised(sampling.within(taps, old)))
+    return image
+
+
+def _resample_bytes(x: Node, axis: int, taps: Sequence[sampling.Tap]) -> Node:
+    """In fixed point, with as many fraction bits as leave the largest weight an int16."""
+    weights = ops.concatenate([weight for _, weight in taps], 0)
+    units = ops.constant([2.0**bits for bits in range(1, _MOST_FRACTION_BITS + 1)], FLOAT64)
+    fitting = ops.reduce("maximum", weights) * units + 0.5 < 2**15
+    bits = ops.reduce("add", ops.cast(fitting, INT32))
+    one = ops.apply("left_shift", ops.constant(1, INT32), bits)
+    whole = [(at, ops.apply("round_away", w * ops.cast(one, FLOAT64))) for at, w in taps]
+    total = sampling.resample_axis(ops.cast(x, INT32), axis, whole)
+    rounded = ops.apply("right_shift", total + ops.apply("right_shift", one, 1), bits)
+    return ops.cast(ops.apply("minimum", ops.apply("maximum", rounded, 0), 255), UINT8)
 
 
 def smooth_resize_gradient(
