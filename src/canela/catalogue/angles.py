@@ -64,6 +64,7 @@ def arctan(x: Expr) -> Expr:
 
 def _arctan2_derivative(call: Callable[..., Any], angle: Any, y: Any, x: Any) -> tuple[Any, Any]:
     length = call("hypot", y, x)
+    length = call("where", call("equal", length, 0.0), 1.0, length)
     return x / length / length, -1 * y / length / length
 
 

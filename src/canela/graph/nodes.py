@@ -200,8 +200,9 @@ class Derived:
     """
 
     rule: Callable[..., Any]
-    batch: int | None = None
-    """None if it works element by element; else how many leading axes are independent."""
+    shared: tuple[tuple[int, ...], ...] | None = None
+    """None if it works element by element. Else, for each argument, the axes along which a
+    position of the value depends on only the same position of that argument."""
 
 
 @dataclass(frozen=True, slots=True)

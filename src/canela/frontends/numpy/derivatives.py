@@ -3,7 +3,7 @@
 These are the rules of `graph/library/derivatives.py`, written in NumPy.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -32,12 +32,15 @@ def held_constant(value: Any) -> Any:
 
 
 def with_pullback(
-    value: Any, arguments: Sequence[Any], batch: int, pullback: Callable[..., Sequence[Any]]
+    value: Any,
+    arguments: Sequence[Any],
+    pullback: Callable[..., Sequence[Any]],
+    shared: Sequence[Iterable[int]] | None = None,
 ) -> Any:
     """`pullback(cotangent, *arguments)` gives a cotangent for each argument.
 
-    A complex cotangent holds those of the real and the imaginary parts. All the arrays share their
-    first `batch` axes, along which they are independent.
+    A complex cotangent holds those of the real and the imaginary parts. `shared` has each
+    argument's batch axes; by default, they are those of the first argument as a stack of matrices.
     """
     if not derivatives.is_wanted():
         return value
@@ -51,10 +54,12 @@ def with_pullback(
         return [part for x, dtype in pairs for part in parts_as(x, dtype)]
 
     nodes = [part for x in arguments for part in x.parts]
+    shared = shared or [range(arguments[0].ndim - 2)] * len(arguments)
+    axes = [own for x, own in zip(arguments, shared, strict=True) for _ in x.parts]
     return _replaced(
         value,
         [
-            derivatives.with_pullback(part, nodes, batch, partial(rule, position))
+            derivatives.with_pullback(part, nodes, axes, partial(rule, position))
             for position, part in enumerate(value.parts)
         ],
     )

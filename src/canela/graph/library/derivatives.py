@@ -7,7 +7,7 @@ turn, so derivatives of any order follow. It must use only the nodes that it is 
 Outside a function that is being differentiated, all of these return the value as it is.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from canela.graph import builder, ops
 from canela.graph.nodes import Derived, Node
@@ -31,15 +31,19 @@ def with_slopes(
 
 
 def with_pullback(
-    value: Node, arguments: Sequence[Node], batch: int, pullback: Callable[..., Sequence[Node]]
+    value: Node,
+    arguments: Sequence[Node],
+    shared: Sequence[Iterable[int]],
+    pullback: Callable[..., Sequence[Node]],
 ) -> Node:
     """`pullback(cotangent, *arguments)` gives a cotangent for each argument.
 
-    The value and the arguments share their first `batch` axes, along which they are independent.
+    `shared` has each argument's batch axes, as `Derived` describes them.
     """
     if not is_wanted():
         return value
-    return builder.emit(Derived(pullback, batch), [value, *arguments], value.shape, value.dtype)
+    op = Derived(pullback, tuple(map(tuple, shared)))
+    return builder.emit(op, [value, *arguments], value.shape, value.dtype)
 
 
 def standing_for(value: Node, smooth: Node) -> Node:

@@ -31,7 +31,7 @@ def cofactors(a: Any) -> Any:
         return np.cross(np.roll(x, -1, -2), np.roll(x, -2, -2))
     left, pivots, right, sign = _diagonalised(x)
     value = left.mT @ ((sign[..., None] * _others(pivots))[..., None] * right.mT)
-    return with_pullback(value, [x], a.ndim - 2, _pullback)
+    return with_pullback(value, [x], _pullback)
 
 
 def _pullback(cotangent: Any, a: Any) -> tuple[Any]:

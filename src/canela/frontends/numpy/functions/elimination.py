@@ -157,7 +157,9 @@ def _solved(a: Any, b: Any) -> tuple[Any, Any]:
     table, _ = _factorised(np.concatenate([a, b], -1))
     triangle = table[..., :size]
     x = substituted(triangle, table[..., size:], upper=True, unit=False).astype(a.dtype, "C")
-    return with_pullback(x, [a, b], a.ndim - 2, _solution_pullback), np.linalg.diagonal(triangle)
+    batch = range(a.ndim - 2)
+    x = with_pullback(x, [a, b], _solution_pullback, [batch, [*batch, a.ndim - 1]])
+    return x, np.linalg.diagonal(triangle)
 
 
 def _solution_pullback(cotangent: Any, a: Any, b: Any) -> tuple[Any, Any]:
@@ -192,9 +194,9 @@ def _slogdet(a: Any) -> Any:
     sign, logarithm = _sign_and_logarithm(pivots, sign)
     sign, logarithm = sign.astype(dtype), logarithm.astype(part_type(dtype))
     if dtype.kind != "c":
-        logarithm = with_pullback(logarithm, [a.astype(dtype)], a.ndim - 2, _logarithm_pullback)
+        logarithm = with_pullback(logarithm, [a.astype(dtype)], _logarithm_pullback)
         return _SLOGDET_RESULT(batched(held_constant(sign), (a, 2)), batched(logarithm, (a, 2)))
-    whole = with_pullback(logarithm + 1j * np.angle(sign), [a], a.ndim - 2, _logarithm_pullback)
+    whole = with_pullback(logarithm + 1j * np.angle(sign), [a], _logarithm_pullback)
     return _SLOGDET_RESULT(
         batched(differentiated_as(sign, lambda: np.exp(1j * whole.imag)), (a, 2)),
         batched(differentiated_as(logarithm, lambda: whole.real), (a, 2)),
@@ -213,4 +215,4 @@ def _determinant(a: Any) -> Any:
     sign, logarithm = _sign_and_logarithm(pivots, sign)
     is_ordinary = np.isfinite(product) & (abs(product) >= np.finfo(FLOAT64).tiny)
     value = unboxed(np.where(is_ordinary, product, sign * np.exp(logarithm)).astype(dtype))
-    return batched(with_pullback(value, [a], a.ndim - 2, _determinant_pullback), (a, 2))
+    return batched(with_pullback(value, [a], _determinant_pullback), (a, 2))

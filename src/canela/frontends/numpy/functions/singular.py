@@ -7,6 +7,7 @@ cannot be had.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ import numpy as np
 from canela.frontends.numpy import folding
 from canela.frontends.numpy.control import while_loop
 from canela.frontends.numpy.conversion import result_type
+from canela.frontends.numpy.derivatives import differentiated_as, held_constant, with_pullback
+from canela.frontends.numpy.functions import spectra
 from canela.frontends.numpy.functions.creation import zeros
 from canela.frontends.numpy.functions.elimination import answer_type, matrices, square_matrices
 from canela.frontends.numpy.functions.matrices import eye
@@ -142,7 +145,28 @@ def _decomposed(x: Any, with_vectors: bool) -> tuple[Any, Any, Any]:
 
 
 def _descending(values: Any, x: Any) -> Any:
-    return np.sort(values)[..., ::-1][..., : min(x.shape[-2:])]
+    return _ruled(spectra.through_values, np.sort(values)[..., ::-1][..., : min(x.shape[-2:])], x)
+
+
+def _ruled(rule: Callable[..., Any], factor: Any, x: Any) -> Any:
+    def pullback(cotangent: Any, x: Any) -> tuple[Any]:
+        return (rule(cotangent, *_factors(x)),)
+
+    return with_pullback(factor, [x], pullback)
+
+
+def _factors(x: Any) -> tuple[Any, Any, Any]:
+    """The thin decomposition `u, s, v`, for derivatives."""
+    if _is_wide(x):
+        v, s, u = _factors(x.mT)
+        return u.conj(), s, v.conj()
+    values, *vectors = _decomposed(x, with_vectors=True)
+    is_padding = (vectors[1] == 0).all(-1)
+    order = np.argsort(np.where(is_padding, 1, -values), stable=True)[..., : int(x.shape[-1])]
+    u, v = (np.take_along_axis(rows, order[..., None], -2).mT for rows in vectors)
+    rules = spectra.through_left, spectra.through_values, spectra.through_right
+    u, s, v = map(partial(_ruled, x=x), rules, (u, np.take_along_axis(values, order, -1), v))
+    return u, s, v
 
 
 @implements(np.linalg.svdvals)
@@ -176,14 +200,22 @@ def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
     x = _hermitian(a.astype(result_type(dtype, FLOAT64)), UPLO.upper() == "L")
     require(np.isfinite(x), "Eigenvalues did not converge", np.linalg.LinAlgError)
     count, scale = builder.specialise(x.sizes[-1]), _scale(x)
-    x = x / scale
+    given, x = x, x / scale
     if count > 1:
         # An odd matrix gains an eigenvalue above all others, which no rotation changes.
         padded = zeros((*x.shape[:-2], *[count + count % 2] * 2), x.dtype)
         padded[..., :count, :count], padded[..., count:, count:] = x, 4 * count
         (x,) = _swept(_diagonalising_round, [padded], count + count % 2, "Eigenvalues")
     values = np.sort(np.linalg.diagonal(x).real)[..., :count] * scale[..., 0]
+    values = differentiated_as(values, lambda: _shifted_eigenvalues(given))
     return batched(values.astype(part_type(dtype), "C"), (a, 2))
+
+
+def _shifted_eigenvalues(x: Any) -> Any:
+    """Shifted until it is positive definite, a matrix's eigenvalues are its singular values."""
+    bound = held_constant(abs(x).sum(-1).max(-1, keepdims=True, initial=0))
+    shift = 2 * bound + (bound == 0)
+    return singular_values(x + shift[..., None] * eye(x.shape[-1]))[..., ::-1] - shift
 
 
 def _inverse_factors(x: Any, tolerance: Any) -> tuple[Any, Any, Any, Any]:
@@ -196,6 +228,21 @@ def _inverse_factors(x: Any, tolerance: Any) -> tuple[Any, Any, Any, Any]:
     return *factors, _descending(values, x), counts.sum(-1)
 
 
+def _pseudo_inverse(first: Any, second: Any, x: Any, tolerance: Any) -> Any:
+    """The product of its factors, with the derivative of the whole."""
+    batch = (inverse := first @ second).sizes[:-2]
+    given = broadcast_to(x, (*batch, *x.sizes[-2:])), broadcast_to(array_of(tolerance), batch)
+    return with_pullback(inverse, given, _inverse_pullback)
+
+
+def _inverse_pullback(cotangent: Any, x: Any, tolerance: Any) -> tuple[Any, Any]:
+    first, second, _, rank = _inverse_factors(x, tolerance)
+    u, s, v = _factors(x)
+    whole = spectra.through_inverse(cotangent, x, _pseudo_inverse(first, second, x, tolerance))
+    cut = spectra.through_cutoff(cotangent, u, s, v, positions(s.sizes[-1]) < rank[..., None])
+    return whole + cut, zeros(tolerance.sizes)
+
+
 @implements(np.linalg.pinv)
 def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ABSENT) -> Any:
     if rcond is not None and rtol is not ABSENT:
@@ -204,8 +251,9 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ABS
     if rtol is None:
         rtol = max(x.shape[-2:]) * np.finfo(dtype).eps
     tolerance = rcond if rcond is not None else 1e-15 if rtol is ABSENT else rtol
-    first, second, *_ = _inverse_factors(_hermitian(x) if hermitian else x, tolerance)
-    return batched((first @ second).astype(dtype, "C"), (x, 2))
+    whole = _hermitian(x) if hermitian else x
+    first, second, *_ = _inverse_factors(whole, tolerance)
+    return batched(_pseudo_inverse(first, second, whole, tolerance).astype(dtype, "C"), (x, 2))
 
 
 @implements(np.linalg.lstsq)
@@ -220,6 +268,7 @@ def least_squares(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
     first, second, values, rank = _inverse_factors(a, tolerance)
     # Multiplying the factors first would leave a residual that grows with the condition number.
     solution = first @ (second @ b)
+    solution = differentiated_as(solution, lambda: _pseudo_inverse(first, second, a, tolerance) @ b)
     residuals: Any = np.atleast_1d(squared_magnitude(b - a @ solution).sum(0))
     is_given = (rank == columns) & (rows > columns)
     real = part_type(dtype)
