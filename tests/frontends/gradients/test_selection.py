@@ -192,6 +192,11 @@ def test_a_true_nan_or_infinity_shows(function, expected):
     np.testing.assert_allclose(gradient_of(function, [4, -1, 0]), expected, 1e-14)
 
 
+def test_a_rectifier_drops_an_infinite_sample():
+    samples = np.array([[1, 2], [-np.inf, 1]])
+    assert gradient_of(lambda w: np.maximum(samples @ w, 0), [1, 1]).tolist() == [1, 2]
+
+
 def test_missing_rows_are_left_out_at_every_size():
     @canela.jit
     def gradient(w, x):
@@ -215,7 +220,7 @@ def test_an_ordinary_network_copies_no_factor_to_guard_it(sizes, monkeypatch):
         x = nn.max_pool2d(x, 2).reshape(len(images), -1)
         x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
         x = x @ hidden
-        x = np.maximum(np.tanh(x[:, :5]) * x[:, 5:], 0)
+        x = (np.tanh(x[:, :5]) * x[:, 5:]).clip(0, 6)
         return -nn.log_softmax(x @ classes)[np.arange(len(labels)), labels].mean()
 
     graphs, prepare = [], canela.runtime.pipeline.simplify

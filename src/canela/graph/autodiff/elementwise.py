@@ -50,13 +50,15 @@ def add_slopes(
     selection = sweep.selection(node)
     for operand, partial in zip(operands, slopes, strict=True):
         if partial is not None and operand in sweep.active:
-            choice, slope = chosen(sweep, node, partial)
+            choice, slope = chosen(sweep, node, operand, partial)
             guard = choice if selection.is_everything or _is_finite(slope) else selection & choice
             gradient = guard.kept(scaled(widen(cotangent), slope))
             sweep.add(operand, ops.cast(gradient, operand.dtype), selection & choice)
 
 
-def chosen(sweep: Sweep, node: Node, slope: Node | float) -> tuple[Selection, Node | float]:
+def chosen(
+    sweep: Sweep, node: Node, operand: Node, slope: Node | float
+) -> tuple[Selection, Node | float]:
     """A rule's `where` with 0 on one side selects: its selection, and the other side.
 
     An operand that is its own slope, as a factor is, selects nothing: zero times NaN is NaN.
@@ -67,14 +69,18 @@ def chosen(sweep: Sweep, node: Node, slope: Node | float) -> tuple[Selection, No
             if ops.uniform_value(side) == 0:
                 mask = masks.compact(ops.broadcast_to(condition, node.shape))
                 other, value = sides[1 - k], ops.uniform_value(sides[1 - k])
-                selection = where(mask if k else masks.inverse(mask), _is_rectifier(node))
+                passes_nan = k == 0 and _is_threshold(condition, sweep.values[operand])
+                selection = where(mask if k else masks.inverse(mask), passes_nan)
                 return selection, other if value is None else float(value)
     return EVERYTHING, slope
 
 
-def _is_rectifier(node: Node) -> bool:
-    is_extreme = _applies("maximum", node) or _applies("minimum", node)
-    return is_extreme and any(ops.uniform_value(x) is not None for x in node.operands)
+def _is_threshold(condition: Node, x: Node) -> bool:
+    """Whether it compares `x` with a constant, in a way that is false for NaN."""
+    if not any(_applies(name, condition) for name in ("less", "greater")):
+        return False
+    varied = [side for side in condition.operands if masks.known(masks.compact(side)) is None]
+    return varied in ([x], [widen(x)])
 
 
 def _is_finite(slope: Node | float) -> bool:

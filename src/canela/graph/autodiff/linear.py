@@ -17,9 +17,14 @@ from canela.types.sizes import Size
 
 
 def _selection(sweep: Sweep, node: Node) -> Selection:
-    """Of a product, without the factors that can guard nothing."""
+    """Of a product, without a rectifier's factors unless they can guard something.
+
+    A rectifier drops an infinite row only if all of it has one sign, as a single column has.
+    """
     selection = sweep.selection(node)
-    return selection if node in sweep.singular else selection.split(lambda f: f.passes_nan)[1]
+    if node in sweep.singular or (node.shape[-1] == 1 and not isinstance(node.op, Convolve)):
+        return selection
+    return selection.split(lambda factor: factor.passes_nan)[1]
 
 
 def contract(sweep: Sweep, node: Node, cotangent: Node) -> None:

@@ -78,7 +78,7 @@ def scan(sweep: Sweep, node: Node, cotangent: Node) -> None:
     (x,), y = sweep.operands(node), sweep.values[node]
     slopes = partials(node.op.combine, y, [_shifted(y, axis, 1, 1.0), x], node)
     (linked, by_previous), (taken, by_element) = (
-        chosen(sweep, node, 0.0 if slope is None else slope) for slope in slopes
+        chosen(sweep, node, node.operands[0], 0.0 if slope is None else slope) for slope in slopes
     )
     totals, selection = _carried_back(widen(cotangent), selection, by_previous, linked, axis)
     is_first = ops.iota(x.shape, axis) < 1
