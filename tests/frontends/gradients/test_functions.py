@@ -126,9 +126,15 @@ def test_two_derivatives_agree_with_numpy(case, dtype, whole):
         return slope
 
     found = canela.jit(lambda x: [slope_of(total)(x), slope_of(slope_of(total))(x)])(point)
-    for value, terms, tolerance in zip(found, expected, (1e-8, 1e-6), strict=True):
-        chosen = np.concatenate([np.asarray(x)[m] for x, m in zip(terms, smooth, strict=True)])
-        assert abs(value - chosen.sum()) <= tolerance * (10 + abs(chosen).sum())
+
+    def selected(arrays):
+        return np.concatenate([np.asarray(x)[m] for x, m in zip(arrays, smooth, strict=True)])
+
+    rounding = 2 * np.finfo(float).eps * abs(selected(results)).sum()
+    for order, tolerance in ((1, 1e-8), (2, 1e-6)):
+        terms = selected(expected[order - 1])
+        error = tolerance * (10 + abs(terms).sum()) + rounding * (4 / STEP) ** order
+        assert abs(found[order - 1] - terms.sum()) <= error
 
 
 def rounded(name, x):

@@ -151,6 +151,31 @@ def any_from(mask: Node, axis: int) -> Node:
     return ops.flip(ops.scan("maximum", ops.flip(mask, axis), axis), axis)
 
 
+def covered_run(shape: Shape, index: Shape, source: Shape, axes: Collection[int]) -> list[Node]:
+    """Two bounds on the positions that a view reads along one axis of its source, or else none.
+
+    Unlike a mask that is written out, they take no memory.
+    """
+    if len(axes) != 1:
+        return []
+    (axis,) = axes
+    first = last = index[axis]
+    for counter, size in zip(sizes.axes(shape), shape, strict=True):
+        if (
+            isinstance(counter, sizes.Symbol)
+            and (step := sizes.coefficient(index[axis], counter)) != 0
+        ):
+            if step not in (1, -1) or builder.hint(size) is None or not builder.at_least(size, 1):
+                return []
+            low, high = (0, size - 1) if step == 1 else (size - 1, 0)
+            first = sizes.substitute(first, {counter: low})
+            last = sizes.substitute(last, {counter: high})
+    line = only(source, axes)
+    at = sizes.axes(line)[axis]
+    margins = (0 if sizes.nonnegative(gap) else gap for gap in (at - first, last - at))
+    return [ops.formula(line, margin) >= ops.formula(line, 0) for margin in margins]
+
+
 def _places(shape: Shape, indices: Sequence[Node]) -> list[Node]:
     zero = ops.full((1,) * indices[0].ndim, 0, INT64)
     return [zero if n == 1 else compact(i) for n, i in zip(shape, indices, strict=True)]

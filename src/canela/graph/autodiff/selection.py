@@ -111,6 +111,9 @@ class Selection:
             part = self.along(own)[0]
             if part.is_everything and all(source[k] == 1 for k in read):
                 continue
+            if part.is_everything and (run := masks.covered_run(shape, index, source, read)):
+                parts += map(where, run)
+                continue
             at = tuple(position if k in read else 0 for k, position in enumerate(index))
             used = {k for k in own if sizes.axes(shape)[k] in sizes.symbols_of(*at)}
             mask = masks.any_along(part.mask(len(shape)), own - used)

@@ -26,9 +26,10 @@ def through_left(cotangent: Any, u: Any, s: Any, v: Any) -> Any:
     """The right vectors take the same rule, on the adjoint. Each takes half of a pair's phase."""
     inner, columns, rows = _adjoint(u) @ cotangent, s[..., None, :], s[..., None]
     diagonal = eye(s.shape[-1], dtype=bool)
-    weights = np.where(diagonal, 0.25 / columns, columns / ((columns - rows) * (columns + rows)))
+    inverse = np.where(columns > _NOISE * columns[..., :1], 1 / columns, 0)
+    weights = np.where(diagonal, 0.25 * inverse, columns / ((columns - rows) * (columns + rows)))
     result = u @ ((inner - _adjoint(inner)) * weights)
-    return (result + (cotangent - u @ inner) / columns) @ _adjoint(v)
+    return (result + (cotangent - u @ inner) * inverse) @ _adjoint(v)
 
 
 def through_right(cotangent: Any, u: Any, s: Any, v: Any) -> Any:
