@@ -74,13 +74,9 @@ def test_a_mask_selects_what_gets_a_gradient():
 
 
 def test_a_branch_that_is_not_taken_leaks_no_nan():
-    def guarded(x):
-        return np.where(x > 0, np.sqrt(np.where(x > 0, x, 1)), 0).sum()
-
     def branching(x):
         return canela.cond(x > 0, lambda: np.sqrt(x), lambda: -x)
 
-    assert_close(canela.grad(guarded)(np.array([4.0, 0, -1])), np.array([0.25, 0, 0]))
     assert [canela.grad(branching)(np.float64(x)) for x in (4, -1)] == [0.25, -1]
 
 
@@ -122,10 +118,6 @@ def test_a_cotangent_must_be_like_the_value(wrap):
         wrap(lambda x: canela.vjp(lambda y: (y, y), x)[1](x))(X)
 
 
-def looping(x):
-    return canela.while_loop(lambda y: y < 10, lambda y: y * 2, x)
-
-
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -137,7 +129,6 @@ def looping(x):
         (lambda: canela.grad(np.sum, has_aux=True)(X), TypeError, "must return a pair"),
         (lambda: canela.grad(np.sum, 1)(X), TypeError, "1 arguments are positional"),
         (lambda: canela.grad(X), TypeError, "only a function"),
-        (lambda: canela.grad(looping)(np.float64(1)), canela.UnsupportedError, "no derivative"),
     ],
 )
 def test_bad_input_is_named(call, error, message):

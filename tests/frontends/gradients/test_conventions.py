@@ -180,13 +180,21 @@ def test_determinants_of_every_rank(size, unit):
 
     found = two_derivatives(lambda a: blend(np.linalg.det(turn @ a)).sum(), stack, direction)
     for matrix, *derivatives in zip(stack, *found, strict=True):
-        expected = torch.autograd.functional.hvp(
-            lambda a: blend(leibniz(torch.tensor(turn) @ (a + 0 * unit))) + (a * a).sum(),
-            a := torch.tensor(matrix, requires_grad=True),
-            torch.tensor(direction),
-        )[1]
-        (first,) = torch.autograd.grad(blend(leibniz(torch.tensor(turn) @ (a + 0 * unit))), a)
-        np.testing.assert_allclose(derivatives, [first, expected - 2 * direction], 1e-10, 1e-9)
+        a = torch.tensor(matrix, requires_grad=True)
+        value = blend(leibniz(torch.tensor(turn) @ (a + 0 * unit)))
+        (first,) = torch.autograd.grad(value, a, create_graph=True)
+        (second,) = torch.autograd.grad((first * torch.tensor(direction) + 0 * a).sum(), a)
+        np.testing.assert_allclose(derivatives, torch.stack([first, second]).detach(), 1e-10, 1e-9)
+
+
+@pytest.mark.parametrize("size", [2, pytest.param(5, marks=pytest.mark.full)])
+def test_a_rule_works_in_a_branch_and_in_a_saved_pullback(size):
+    def function(a):
+        return canela.cond(a[0, 0] > 0, lambda: np.linalg.det(a), lambda: a.sum())
+
+    a = (np.eye(size) + np.tri(size)).astype(np.float32)
+    expected = np.linalg.det(a) * np.linalg.inv(a).T
+    np.testing.assert_allclose(canela.vjp(function, a)[1](1)[0], expected, 1e-6, 1e-6, strict=True)
 
 
 @pytest.mark.full
