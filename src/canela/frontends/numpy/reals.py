@@ -55,6 +55,7 @@ def _times_logarithm(logarithm: str) -> Callable[[Node, Node], Node]:
 
 COMPOSED: dict[str, Callable[..., Node | Sequence[Node]]] = {
     "conjugate": lambda x: x,
+    "positive": lambda x: x,
     "fabs": lambda x: ops.apply("absolute", x),
     "float_power": lambda x, y: ops.apply("power", x, y),
     "deg2rad": _angle(False),

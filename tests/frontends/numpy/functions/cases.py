@@ -3,6 +3,8 @@
 A line that starts with `!` is an error in NumPy, and one with `~` is refused for complex numbers.
 """
 
+import numpy as np
+
 BITS = """
 np.packbits(mask), np.packbits(mask, 1), np.packbits(i, bitorder="little")
 np.unpackbits(i.astype(np.uint8) * 37), np.unpackbits(mask.view(np.uint8), 0, 3, "little")
@@ -360,6 +362,16 @@ np.average(repeats, 0, weights, True, keepdims=True)
 np.cov(m), np.cov(m, rowvar=False, bias=True), np.cov(v, w, ddof=0), np.cov(v)
 np.cov(v, w, fweights=i + 1, aweights=weights)
 np.corrcoef(m), np.corrcoef(v, w), np.corrcoef(repeats, rowvar=False)
+"""
+if hasattr(np, "top_k"):
+    SINCE_2_6 = """
+np.top_k(weights, 3), np.top_k(m, 2, axis=0, mode="smallest")[0], np.top_k(nans, 0, axis=None)
+! np.top_k(v, 30)
+np.minmax(m), np.minmax(nans.real, 0, keepdims=True), np.minmax(empty, initial=2)
+np.sort(nans, descending=True), np.sort(fortran, 0, descending=True), v.sort(descending=True)
+np.argsort(nans, stable=True, descending=True), repeats.argsort(0, stable=True, descending=True)
+np.partition(v, 3, descending=True)[3], v[np.argpartition(v, 2, descending=True)[2]]
+np.lib.stride_tricks.as_strided(v, (2,), check_bounds=True)
 """
 
 CASES = [

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from canela.frontends.numpy import installed
 from canela.frontends.numpy.array import scalar
 from canela.frontends.numpy.conversion import as_traced, is_weak, result_type
 from canela.frontends.numpy.derivatives import differentiated_as
@@ -35,6 +36,8 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if x.dtype.kind == "c":
         result = x.copy("K")
         result.real, result.imag = _round(x.real, digits), _round(x.imag, digits)
+    elif x.dtype.kind in "iu" and digits >= 0 and installed.ROUND_RETURNS_ITS_INTEGERS:
+        return x if out is None else deliver(x, out)
     elif x.dtype.kind in "iu":
         result = x if digits >= 0 else np.rint(x / scale) * scale
         result = result.astype(x.declared_dtype, "K" if digits >= 0 else "A")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from canela.frontends.numpy import context, folding
+from canela.frontends.numpy import context, folding, installed
 from canela.frontends.numpy.array import fresh
 from canela.frontends.numpy.conversion import from_size, is_sequence, result_type, to_size
 from canela.frontends.numpy.functions.empties import require_elements
@@ -166,6 +166,7 @@ def _histogramdd(
 def _histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Any, ...]:
-    bins = [array_of(bins)] * 2 if is_sequence(bins) and len(bins) > 2 else bins
+    if is_sequence(bins) and len(bins) > 2:
+        bins = [array_of(bins) if installed.histogram2d_shares_edges() else bins] * 2
     counts, edges = _histogramdd([array_of(x), array_of(y)], bins, range, density, weights)
     return counts, *edges

@@ -26,7 +26,7 @@ from canela.frontends.numpy.functions.operands import (
 from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.storage import Parts
 from canela.frontends.numpy.ufuncs import deliver
-from canela.graph import library, ops
+from canela.graph import builder, library, ops
 from canela.graph.library import summation
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
@@ -182,11 +182,11 @@ def cross(
         axisa = axisb = axisc = axis
     a, b = np.moveaxis(array_of(a), axisa, -1), np.moveaxis(array_of(b), axisb, -1)
     if a.shape[-1] != 3 or b.shape[-1] != 3:
-        if a.shape[-1] == 2 and b.shape[-1] == 2:
-            return array_of(a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0])
-        if a.shape[-1] + b.shape[-1] == 5 and a.shape[-1] in (2, 3):
+        # The installed NumPy decides whether there are vectors of 2.
+        np.cross(*(np.empty((0, builder.specialise(x.sizes[-1]))) for x in (a, b)))
+        if a.shape[-1] != b.shape[-1]:
             raise folding.not_compiled("np.cross of a 2-vector with a 3-vector")
-        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+        return array_of(a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0])
     terms = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
     result = np.stack(terms, -1).copy()
     return np.moveaxis(result, -1, axis_of(axisc, result.ndim))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from canela.frontends.numpy import ufunc_methods
+from canela.frontends.numpy import folding, installed, ufunc_methods
 from canela.frontends.numpy.array import fresh, scalar
 from canela.frontends.numpy.conversion import as_traced, to_size
 from canela.frontends.numpy.derivatives import differentiated_as
@@ -98,6 +98,15 @@ implements(np.all, method="all")(partial(_truth, np.logical_and))
 implements(np.any, method="any")(partial(_truth, np.logical_or))
 
 
+@implements(*installed.if_installed("minmax"))
+def _minmax(a: Any, axis: Any = None, out: Any = None, *others: Any, **options: Any) -> Any:
+    initial = options.get("initial")
+    if out is not None or len(others) > 1 or isinstance(initial, tuple):
+        raise folding.not_compiled("np.minmax with out= or a pair of initial values")
+    x = array_of(a)
+    return np.min(x, axis, None, *others, **options), np.max(x, axis, None, *others, **options)
+
+
 @implements(np.ptp)
 def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
     x = array_of(a)
@@ -106,7 +115,9 @@ def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> An
 
 @implements(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return total(as_traced(a, BOOL), axis, INT64, keepdims=keepdims)
+    count = total(as_traced(a, BOOL), axis, INT64, keepdims=keepdims)
+    is_plain = installed.COUNTS_IN_PYTHON_INTS and axis is None and not keepdims
+    return count.item() if is_plain else count
 
 
 def _position(

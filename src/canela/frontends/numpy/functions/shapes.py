@@ -199,7 +199,13 @@ def sliding_window_view(
 
 @implements(np.lib.stride_tricks.as_strided)
 def _as_strided(
-    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+    x: Any,
+    shape: Any = None,
+    strides: Any = None,
+    subok: bool = False,
+    writeable: bool = True,
+    *,
+    check_bounds: Any = None,
 ) -> Any:
     x = array_of(x)
     whole, unit = x.storage, x.itemsize

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from canela.frontends.numpy import installed
 from canela.frontends.numpy.array import fresh
-from canela.frontends.numpy.conversion import from_size, result_type, to_size
+from canela.frontends.numpy.conversion import from_size, resolve_order, result_type, to_size
 from canela.frontends.numpy.functions.operands import array_of, axis_of, cut, nonnegative_part
 from canela.frontends.numpy.functions.products import bilinear
 from canela.frontends.numpy.functions.ranges import positions
@@ -89,6 +90,8 @@ def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.t
     folded = np.where(is_ambiguous, half, folded)
     is_small = abs(jumps) < (period / 2 if discont is None else discont)
     result = x.astype(dtype)
+    if installed.UNWRAP_PUTS_ITS_AXIS_LAST:
+        result = fresh(result.parts, [*(k for k in resolve_order(x, "K") if k != axis), axis])
     cut(result, axis, 1)[...] = cut(x, axis, 1) + np.where(is_small, 0, folded - jumps).cumsum(axis)
     return result
 

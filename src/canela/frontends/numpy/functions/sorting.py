@@ -1,9 +1,12 @@
 """Sorting, and searching what is sorted. Every sort is stable, and a partition is a whole sort."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from canela.frontends.numpy import installed
 from canela.frontends.numpy.array import fresh, from_memory, wrap
 from canela.frontends.numpy.conversion import resolve_order, result_type
 from canela.frontends.numpy.functions.operands import along, array_of, axis_of, require
@@ -11,11 +14,18 @@ from canela.frontends.numpy.registry import implements
 from canela.frontends.numpy.storage import COMPLEX64, COMPLEX128
 from canela.graph import ops
 from canela.graph.nodes import Node
+from canela.types import dtypes
 
 
-def _require_options(kind: Any, order: Any, stable: Any) -> None:
-    """NumPy checks them on an empty array."""
-    np.empty(0).sort(kind=kind, order=order, stable=stable)
+def _descends(kind: Any, order: Any, options: dict[str, Any]) -> bool:
+    """The installed NumPy checks the options, on an empty array."""
+    np.sort(np.empty(0), kind=kind, order=order, **options)
+    return bool(options.get("descending"))
+
+
+def _turned(x: Node, descending: bool) -> Node:
+    """Reverses the order of values, while NaN stays last. It is its own inverse."""
+    return (-x if dtypes.is_float(x.dtype) else ~x) if descending else x
 
 
 def _by_keys(keys: list[Node], axis: int) -> Node:
@@ -27,33 +37,32 @@ def _by_keys(keys: list[Node], axis: int) -> Node:
     return found
 
 
-def _keys(x: Any) -> list[Node]:
+def _keys(x: Any, descending: bool = False) -> list[Node]:
     """A complex number with NaN goes last: first those where only the imaginary part is one."""
     if x.dtype.kind != "c":
-        return [x.node]
-    real, imaginary = x.parts
+        return [_turned(x.node, descending)]
+    real, imaginary = (_turned(part, descending) for part in x.parts)
     return [imaginary, real, ops.apply("isnan", real) | ops.apply("isnan", imaginary)]
 
 
 @implements(np.argsort, method="argsort")
-def argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
-) -> Any:
-    _require_options(kind, order, stable)
+def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
+    descending = _descends(kind, order, options)
     x, axis = along(a, axis)
-    return fresh(_by_keys(_keys(x), axis))
+    return fresh(_by_keys(_keys(x, descending), axis))
 
 
 @implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
-    _require_options(kind, order, stable)
+def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
+    descending = _descends(kind, order, options)
     x = array_of(a)
     x, axis = along(x, None if axis is None else axis_of(axis, x.ndim))
     kept = resolve_order(x, "K")
     if x.dtype.kind == "c":
-        found = _by_keys(_keys(x), axis)
+        found = _by_keys(_keys(x, descending), axis)
         return fresh([ops.take_along_axis(part, found, axis) for part in x.parts], kept)
-    return from_memory(ops.sort(x.ordered(kept)[0], kept.index(axis)), kept)
+    ordered = ops.sort(_turned(x.ordered(kept)[0], descending), kept.index(axis))
+    return from_memory(_turned(ordered, descending), kept)
 
 
 @implements(method="sort")
@@ -77,30 +86,39 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
     return fresh(_by_keys(nodes, axis_of(axis, first.ndim)))
 
 
-def _partitioned(a: Any, kth: Any, axis: Any) -> tuple[Any, int]:
+def _partitioned(
+    order_by: Callable[..., Any], a: Any, kth: Any, axis: Any = -1, *others: Any, **options: Any
+) -> Any:
+    np.partition(np.empty(1), 0, -1, *others, **options)
+    options |= dict(zip(("kind", "order", "descending"), others, strict=False))
     (x, axis), kth = along(a, axis), array_of(kth)
     if kth.dtype.kind not in "iu":
         raise TypeError("Partition index must be integer")
     count = x.shape[axis]
     require((kth < count) & (kth >= -count) | (array_of(x.size) == 0), "kth is out of bounds")
-    return x, axis
+    return order_by(x, axis, **options | {"kind": None})
 
 
-@implements(np.partition)
-def _partition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: Any = None) -> Any:
-    return sort(*_partitioned(a, kth, axis), order=order)
+implements(np.partition)(partial(_partitioned, sort))
+implements(np.argpartition, method="argpartition")(partial(_partitioned, argsort))
 
 
 @implements(method="partition")
-def _partition_in_place(
-    x: Any, kth: Any, axis: Any = -1, kind: Any = None, order: Any = None
-) -> None:
-    _sort_in_place(*_partitioned(x, kth, axis_of(axis, x.ndim)), order=order)
+def _partition_in_place(x: Any, kth: Any, axis: Any = -1, *others: Any, **options: Any) -> None:
+    _partitioned(_sort_in_place, x, kth, axis_of(axis, x.ndim), *others, **options)
 
 
-@implements(np.argpartition, method="argpartition")
-def _argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: Any = None) -> Any:
-    return argsort(*_partitioned(a, kth, axis), order=order)
+@implements(*installed.if_installed("top_k"))
+def _top_k(a: Any, k: Any, /, *, axis: Any = -1, mode: Any = "largest", sorted: Any = True) -> Any:
+    if k < 0:
+        raise ValueError(f"k(={k}) provided must be a non-negative integer.")
+    if mode not in ("largest", "smallest"):
+        raise ValueError(f'mode(="{mode}") must be either "largest" or "smallest".')
+    x = array_of(a)
+    x, axis = along(x, None if axis is None else axis_of(axis, x.ndim))
+    order = _partitioned(argsort, x, k - 1 if k else 0, axis, descending=mode == "largest")
+    positions = order[(slice(None),) * axis + (slice(k),)]
+    return np.take_along_axis(x, positions, axis), positions
 
 
 @implements(np.searchsorted, method="searchsorted")
