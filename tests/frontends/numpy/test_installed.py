@@ -1,8 +1,11 @@
 """Where releases of NumPy differ, the installed one decides. `make test-versions` tries others."""
 
+import inspect
+
 import numpy as np
 import pytest
 
+import canela
 from tests.frontends.numpy.agreement import assert_agrees
 from tests.frontends.numpy.functions.operands import builders, function_of
 
@@ -28,3 +31,12 @@ from tests.frontends.numpy.functions.operands import builders, function_of
 def test_the_installed_numpy_decides(case):
     function, names = function_of(case)
     assert_agrees(function, *builders(names, np.float64), ulps=16, in_norm=True)
+
+
+def test_an_option_that_only_numpy_knows_is_not_the_users_error():
+    def flatten(x):
+        return np.reshape(x, newshape=-1)
+
+    is_known = "newshape" in inspect.signature(np.reshape).parameters
+    with pytest.raises(canela.UnsupportedError if is_known else TypeError, match="shape"):
+        canela.jit(flatten)(np.ones((2, 2)))

@@ -1,8 +1,8 @@
 """What the installed NumPy does, where its releases differ. Each fact is found by trying it."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from functools import cache
-from inspect import Parameter, signature
+from inspect import isfunction, signature
 from typing import Any
 
 import numpy as np
@@ -25,13 +25,16 @@ def if_installed(name: str) -> list[Any]:
     return [getattr(np, name)] if hasattr(np, name) else []
 
 
-@cache
-def keywords(function: Callable[..., Any]) -> frozenset[str] | None:
-    """Those that a function takes; None if it takes any, or does not say."""
+_signature = cache(signature)
+
+
+def require_fit(original: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> None:
+    """Canela's function may know options that the installed one does not."""
+    # The signatures of native functions are only documentation.
+    if not isfunction(getattr(original, "_implementation", None)):
+        return
     try:
-        parameters = signature(function).parameters
-    except (TypeError, ValueError):
-        return None
-    if any(p.kind is Parameter.VAR_KEYWORD for p in parameters.values()):
-        return None
-    return frozenset(n for n, p in parameters.items() if p.kind is not Parameter.POSITIONAL_ONLY)
+        _signature(original).bind(*arguments, **options)
+    except TypeError:
+        takes = f"{original.__name__}{_signature(original)}"
+        raise TypeError(f"the arguments do not fit {takes} of NumPy {np.__version__}") from None

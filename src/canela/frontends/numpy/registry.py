@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from canela.compiling import COMPILING
 from canela.frontends.numpy.context import locate
+from canela.frontends.numpy.installed import require_fit
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _PROVIDERS = (
@@ -48,10 +49,11 @@ def load() -> None:
 
 
 @cache
-def _located(function: Callable[..., Any]) -> Callable[..., Any]:
+def _located(function: Callable[..., Any], original: Any = None) -> Callable[..., Any]:
     @wraps(function)
     def run(*arguments: Any, **options: Any) -> Any:
         locate()
+        require_fit(original, arguments, options)
         return function(*arguments, **options)
 
     return run
@@ -65,7 +67,7 @@ def substitute(original: Any) -> Callable[..., Any] | None:
     except TypeError:  # It is not hashable.
         return None
     if function is not None:
-        return _located(function)
+        return _located(function, original)
     if type(original) is MethodType and original.__func__ in FUNCTIONS:
         return MethodType(_located(FUNCTIONS[original.__func__]), original.__self__)
     return next((found for rule in RULES if (found := rule(original)) is not None), None)
