@@ -186,3 +186,14 @@ def test_masked_pixels_get_every_channel(dtype):
         return lambda: [sample((*shape, 3), dtype), sample(shape, bool, 1)]
 
     assert_agrees(paint, build(7, 45), build(9, 70), build(1, 1))
+
+
+@linux
+def test_a_stencil_with_a_fixed_mask_copies_back_only_its_footprints(tmp_path):
+    def relax(x, obstacle):
+        for _ in range(3):
+            x[1:-1] = (x[2:] + x[:-2]) / 2
+            x[obstacle] = 0
+        x[[1, 11], [0, 5]] = 3
+
+    assert_stores_alike(tmp_path, relax, "f8", lambda x: [x, np.eye(*x.shape, -4, bool)])

@@ -9,7 +9,7 @@ import canela
 from canela.errors import RareOutcomeError
 from tests.frontends.numpy.agreement import assert_agrees
 from tests.frontends.numpy.functions.cases import CASES
-from tests.frontends.numpy.functions.operands import OPERANDS, SIZES, function_of
+from tests.frontends.numpy.functions.operands import OPERANDS, SIZES, builders, function_of
 
 
 def _reordered(orders):
@@ -55,6 +55,7 @@ CHOSEN = {
     "v.view(np.uint8), v.view('>u2')[1:], v.view('<u8')": "swapped",
     "(v * 1j).astype('>c16').view('u1')": "swapped",
     "i.view('>u4')[1::2] = 7; i[i > 0], np.sort(v), np.unique_counts(i)": "swapped",
+    "m.dtype == np.float64, np.zeros(2, m.dtype), m.astype(m.dtype, copy=False)": "swapped",
 }  # fmt: skip
 LEFT_OPEN = (
     "np.put(m, [0, 7, -1]",  # What is written before an error.
@@ -94,6 +95,19 @@ def test_a_call_agrees_with_numpy_in_every_corner(call):
         assert_corner_agrees(call, corner)
 
 
+def _cropped(x):
+    """The same values inside a larger array, so that the strides are not those of the sizes."""
+    return np.pad(x, 1)[(slice(1, -1),) * x.ndim] if isinstance(x, np.ndarray) and x.ndim else x
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("case", [x for x in CASES if x[0] != "!" and "strides" not in x])
+def test_a_case_agrees_with_numpy_on_symbolic_strides(case):
+    function, names = function_of(case.lstrip("~ "))
+    cropped = [lambda b=b: [*map(_cropped, b())] for b in builders(names, np.float64)]
+    assert_agrees(function, *cropped, ulps=16, in_norm=True)
+
+
 def selecting(count):
     """The operands of a case whose `mask` selects so many of three rows."""
     values = {"m": np.arange(9.0).reshape(3, 3), "v": np.arange(1.0, 4)}
@@ -117,8 +131,8 @@ def selecting(count):
 )
 def test_a_size_from_data_may_be_zero_or_one(case):
     function, names = function_of(case)
-    builders = (lambda k=k: [selecting(k)[name] for name in names] for k in range(4))
-    assert_agrees(function, *builders, ulps=16, in_norm=True)
+    counts = (lambda k=k: [selecting(k)[name] for name in names] for k in range(4))
+    assert_agrees(function, *counts, ulps=16, in_norm=True)
 
 
 def test_a_type_that_depends_on_emptiness_is_a_rare_outcome():
@@ -126,6 +140,15 @@ def test_a_type_that_depends_on_emptiness_is_a_rare_outcome():
     assert count(np.arange(2), np.array([0, 0.5])).tolist() == [0, 0.5]
     with pytest.raises(RareOutcomeError, match="bincount"):
         count(np.arange(2), np.zeros(2))
+
+
+@pytest.mark.filterwarnings("ignore::canela.FallbackWarning")
+def test_a_piece_with_no_elements_does_not_raise(monkeypatch):
+    def centre(x):
+        return np.piecewise(x, [x > 1], [lambda part: part - part.max()])
+
+    monkeypatch.delenv("CANELA_STRICT", raising=False)
+    assert_agrees(centre, lambda: [np.arange(4.0)], lambda: [np.zeros(4)])
 
 
 def test_a_product_of_halves_is_rounded_where_numpy_rounds_it():

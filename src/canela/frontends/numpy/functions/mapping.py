@@ -1,15 +1,20 @@
 """The NumPy functions that call a function of the user's, or hand elements to its loop."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from canela.errors import RareOutcomeError
 from canela.frontends.numpy.functions.creation import zeros_like
 from canela.frontends.numpy.functions.grids import indices
 from canela.frontends.numpy.functions.operands import array_of, axis_of, is_empty
 from canela.frontends.numpy.jit import recorded
 from canela.frontends.numpy.registry import implements
-from canela.graph import ops
+from canela.graph import builder, ops
+from canela.graph.nodes import Check, Node
+from canela.types.dtypes import BOOL
 
 
 @implements(np.fromfunction)
@@ -35,9 +40,24 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
     return np.moveaxis(table, range(len(outer), table.ndim), range(axis, axis + first.ndim))
 
 
+@contextmanager
+def _skipped_unless(is_called: Node) -> Iterator[None]:
+    """Code that NumPy may not run at all. If it raises even so, the call is left to Python."""
+    scope = builder.current()
+    start = len(scope.nodes)
+    yield
+    traced, scope.nodes[start:] = scope.nodes[start:], []
+    message = "np.piecewise has no element for a function that then raises."
+    for node in traced:
+        if isinstance(node.op, Check) and not issubclass(node.op.error, Warning):
+            # It stands right before a check, so the writes that must come first are there.
+            excused, check = is_called | node.operands[0], Check(RareOutcomeError, message.format)
+            scope.nodes.append(Node(check, (excused,), (), BOOL, node.location, node.scope))
+        scope.nodes.append(node)
+
+
 @implements(np.piecewise)
 def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
-    """Unlike NumPy, this calls a function even if its condition turns out to hold nowhere."""
     x, conditions = array_of(x), array_of(condlist, bool)
     if conditions.ndim:
         message = "index 0 is out of bounds for axis 0 with size {}"
@@ -52,7 +72,9 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
         if not callable(piece):
             result[holds] = piece
         elif not is_empty(x):
-            result[holds] = recorded(piece)(x[holds], *args, **kw)
+            chosen = x[holds]
+            with _skipped_unless(holds.any().node):
+                result[holds] = recorded(piece)(chosen, *args, **kw)
     return result
 
 
