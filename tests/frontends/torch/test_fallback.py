@@ -110,6 +110,11 @@ def test_an_operator_that_refuses_its_operands_runs_in_pytorch():
     assert len(messages) == 1
 
 
+def test_a_result_that_was_traced_with_the_wrong_shape_stays_in_pytorch():
+    with may_fall_back():
+        assert_agrees(lambda x: x.unique_consecutive(dim=-1) * 2, torch.tensor([1, 1, 2, 5, 5]))
+
+
 def test_tensors_of_other_types_pass_by():
     def function(x, small):
         return x.to(torch.float8_e4m3fn).float() + small.float() * 2

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from canela.errors import UnsupportedError
 from canela.frontends.torch.symbols import Expression, Symbols
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
@@ -23,6 +24,8 @@ def declare(
     """The value of each placeholder, given what PyTorch traced it as."""
     given: dict[Expression, int] = {}
     for fake, argument in zip(traced, arguments, strict=True):
+        if torch.is_tensor(fake):
+            _require_as_traced(fake, argument)
         pairs = zip(fake.shape, argument.shape, strict=True) if torch.is_tensor(fake) else ()
         for size, value in [(fake, argument), *pairs]:
             if isinstance(size, torch.SymInt):
@@ -37,6 +40,15 @@ def declare(
         _parameter(f"input{position}", fake, argument, symbols)
         for position, (fake, argument) in enumerate(zip(traced, arguments, strict=True))
     ]
+
+
+def _require_as_traced(fake: torch.Tensor, array: Array) -> None:
+    """An operator that PyTorch ran may not have given the shape that its tracing foretold."""
+    pairs = zip(fake.shape, array.shape, strict=False)
+    if fake.ndim != array.ndim or any(isinstance(a, int) and a != b for a, b in pairs):
+        raise UnsupportedError(
+            f"PyTorch traced a tensor of shape {array.shape} as one of {tuple(fake.shape)}."
+        )
 
 
 def _fresh(value: int, low: int | None, high: int | None = None) -> Symbol:
