@@ -70,7 +70,7 @@ BRANCHES = {
     "array": ["({array} {operator} {number})", "({array} - {array})", "{array}.copy()"],
     "test": [
         *("not {test}", "({test} and {test})", "({test} or {test})"),
-        *("isinstance({number}, {kind})", "hasattr({number}, 'dtype')", "{number} is None"),
+        *("isinstance({number}, {kind})", "hasattr({number}, 'dtype')", "u is None"),
         "{number} {comparison} {number}",
     ],
     "statement": [

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import io
 import os
+import re
 import sys
 import warnings
 from collections import Counter
@@ -22,7 +23,8 @@ from tests.frontends.numpy.twins import described, outcome
 def observed(function, arguments):
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         result = outcome(function, *arguments)
-    return described(result), described(arguments), printed.getvalue()
+    text = f"{result!r}, leaving {arguments!r}, after {printed.getvalue()!r}"
+    return text, (described(result), described(arguments), printed.getvalue())
 
 
 def run(seed):
@@ -35,17 +37,17 @@ def run(seed):
     with warnings.catch_warnings(record=True, action="ignore") as caught:
         warnings.simplefilter("always", canela.FallbackWarning)
         for plain, other in zip(copy.deepcopy(calls), copy.deepcopy(calls), strict=True):
-            shown, want = repr(plain), observed(function, plain)
+            shown, (wanted, want) = repr(plain), observed(function, plain)
             try:
-                got = observed(jitted, other)
+                found, got = observed(jitted, other)
             except canela.CanelaError as refusal:
                 assert jitted.strict or isinstance(refusal, canela.RareOutcomeError), source
                 caught.append(refusal)
                 break
-            assert got == want, f"\n{source}\ncalled with {shown}\n{got}\n{want}"
+            assert got == want, f"\n{source}\ncalled with {shown}\ngives {found}\nnot {wanted}"
     causes = [str(getattr(each, "message", each)) for each in caught]
     assert not any("fault in Canela" in cause for cause in causes), f"\n{source}\n{causes}"
-    return causes[0].split(": ", 1)[-1].splitlines()[0] if causes else ""
+    return re.split(r":\d+: ", causes[0], maxsplit=1)[-1].splitlines()[0] if causes else ""
 
 
 @pytest.mark.parametrize("first", range(0, 120, 20))
@@ -68,5 +70,5 @@ if __name__ == "__main__":
             tally[run(seed)[:70] or "compiled"] += 1
         except Exception as error:
             tally["FAILED"] += 1
-            print(f"seed {seed}: {error!r}".replace("\\n", "\n"), flush=True)
+            print(f"seed {seed}: {type(error).__name__}: {error}", flush=True)
     print(*(f"{number:7} {cause}" for cause, number in tally.most_common(25)), sep="\n")

@@ -113,6 +113,13 @@ def rebind_then_fail(s, i):
     return TABLE[i]
 
 
+def fail_before_a_handler(s, i):
+    s.w += 1
+    s.w += TABLE[i]
+    with contextlib.suppress(KeyError):
+        s.w += TABLE[i - 1]
+
+
 def take_around_a_failure(s, i):
     s.w += s.jobs.popleft()
     s.w += TABLE[i]
@@ -135,7 +142,7 @@ def interrupt(s, i):
     "function",
     [
         *(clean_up, catch_another, count_then_fail, rebind_then_fail),
-        *(take_around_a_failure, leave, interrupt),
+        *(fail_before_a_handler, take_around_a_failure, leave, interrupt),
     ],
 )
 def test_the_effects_before_an_error_land_and_no_others(function):

@@ -88,6 +88,7 @@ def plan(
     independent: int,
     handled: set[Check],
     can_rerun: bool,
+    defers_writes: bool,
 ) -> Recovery:
     """Gives each check that needs it a note of what its failure must do.
 
@@ -110,7 +111,7 @@ def plan(
                 continue
             is_rare = issubclass(check.error, RareOutcomeError)
             is_seen = check in handled and not is_rare
-            if (is_rare or is_seen or before) and can_rerun and not has_written:
+            if (is_rare or is_seen or before or defers_writes) and can_rerun and not has_written:
                 landed, recovery = RERUN, replace(recovery, reruns=True)
             elif is_seen or before > independent:
                 raise _refusal(node, is_seen, can_rerun)

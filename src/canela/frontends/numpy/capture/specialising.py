@@ -126,6 +126,7 @@ def _trace(
         ending.independent,
         recorder.handled,
         can_rerun,
+        trace.defers_writes,
     )
     ending.write(captured.recovery)
     captured.fixed = recorder.fixed | _pinned(recorder)
