@@ -15,7 +15,7 @@ from canela.runtime.pipeline import compile_graph
 from canela.targets.cpu.target import Cpu
 from canela.types.dtypes import INT64
 from tests.graphs import build, run
-from tests.lowering import loop_programs
+from tests.lowering import loop_programs, random_loops
 from tests.lowering.loop_programs import CASES, at, put, real
 
 
@@ -161,3 +161,25 @@ def test_an_array_too_large_for_memory_is_an_error():
     with pytest.raises(MemoryError):
         entry(np.array(2**32))
     assert entry(np.array(2)) == (2 * 3 + 2 * 6,)
+
+
+def outcome(way, graph, arguments):
+    """The results, or the error, and then the arguments."""
+    arguments = [x.copy() for x in arguments]
+    try:
+        results = [x.tolist() for x in way(graph, arguments)]
+    except IndexError as error:
+        results = [str(error)]
+    return results + [x.tolist() for x in arguments]
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(8), *(pytest.param(k, marks=pytest.mark.full) for k in range(8, 200))]
+)
+def test_random_nests_give_the_interpreters_answer(seed):
+    program = random_loops.Program(seed)
+    graph = build(program, *program.arguments, symbolic=seed % 3 == 0)
+    expected = outcome(interpret, graph, program.arguments)
+    assert outcome(WAYS["serial"], graph, program.arguments) == expected
+    if seed % 4 == 0:
+        assert outcome(WAYS["driver"], graph, program.arguments) == expected

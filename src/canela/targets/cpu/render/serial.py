@@ -27,6 +27,13 @@ _FEW_PASSES = 64
 """A loop that is no longer than this, with no other inside, leaves polling to those around it."""
 _CAPACITY = abi.layout(Header).fields["capacity"][0] - abi.layout(Header).bytes
 _ARGUMENTS, _NULL = Value("%arguments", "ptr"), Value("null", "ptr")
+_ASIDE = """\
+define internal preserve_allcc i64 {}(ptr %serve, ptr %run, i64 %request, ptr captures(none) %words)
+    nounwind noinline cold memory(argmem: readwrite, inaccessiblemem: readwrite) {{
+  %status = call i64 %serve(ptr %run, i64 %request, ptr %words)
+  ret i64 %status
+}}"""
+"""A request that touches no array and no register, and so costs the loop around it nothing."""
 
 
 def _is_leaf(loop: Repeat) -> bool:
@@ -34,6 +41,11 @@ def _is_leaf(loop: Repeat) -> bool:
         isinstance(x, Repeat) or (isinstance(x, Invoke) and not x.inline)
         for x in loops.walk(loop.body)
     )
+
+
+def _may_be_vectorised(loop: Repeat) -> bool:
+    has_exit = loop.going is not None or any(isinstance(x, Report) for x in loops.walk(loop.body))
+    return _is_leaf(loop) and not has_exit
 
 
 def _is_short(loop: Repeat) -> bool:
@@ -105,12 +117,14 @@ class _Renderer:
         """Ends the kernel unless the status is OK."""
         out = self.out
         self.fill(words)
-        # Only a launch touches the arrays, so the others leave their elements in registers.
-        effects = "memory(argmem: readwrite, inaccessiblemem: readwrite) cold"
-        effects = effects if request in (Request.POLL, Request.WARN) else ""
-        pointer = f"ptr captures(none) {self.words.text}"
-        text = f"call i64 %serve(ptr %run, i64 {request.value}, {pointer}) nounwind {effects}"
-        status = out.emit("status", text, "i64")
+        given = f"ptr %run, i64 {request.value}, ptr captures(none) {self.words.text}"
+        if request in (Request.POLL, Request.WARN):
+            name = out.module.define(_ASIDE, "aside", _ASIDE.format)
+            status = out.emit(
+                "status", f"call preserve_allcc i64 {name}(ptr %serve, {given})", "i64"
+            )
+        else:
+            status = out.emit("status", f"call i64 %serve({given}) nounwind", "i64")
         failed = None if request == Request.FAIL else out.binary("icmp ne", status, integer(0))
         with out.when(failed, rare=True):
             out.line(f"ret {status}")
@@ -207,21 +221,32 @@ class _Renderer:
         out, weight = self.out, _weight(loop.body)
         count = None if loop.count is None else self.at.first(loop.count)
         number = out.spill(integer(0))
-        if count is None or not _is_leaf(loop) or _is_short(loop):
+        if count is None or _is_short(loop) or not _may_be_vectorised(loop):
             self.passes(loop, number, count, None if _is_short(loop) else weight)
             return
-        # An inner loop runs in strips with no poll in them. A whole strip uses up all the fuel.
-        again = out.fresh("strip")
+        # It runs in strips with no poll in them. A whole strip uses up all the fuel.
+        strip, again = _FUEL // weight + 1, out.fresh("strip")
+        if loop.count is not None and sizes.nonnegative(strip - loop.count):
+            with out.when(
+                self.burn(out.binary("mul", self.natural(count), integer(weight))), rare=True
+            ):
+                self.poll()
+            self.passes(loop, number, count, None)
+            return
         out.line(f"br label {again}")
         out.start(again)
         start = out.load(number, "i64")
-        limit = out.binary("add nuw nsw", start, integer(_FUEL // weight + 1))
-        self.passes(loop, number, out.intrinsic("smin", count, limit), None)
-        done = out.binary("sub nuw nsw", out.load(number, "i64"), start)
-        with out.when(self.burn(out.binary("mul", done, integer(weight))), rare=True):
-            self.poll()
-            out.line(f"br label {again}")
-            out.start(out.fresh("ended"))
+        length = out.intrinsic("smin", out.binary("sub nsw", count, start), integer(strip))
+        with out.when(out.binary("icmp sgt", length, integer(0))):
+            self.passes(loop, number, out.binary("add nuw nsw", start, length), None)
+            with out.when(self.burn(out.binary("mul", length, integer(weight))), rare=True):
+                self.poll()
+                out.store(out.binary("add nuw nsw", start, length), number)
+                out.line(f"br label {again}")
+                out.start(out.fresh("ended"))
+
+    def natural(self, value: Value) -> Value:
+        return self.out.intrinsic("smax", value, integer(0))
 
     def passes(self, loop: Repeat, number: Value, stop: Value | None, charge: int | None) -> None:
         out, at = self.out, self.at
@@ -267,7 +292,7 @@ class _Renderer:
         with out.when(out.select(is_large, integer(0, "i1"), has_units)):
             arguments = f"ptr captures(none) {out.advance(self.words, 'i64', 4).text}"
             out.line(f"call void {name}({arguments}, i64 0, {units}, {scratch})")
-            self.burn(out.intrinsic("smax", work, integer(0)))
+            self.burn(self.natural(work))
 
 
 def serial_kernel(kernel: Kernel, module: Module) -> str:
