@@ -108,7 +108,9 @@ class Program:
                 index = ops.slice_index(value.shape, [start], [1])
                 return state.with_vector(k, ops.update(target, value, index))
             case 3:
-                return state.with_vector(k, self.random.choice([other, ops.flip(other, 0) - target]))
+                return state.with_vector(
+                    k, self.random.choice([other, ops.flip(other, 0) - target])
+                )
             case 4:
                 places = ops.apply("remainder", other, ops.size_value(self.size))
                 return state.with_vector(k, ops.scatter(target, other, [places], "add"))

@@ -10,7 +10,7 @@ from canela.graph.ops import uniform_value
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, axes, counter, estimate, index_at
 
-ANYWHERE = sizes.symbol("anywhere")
+ANYWHERE = sizes.symbol("anywhere", sweeps=True)
 """Stands for an index that is read from memory."""
 
 

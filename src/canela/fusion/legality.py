@@ -21,12 +21,11 @@ def _common_axes(first: Shape, second: Shape) -> int:
 @lru_cache(1 << 12)
 def _local_axes(written: Shape, other: Shape, domain: Shape) -> int:
     """For how many leading axes of the domain one element always belongs to the same row."""
-    fixed = sizes.symbols_of(*domain)
     agreed = [a for a, b in zip(written, other, strict=True) if a == b]
     for count, axis in enumerate(axes(domain)):
         assert isinstance(axis, Symbol)
         if not any(
-            sizes.symbols_of(position) - fixed == {axis}
+            sizes.sweeping(position) == {axis}
             and isinstance(slope := sizes.coefficient(position, axis), int)
             and slope
             for position in agreed

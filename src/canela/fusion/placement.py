@@ -249,7 +249,7 @@ class _Placer:
         return any(
             storage is stage.storage
             and not (exact and index == stage.written)
-            and not disjoint(index, stage.written, storage.shape)
+            and not disjoint(index, stage.written)
             for storage, index in stage.reads
         )
 
@@ -283,6 +283,8 @@ class _Placer:
         # Where a large region is computed from the old array, as a stencil's is, copying the
         # border to a second array is cheaper than computing aside and copying the region back.
         large = 2 * estimate(value.size) > estimate(base.size)
+        if self.lent is not None:  # In a loop, a wrong guess would copy the array in each pass.
+            large &= sizes.symbols_of(value.size) <= sizes.symbols_of(base.size)
         if storage and len(stage.domain) > 1 and estimate(stage.domain[0]) >= _ENOUGH_ROWS:
             # But if each row reads only itself, "aside" is scratch memory that stays in cache.
             large = large and not shared_axes([stage], [stage], 1)

@@ -4,20 +4,20 @@ import math
 from functools import lru_cache
 
 from canela.types import sizes
-from canela.types.sizes import Shape, Size, Symbol, axes
+from canela.types.sizes import Shape, Size, axes
 
 
-def _renamed(size: Size, kept: frozenset[Symbol]) -> Size:
+def _renamed(size: Size) -> Size:
     """With counters of its own, so that it ranges independently of another index."""
-    own = sizes.symbols_of(size) - kept
+    own = sizes.sweeping(size)
     return sizes.substitute(size, {s: sizes.symbol(f"{s}_", s.low, s.high) for s in own})
 
 
 @lru_cache(1 << 12)
-def disjoint(first: Shape, second: Shape, shape: Shape) -> bool:
-    """Whether two indices into an array of `shape` provably never name the same element."""
+def disjoint(first: Shape, second: Shape) -> bool:
+    """Whether two indices into an array provably never name the same element."""
     for a, b in zip(first, second, strict=True):
-        gap = a - _renamed(b, sizes.symbols_of(*shape))
+        gap = a - _renamed(b)
         if sizes.nonnegative(gap - 1) or sizes.nonnegative(-gap - 1):
             return True
         if not isinstance(gap, int) and gap.constant % math.gcd(*(c for _, c in gap.terms)):

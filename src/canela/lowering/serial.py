@@ -7,7 +7,7 @@ have the same bits as outside a loop; that kernel is called or, if it is tiny, s
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from canela.fusion import profit
 from canela.fusion.controls import Control, Moves, Placed, as_swaps
@@ -201,6 +201,7 @@ class SerialBuilder:
         index, size = details
         position = self.positions[test.operands] = self.homes.variable(INT64)
         is_outside = ~_unsigned_below(scalar.read(position), size)
+        report = replace(report, details=(scalar.read(position) - size, size))
         detour = Assign(position, index + size), If(is_outside, (report,), rare=True)
         return Assign(position, index), If(is_outside, detour, rare=True)
 

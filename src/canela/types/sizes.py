@@ -68,12 +68,14 @@ class Symbolic:
 class Symbol(Symbolic):
     """An unknown integer from `low` to `high`, both included; None is no bound."""
 
-    __slots__ = ("definition", "high", "low")
+    __slots__ = ("definition", "high", "low", "sweeps")
 
     low: Size | None
     high: Size | None
     definition: Hashable
     """For an index that is read from memory, the scalar expression that computes it."""
+    sweeps: bool
+    """Whether it takes many values within one operation, as the index of an element does."""
 
 
 class Operation(Symbolic):
@@ -104,23 +106,27 @@ _TYPICAL = 512
 
 
 def symbol(
-    name: str, low: Size | None = 0, high: Size | None = None, definition: Hashable = None
+    name: str,
+    low: Size | None = 0,
+    high: Size | None = None,
+    definition: Hashable = None,
+    sweeps: bool = False,
 ) -> Symbol:
     """The symbol with this name and these bounds. The name is an identifier of our own making."""
 
     def make() -> Symbol:
         new = Symbol()
         new.terms, new.constant, new.symbols, new.text = (((new,), 1),), 0, frozenset([new]), name
-        new.low, new.high, new.definition = low, high, definition
+        new.low, new.high, new.definition, new.sweeps = low, high, definition, sweeps
         new.depth = 1 + max(_depth(low), _depth(high))
         return new
 
-    return _SYMBOLS.get((name, low, high, definition), make)
+    return _SYMBOLS.get((name, low, high, definition, sweeps), make)
 
 
 def counter(name: str, extent: Size) -> Size:
     """An index that runs over `range(extent)`."""
-    return 0 if extent == 1 else symbol(name, 0, None if extent == 0 else extent - 1)
+    return 0 if extent == 1 else symbol(name, 0, None if extent == 0 else extent - 1, sweeps=True)
 
 
 def minimum(a: Size, b: Size) -> Size:
@@ -165,6 +171,10 @@ def symbols_of(*sizes: Size) -> frozenset[Symbol]:
     return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Symbolic)))
 
 
+def sweeping(size: Size) -> set[Symbol]:
+    return {each for each in symbols_of(size) if each.sweeps}
+
+
 def atoms_of(size: Size) -> list[Atom]:
     """The outermost atoms, each once."""
     if isinstance(size, int):
@@ -192,7 +202,7 @@ def estimate(size: Size) -> int:
     if isinstance(size, int):
         return size
     if isinstance(size, Symbol):
-        return _TYPICAL
+        return _TYPICAL if size.high is None else max(min(_TYPICAL, estimate(size.high)), 1)
     if isinstance(size, Operation):
         return max(estimate(OPERATIONS[size.kind](estimate(size.left), estimate(size.right))), 1)
     terms = [factor * math.prod(map(estimate, atoms)) for atoms, factor in size.terms]

@@ -134,7 +134,7 @@ def _carried(cuts: Cuts, link: Link, own: Axes) -> Cuts:
 
 def _require_portable(node: Node) -> None:
     match node.op:
-        case op.Write():
+        case _ if op.places_written(node):
             raise UnsupportedError(
                 "a call with Dask arrays is lazy, so it cannot write to an array in place.",
                 "Write `x = x + y` for `x += y`, or assign to a copy, and return the result.",

@@ -46,6 +46,9 @@ def with_serial_kernels_optimised(source: str, machine: Machine) -> llvm.ModuleR
     builder.getModulePassManager().run(serial, builder)
     module = _parsed(_SERIAL.sub("", source), target)
     module.link_in(serial)
+    unused = llvm.create_new_module_pass_manager()
+    unused.add_global_dead_code_eliminate_pass()
+    unused.run(module, builder)
     return module
 
 

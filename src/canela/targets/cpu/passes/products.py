@@ -109,9 +109,10 @@ def _by_runs(reducer: Reducer, a: Node, b: Node) -> Node:
 
 
 def _has_long_rows(b: Node) -> bool:
-    """Whether b is an argument that a register tile can read where it lies."""
+    """Whether b is in memory, so that a register tile can read it where it lies."""
     source = b.operands[0] if isinstance(b.op, op.View) else b
-    return isinstance(source.op, op.Input) and b.ndim == 2 and strides.is_contiguous(b, 1)
+    is_stored = isinstance(source.op, op.Input | op.Result | op.Update | op.Scatter | op.Place)
+    return is_stored and b.ndim == 2 and strides.is_contiguous(b, 1)
 
 
 def _is_transposed(a: Node) -> bool:

@@ -103,7 +103,9 @@ class Reducer:
                     if _at_most(extent, _UNROLLED_ACROSS):
                         return self.unrolled(kind, across, axis)
                     return self.step(kind, ops.move_axis(x, axis, axis - 1), axis - 1)
-        if self.in_order(kind, x) or (last and (axis or _at_most(extent, summation.CHUNK))):
+        if self.in_order(kind, x) or (
+            last and (axis or sizes.nonnegative(summation.CHUNK - extent))
+        ):
             return self.step(kind, x, axis)
         if kind in ("argmax", "argmin"):
             return self.position(kind, x) if last else self.column(kind, x, axis, None)

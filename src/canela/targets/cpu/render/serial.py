@@ -215,7 +215,9 @@ class _Renderer:
 
     def poll(self) -> None:
         self.request(Request.POLL)
-        self.out.store(integer(_FUEL), self.fuel)
+        # Filling up from what is left lets the subtraction's own sign decide the branch.
+        left = self.out.load(self.fuel, "i64")
+        self.out.store(self.out.binary("and", left, integer(_FUEL - 1)), self.fuel)
 
     def repeat(self, loop: Repeat) -> None:
         out, weight = self.out, _weight(loop.body)
