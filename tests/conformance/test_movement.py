@@ -81,3 +81,13 @@ def test_an_index_out_of_range_raises(target):
     index[25_000] = 9
     take = canela.jit(lambda x, i: x[i], target=target)
     np.testing.assert_raises_regex(IndexError, "index 9 is out of bounds", take, sample(9), index)
+
+
+@on_every_target([dtypes.FLOAT32, dtypes.UINT8])
+def test_an_argument_is_updated_through_a_mask(target, case):
+    def raise_the_small(x):
+        is_small = x < 3
+        ops.write(x, ops.update(x, ops.where(is_small, 3, x), sizes.axes(x.shape), is_small))
+        return []
+
+    agree(raise_the_small, sample(5, 131, dtype=case), target=target)

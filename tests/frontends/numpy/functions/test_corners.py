@@ -143,11 +143,11 @@ def test_a_type_that_depends_on_emptiness_is_a_rare_outcome():
 
 
 @pytest.mark.filterwarnings("ignore::canela.FallbackWarning")
-def test_a_piece_with_no_elements_does_not_raise(monkeypatch):
+@pytest.mark.usefixtures("lenient")
+def test_a_piece_with_no_elements_does_not_raise():
     def centre(x):
         return np.piecewise(x, [x > 1], [lambda part: part - part.max()])
 
-    monkeypatch.delenv("CANELA_STRICT", raising=False)
     assert_agrees(centre, lambda: [np.arange(4.0)], lambda: [np.zeros(4)])
 
 
