@@ -19,7 +19,7 @@ from benchmarks.report import markdown_row
 from canela.catalogue import CATALOGUE
 from canela.graph import ops
 from canela.graph.builder import Builder
-from canela.runtime.pipeline import compile_graph
+from canela.pipeline import compile_graph
 from canela.types.dtypes import FLOAT32, FLOAT64, UINT32, UINT64
 
 ROW = 1 << 16

@@ -12,7 +12,7 @@ import numpy as np
 def canela(name, arrays):
     from canela.graph import ops
     from canela.graph.builder import Builder
-    from canela.runtime.pipeline import compile_graph
+    from canela.pipeline import compile_graph
 
     with Builder() as builder:
         inputs = [ops.parameter(f"x{k}", x.shape, x.dtype) for k, x in enumerate(arrays)]

@@ -23,7 +23,7 @@ def leads(times, peers):
 def shares(suite, times):
     """Columns with each case's share of this machine's measured limits."""
     import canela
-    from canela.runtime import roofline
+    from canela.explanation import roofline
 
     limits = roofline.measure()
     print(f"Measured: {limits.bandwidth / 1e9:.0f} GB/s, and {limits.peak / 1e9:.0f} GFLOP/s")

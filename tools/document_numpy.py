@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from canela.arrays import registry
+from canela.arrays.functions.special import SCIPY
+from canela.arrays.operators import complexes, reals
+from canela.arrays.operators.ufuncs import SCIPY_UFUNCS
 from canela.catalogue import CATALOGUE
-from canela.frontends.numpy import complexes, reals, registry
-from canela.frontends.numpy.functions.special import SCIPY
-from canela.frontends.numpy.ufuncs import SCIPY_UFUNCS
 
 TARGET = Path(__file__).parents[1] / "docs/supported.md"
 

@@ -16,7 +16,7 @@ import rattler
 
 ROOT = Path(__file__).parent.parent
 PROJECT = ROOT / "pyproject.toml"
-TESTS = ("tests/frontends/numpy/capture", "tests/frontends/numpy/test_control.py")
+TESTS = ("tests/capture", "tests/api/test_control.py")
 
 
 async def install_python(release: str, prefix: Path) -> None:

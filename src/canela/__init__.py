@@ -20,12 +20,12 @@ from canela.version import __version__
 if TYPE_CHECKING:
     from canela import image, intrinsics, linalg, nn, random
     from canela import onnx as onnx
-    from canela.frontends.checking import check
-    from canela.frontends.export import export
-    from canela.frontends.gradients import grad, value_and_grad, vjp
-    from canela.frontends.numpy.control import cond, while_loop
+    from canela.api.checking import check
+    from canela.api.control import cond, while_loop
+    from canela.api.gradients import grad, value_and_grad, vjp
+    from canela.api.registration import register_intrinsic
+    from canela.exporting import export
     from canela.frontends.numpy.jit import jit
-    from canela.frontends.registration import register_intrinsic
 
 __all__ = [
     "CanelaError",
@@ -57,14 +57,14 @@ __all__ = [
 # Each loads on first use, so that running a model does not wait for the NumPy tracer.
 _FUNCTIONS = {
     "jit": "frontends.numpy.jit",
-    "cond": "frontends.numpy.control",
-    "while_loop": "frontends.numpy.control",
-    "export": "frontends.export",
-    "check": "frontends.checking",
-    "register_intrinsic": "frontends.registration",
-    "grad": "frontends.gradients",
-    "value_and_grad": "frontends.gradients",
-    "vjp": "frontends.gradients",
+    "cond": "api.control",
+    "while_loop": "api.control",
+    "export": "exporting",
+    "check": "api.checking",
+    "register_intrinsic": "api.registration",
+    "grad": "api.gradients",
+    "value_and_grad": "api.gradients",
+    "vjp": "api.gradients",
 }
 _MODULES = ("image", "intrinsics", "linalg", "nn", "onnx", "random")
 

@@ -2,6 +2,6 @@
 
 import sys
 
-from canela.frontends.cli import main
+from canela.cli import main
 
 sys.exit(main())

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from canela.api import prototypes
+from canela.arrays.values.array import TracedArray, fresh, wrap
+from canela.arrays.values.operands import as_traced, is_weak, parts_as, result_type, to_size
 from canela.catalogue import CATALOGUE
-from canela.frontends import calls
-from canela.frontends.numpy.array import TracedArray, fresh, wrap
-from canela.frontends.numpy.conversion import as_traced, is_weak, parts_as, result_type, to_size
 from canela.frontends.numpy.jit import eager
 from canela.graph import ops
 from canela.graph.library import selection
@@ -62,61 +62,61 @@ def expand(name: str, *operands: Expr | float) -> Expr:
 @eager
 def exp10(x: Any) -> Any:
     """10 to the power x."""
-    return calls.apply(CATALOGUE["exp10"], x)
+    return prototypes.apply(CATALOGUE["exp10"], x)
 
 
 @eager
 def sigmoid(x: Any) -> Any:
     """1 / (1 + exp(-x))."""
-    return calls.apply(CATALOGUE["sigmoid"], x)
+    return prototypes.apply(CATALOGUE["sigmoid"], x)
 
 
 @eager
 def erf(x: Any) -> Any:
     """The error function."""
-    return calls.apply(CATALOGUE["erf"], x)
+    return prototypes.apply(CATALOGUE["erf"], x)
 
 
 @eager
 def erfc(x: Any) -> Any:
     """1 - erf(x), without the cancellation."""
-    return calls.apply(CATALOGUE["erfc"], x)
+    return prototypes.apply(CATALOGUE["erfc"], x)
 
 
 @eager
 def rsqrt(x: Any) -> Any:
     """1 / sqrt(x)."""
-    return calls.apply(CATALOGUE["rsqrt"], x)
+    return prototypes.apply(CATALOGUE["rsqrt"], x)
 
 
 @eager
 def round_away(x: Any) -> Any:
     """The nearest whole number, with ties away from zero."""
-    return calls.apply(CATALOGUE["round_away"], x)
+    return prototypes.apply(CATALOGUE["round_away"], x)
 
 
 @eager
 def fma(a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded once."""
-    return calls.apply(CATALOGUE["fma"], a, b, c)
+    return prototypes.apply(CATALOGUE["fma"], a, b, c)
 
 
 @eager
 def logical_right_shift(x: Any, count: Any) -> Any:
     """Shifts the two's-complement pattern right, and brings in zeros."""
-    return calls.apply(CATALOGUE["logical_right_shift"], x, count)
+    return prototypes.apply(CATALOGUE["logical_right_shift"], x, count)
 
 
 @eager
 def clz(x: Any) -> Any:
     """The leading zeros of the two's-complement pattern; the type's width for 0."""
-    return calls.apply(CATALOGUE["clz"], x)
+    return prototypes.apply(CATALOGUE["clz"], x)
 
 
 @eager
 def popc(x: Any) -> Any:
     """The ones of the two's-complement pattern, so 8 for int8(-1)."""
-    return calls.apply(CATALOGUE["popc"], x)
+    return prototypes.apply(CATALOGUE["popc"], x)
 
 
 def _per_row(value: Any) -> Any:
@@ -126,7 +126,7 @@ def _per_row(value: Any) -> Any:
 def _compare(comparison: Callable[[Any, Any], TracedArray], x: Any, value: Any, axis: Any) -> Node:
     """NumPy's comparison of each row along `axis` with its value, with that axis last."""
     array = as_traced(x)
-    axis = calls.axis_of(array.node, axis)
+    axis = prototypes.axis_of(array.node, axis)
     rows = array.permuted([*range(axis), *range(axis + 1, array.ndim), axis])
     return comparison(rows, _per_row(value)).node
 
@@ -173,26 +173,28 @@ def count_greater(x: Any, value: Any, axis: int = -1) -> Any:
 @eager
 def pop_smallest(x: Any, axis: int = -1) -> tuple[Any, Any]:
     """The index of the first minimum, and a copy of `x` with its type's greatest value there."""
-    (node,) = calls.promoted("pop_smallest", dtypes.ALL, x)
-    position, rest = selection.pop_smallest(node, calls.axis_of(node, axis))
+    (node,) = prototypes.promoted("pop_smallest", dtypes.ALL, x)
+    position, rest = selection.pop_smallest(node, prototypes.axis_of(node, axis))
     return wrap(position), fresh(rest)
 
 
 @eager
 def index_add(x: Any, index: Any, y: Any, axis: int = 0) -> Any:
     """A copy of `x` with the slices of `y` added at `index`. Repeats accumulate in order."""
-    (node,) = calls.promoted("index_add", dtypes.ALL, x)
+    (node,) = prototypes.promoted("index_add", dtypes.ALL, x)
     if node.dtype != (common := result_type(node.dtype, y)) and (
         node.dtype == BOOL or not np.can_cast(common, dtypes.computed_in(node.dtype), "same_kind")
     ):
         raise TypeError(f"index_add cannot add {result_type(y)} values to an array of {node.dtype}")
     (slices,), positions = parts_as(y, node.dtype), _positions("index", index)
-    return fresh(selection.index_add(node, positions, slices, calls.axis_of(node, axis)))
+    return fresh(selection.index_add(node, positions, slices, prototypes.axis_of(node, axis)))
 
 
 @eager
 def top_k(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Any, Any]:
     """(values, indices), best first. Equal values keep their order, and NaN is the greatest."""
-    (node,) = calls.promoted("top_k", dtypes.ALL, x)
-    values, positions = selection.top_k(node, to_size(k), calls.axis_of(node, axis), bool(largest))
+    (node,) = prototypes.promoted("top_k", dtypes.ALL, x)
+    values, positions = selection.top_k(
+        node, to_size(k), prototypes.axis_of(node, axis), bool(largest)
+    )
     return fresh(values), fresh(positions)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from canela.frontends import calls
-from canela.frontends.numpy.array import fresh
+from canela.api import prototypes
+from canela.arrays.values.array import fresh
 from canela.frontends.numpy.jit import eager
 from canela.graph import ops
 from canela.graph.library import factorisation
@@ -26,7 +26,7 @@ def triangular_solve(
     Only the lower or `upper` triangle of `a` is read, before `transpose_a` applies. With
     `unit_diagonal`, its diagonal is taken as ones; otherwise a zero there gives infinities or NaN.
     """
-    matrix, sides = calls.promoted("triangular_solve", (FLOAT32, FLOAT64), a, b)
+    matrix, sides = prototypes.promoted("triangular_solve", (FLOAT32, FLOAT64), a, b)
     options = map(bool, (left, upper, transpose_a, unit_diagonal))
     if sides.ndim != 1:
         return fresh(factorisation.triangular_solve(matrix, sides, *options))

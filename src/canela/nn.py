@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from canela.frontends import calls
-from canela.frontends.numpy.array import fresh, wrap
-from canela.frontends.numpy.conversion import as_traced, parts_as
+from canela.api import prototypes
+from canela.arrays.values.array import fresh, wrap
+from canela.arrays.values.operands import as_traced, parts_as
 from canela.frontends.numpy.jit import eager
 from canela.graph import library, ops
 from canela.graph.nodes import Node
@@ -74,9 +74,9 @@ def conv2d(
     layout: str = "NCHW",
 ) -> Any:
     """Cross-correlation with zero padding. In either layout, `w` is (out, in / groups, h, w)."""
-    image, filters = calls.promoted("conv2d", FLOATS, x, w)
+    image, filters = prototypes.promoted("conv2d", FLOATS, x, w)
     steps = _ints("stride", stride), _padding(padding), _ints("dilation", dilation)
-    last = calls.is_channels_last(layout)
+    last = prototypes.is_channels_last(layout)
     return fresh(library.convolution(image, filters, *steps, operator.index(groups), None, last))
 
 
@@ -85,8 +85,8 @@ def max_pool2d(
     x: Any, window: Any, stride: Any = None, padding: Any = 0, layout: str = "NCHW"
 ) -> Any:
     """The stride defaults to the window. The gradient goes to each window's first maximum."""
-    (image,) = calls.promoted("max_pool2d", ALL, x)
-    last = calls.is_channels_last(layout)
+    (image,) = prototypes.promoted("max_pool2d", ALL, x)
+    last = prototypes.is_channels_last(layout)
     return fresh(library.max_pool(image, *_sliding(window, stride, padding), channels_last=last))
 
 
@@ -100,8 +100,8 @@ def avg_pool2d(
     count_padding: bool = True,
 ) -> Any:
     """The stride defaults to the window. With `count_padding`, padding counts as zeros."""
-    (image,) = calls.promoted("avg_pool2d", FLOATS, x)
-    last, sliding = calls.is_channels_last(layout), _sliding(window, stride, padding)
+    (image,) = prototypes.promoted("avg_pool2d", FLOATS, x)
+    last, sliding = prototypes.is_channels_last(layout), _sliding(window, stride, padding)
     return fresh(
         library.average_pool(image, *sliding, channels_last=last, count_padding=bool(count_padding))
     )
@@ -110,23 +110,25 @@ def avg_pool2d(
 @eager
 def global_avg_pool2d(x: Any, layout: str = "NCHW") -> Any:
     """The mean of each channel, as (N, C, 1, 1) or (N, 1, 1, C)."""
-    (image,) = calls.promoted("global_avg_pool2d", FLOATS, x)
+    (image,) = prototypes.promoted("global_avg_pool2d", FLOATS, x)
     if image.ndim != 4:
         raise ValueError(f"the input must have 4 axes, not shape {ops.show_shape(image.shape)}")
-    return fresh(library.mean(image, (1, 2) if calls.is_channels_last(layout) else (2, 3), True))
+    return fresh(
+        library.mean(image, (1, 2) if prototypes.is_channels_last(layout) else (2, 3), True)
+    )
 
 
 @eager
 def softmax(x: Any, axis: Any = -1) -> Any:
     """Over one axis, a tuple of axes, or all of them for None."""
-    (node,) = calls.promoted("softmax", FLOATS, x)
+    (node,) = prototypes.promoted("softmax", FLOATS, x)
     return wrap(library.softmax(node, _axes(node, axis)))
 
 
 @eager
 def log_softmax(x: Any, axis: Any = -1) -> Any:
     """The logarithm of `softmax`, which stays finite where that underflows."""
-    (node,) = calls.promoted("log_softmax", FLOATS, x)
+    (node,) = prototypes.promoted("log_softmax", FLOATS, x)
     return wrap(library.log_softmax(node, _axes(node, axis)))
 
 
@@ -138,7 +140,7 @@ def attention(
 
     A bool mask is true where a query may look. With `causal`, query i sees keys 0 to i.
     """
-    query, key, value = calls.promoted("attention", FLOATS, q, k, v)
+    query, key, value = prototypes.promoted("attention", FLOATS, q, k, v)
     bias = None if mask is None else as_traced(mask).node
     if bias is not None and bias.dtype != BOOL and not is_float(bias.dtype):
         raise TypeError(f"a mask is bool, or floats that are added to the scores, not {bias.dtype}")

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from canela.frontends.numpy.array import fresh
-from canela.frontends.numpy.conversion import as_traced, checked_dtype, is_weak, parts_as, to_shape
+from canela.arrays.values.array import fresh
+from canela.arrays.values.operands import as_traced, checked_dtype, is_weak, parts_as, to_shape
+from canela.arrays.values.traced import is_traced
 from canela.frontends.numpy.jit import eager
-from canela.frontends.numpy.traced import is_traced
 from canela.graph import ops
 from canela.graph.library import randomness
 from canela.graph.nodes import Node

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from canela.targets.cpu.machine import runnable
+from canela.hardware.machine import runnable
 
 
 @pytest.fixture(params=[machine.name for machine in runnable()])

@@ -4,7 +4,7 @@ import numpy as np
 
 from canela.graph import ops
 from canela.graph.builder import Builder
-from canela.runtime.pipeline import compile_graph
+from canela.pipeline import compile_graph
 from canela.types import dtypes
 
 

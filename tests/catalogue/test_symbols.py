@@ -8,9 +8,9 @@ import pytest
 from canela.catalogue import CATALOGUE
 from canela.graph import ops
 from canela.graph.builder import Builder
-from canela.runtime.pipeline import compile_graph
+from canela.hardware.machine import MACHINES
+from canela.pipeline import compile_graph
 from canela.targets.cpu import codegen
-from canela.targets.cpu.machine import MACHINES
 from canela.targets.cpu.target import Cpu
 from canela.types import dtypes
 

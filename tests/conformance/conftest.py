@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from canela.runtime import pipeline
+from canela import pipeline
 from tests.targets.gpu.emulation.emulator import EMULATED
 
 

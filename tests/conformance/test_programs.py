@@ -7,8 +7,8 @@ import scipy.special
 
 import canela
 from benchmarks.workloads import WORKLOADS
+from tests.arrays.edge_cases import CASES, check
 from tests.conformance.targets import on_every_target
-from tests.frontends.numpy.edge_cases import CASES, check
 from tests.frontends.onnx.models import normal, parse
 from tests.graphs import sample
 

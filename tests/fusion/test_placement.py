@@ -4,7 +4,7 @@ import pytest
 from canela.errors import Location
 from canela.graph import ops
 from canela.graph.builder import current
-from canela.runtime.pipeline import compile_graph
+from canela.pipeline import compile_graph
 from canela.types import sizes
 from tests.graphs import agree, build, sample
 

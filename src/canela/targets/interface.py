@@ -7,7 +7,7 @@ from canela.fusion.grouping import Group, Objection
 from canela.fusion.stages import Storage
 from canela.graph.nodes import Graph
 from canela.ir.loops import Kernel
-from canela.lowering.plan import Plan
+from canela.plan.steps import Plan
 
 Entry: TypeAlias = Callable[..., tuple[Any, ...] | None]
 """Arguments to outputs; or to None, having done nothing, if they do not fit the program."""

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import canela
-from tests.frontends.export.hosts import Refused, hosted
+from tests.exporting.hosts import Refused, hosted
 from tests.frontends.onnx.models import agrees, normal, parse
 
 # Each takes the float tensor `a` to `b`. `A` is one of three axes, and `w` and `k` are weights.

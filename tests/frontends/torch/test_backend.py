@@ -11,10 +11,10 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from canela import pipeline
 from canela.frontends.torch import storage
 from canela.frontends.torch.backend import canela
 from canela.frontends.torch.tensors import as_array, as_tensor
-from canela.runtime import pipeline
 from tests.frontends.torch.eager import assert_agrees, compiled, may_fall_back, normal
 
 

@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-from canela import UnsupportedError
-from canela.runtime import pipeline
+from canela import UnsupportedError, pipeline
 from tests.frontends.torch.eager import assert_agrees, compiled, may_fall_back, normal
 
 

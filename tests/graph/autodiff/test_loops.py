@@ -10,11 +10,11 @@ from canela.graph import ops
 from canela.graph.autodiff import linearise
 from canela.graph.builder import Builder, current
 from canela.graph.interpreter import interpret
-from canela.runtime.pipeline import compile_graph
+from canela.pipeline import compile_graph
 from canela.types.dtypes import FLOAT64
 from tests.graphs import build
-from tests.lowering import loop_programs
-from tests.lowering.loop_programs import CASES, at, put, real
+from tests.plan import loop_programs
+from tests.plan.loop_programs import CASES, at, put, real
 
 
 def gradient(function):

@@ -3,8 +3,8 @@ import pytest
 
 from canela.graph import nodes, ops
 from canela.graph.builder import emit
-from canela.runtime.pipeline import compile_graph
-from canela.targets.cpu.machine import MACHINES, runnable
+from canela.hardware.machine import MACHINES, runnable
+from canela.pipeline import compile_graph
 from canela.targets.cpu.target import Cpu
 from tests.graphs import agree, build, sample
 

@@ -5,9 +5,9 @@ import pytest
 
 import canela
 from canela.graph import ops
-from canela.runtime.pipeline import compile_graph
+from canela.pipeline import compile_graph
 from canela.types import dtypes
-from tests.frontends.numpy.agreement import TYPES
+from tests.arrays.agreement import TYPES
 from tests.graphs import build, run
 
 QUICK = ("bool", "int8", "uint32", "int64", "bfloat16", "float32", "float64")

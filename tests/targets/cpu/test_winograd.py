@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from canela.graph import ops
-from canela.runtime.pipeline import compile_graph
+from canela.pipeline import compile_graph
 from tests.graphs import build, sample
 
 IMAGE, FILTERS = (2, 13, 11, 35), 37

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import canela
-from canela.runtime.pipeline import describe_target
+from canela.pipeline import describe_target
 from canela.targets.cuda import calls, device
 from tests.targets.cuda.simulation.driver import CALLS, MACHINE
 from tests.targets.cuda.simulation.process import simulated

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import canela
-from canela.targets.cuda import dlpack
+from canela.runtime.gpu import dlpack
 from tests.targets.cuda.simulation import cupy
 from tests.targets.cuda.simulation.driver import CALLS
 from tests.targets.cuda.simulation.process import simulated

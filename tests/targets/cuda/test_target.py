@@ -8,7 +8,7 @@ import pytest
 from cuda.pathfinder import DynamicLibNotFoundError
 
 import canela
-from canela.runtime.pipeline import describe_target, find_target
+from canela.pipeline import describe_target, find_target
 from canela.targets.cuda import calls, compiler, device
 from canela.targets.cuda.libraries import claiming
 

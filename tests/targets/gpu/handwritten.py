@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from canela.runtime.cache import cached
+from canela.runtime.gpu.device import Dispatch
 from canela.targets.cuda.dialect import CUDA
-from canela.targets.gpu.host.device import Dispatch
 from canela.targets.sycl.device import default_device
 from canela.targets.sycl.dialect import SYCL
 from tests.targets.gpu.emulation.emulator import DEVICE

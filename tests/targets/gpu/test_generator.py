@@ -10,11 +10,11 @@ import canela
 from canela.errors import Location
 from canela.graph import ops
 from canela.graph.builder import current
-from canela.runtime.pipeline import compile_graph
+from canela.hardware.architecture import CPU, GPU
+from canela.pipeline import compile_graph
+from canela.runtime.gpu.device import Dispatch
 from canela.targets.cuda.compiler import compile_cubin
-from canela.targets.gpu.architecture import CPU, GPU
 from canela.targets.gpu.generator import types_used
-from canela.targets.gpu.host.device import Dispatch
 from canela.types import dtypes
 from tests.graphs import agree, build, sample
 from tests.targets.gpu.emulation.emulator import DEVICE, EMULATED

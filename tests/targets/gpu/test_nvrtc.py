@@ -13,7 +13,7 @@ from benchmarks import ulp
 from benchmarks.workloads import WORKLOADS
 from canela.catalogue import CATALOGUE
 from canela.graph import ops
-from canela.runtime.pipeline import compile_graph
+from canela.pipeline import compile_graph
 from canela.targets.cuda.compiler import compile_cubin
 from canela.types import dtypes
 from tests.graphs import build, sample

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import canela
+from canela.pipeline import describe_target
 from canela.runtime.cache import cached
-from canela.runtime.pipeline import describe_target
 from canela.targets.sycl import bridge, device, target
 
 X = np.arange(24.0).reshape(4, 6)

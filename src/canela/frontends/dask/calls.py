@@ -7,17 +7,17 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from canela.arrays.boundary import marshalling
+from canela.arrays.boundary.trace import Boundary, Trace
+from canela.arrays.values.formulas import Formula
+from canela.arrays.values.numbers import TracedNumber
+from canela.arrays.values.operands import as_traced
+from canela.arrays.values.storage import interleaved, type_of
+from canela.capture import specialising
+from canela.capture.history import History
 from canela.errors import TracingError
 from canela.frontends.dask.collection import distribute
 from canela.frontends.dask.sources import StandIns
-from canela.frontends.numpy import adapters
-from canela.frontends.numpy.capture import specialising
-from canela.frontends.numpy.capture.history import History
-from canela.frontends.numpy.conversion import as_traced
-from canela.frontends.numpy.formulas import Formula
-from canela.frontends.numpy.numbers import TracedNumber
-from canela.frontends.numpy.storage import interleaved, type_of
-from canela.frontends.numpy.trace import Boundary, Trace
 from canela.graph.nodes import Graph, Node
 from canela.types.dtypes import Array, DType
 from canela.types.sizes import Size
@@ -60,7 +60,7 @@ def _complex(pairs: da.Array, dtype: DType) -> da.Array:
 
 
 def _joined(pairs: Array, dtype: DType) -> Array:
-    return adapters.from_pairs(np.ascontiguousarray(pairs), dtype)
+    return marshalling.from_pairs(np.ascontiguousarray(pairs), dtype)
 
 
 def _changed(*_: object) -> None:

@@ -21,7 +21,7 @@ from canela.frontends.dask.stages import Spans, Stage, divide
 from canela.frontends.dask.tasks import EXTREMES, is_partial, places, task_graph
 from canela.graph import nodes as op
 from canela.graph.nodes import Graph, Node, has_effect
-from canela.graph.simplify import simplify
+from canela.passes.simplify import simplify
 from canela.types.dtypes import BOOL, DType
 
 

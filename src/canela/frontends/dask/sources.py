@@ -14,8 +14,8 @@ from dask.blockwise import Blockwise
 from dask.graph_manipulation import bind
 from dask.tokenize import tokenize
 
+from canela.arrays.boundary import marshalling
 from canela.errors import UnsupportedError
-from canela.frontends.numpy import adapters
 from canela.types.dtypes import Array
 
 _HELD_FRACTION = 0.6
@@ -37,7 +37,7 @@ class StandIns:
     def restore(self, value: Any) -> Any:
         """If a program's argument is a stand-in, its Dask array, with complex numbers as pairs."""
         for array, stand_in in self._made.values() if isinstance(value, np.ndarray) else ():
-            if adapters.address(value) == adapters.address(stand_in):
+            if marshalling.address(value) == marshalling.address(stand_in):
                 native = array.astype(stand_in.dtype)
                 pairs = native.dtype.kind == "c"
                 return (
@@ -71,7 +71,7 @@ def _untouched(array: da.Array) -> Array:
     pages = mmap.mmap(-1, max(int(array.nbytes), 1), mmap.MAP_PRIVATE, mmap.PROT_READ)
     interface = {
         "version": 3,
-        "data": (adapters.address(np.frombuffer(pages, np.uint8)), False),
+        "data": (marshalling.address(np.frombuffer(pages, np.uint8)), False),
         "shape": array.shape,
         "typestr": f"|V{array.itemsize}",
     }

@@ -10,8 +10,8 @@ import numpy as np
 from canela.errors import CanelaError
 from canela.frontends.dask.shipping import Recipe
 from canela.frontends.dask.tasks import TaskGraph
-from canela.runtime.pipeline import Program, compile_graph
-from canela.runtime.serial import serial_target
+from canela.pipeline import Program, compile_graph
+from canela.targets.cpu.unthreaded import serial_target
 from canela.types.dtypes import Array
 from canela.version import __version__
 

@@ -9,18 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from canela.capture.dispatcher.script import Script
+from canela.capture.kinds import ABSENT, SINGLETONS, home, is_library, is_stateless, name_of
+from canela.capture.recorder import Source
+from canela.capture.specialising import Capture
 from canela.errors import CanelaError, FallbackWarning
-from canela.frontends.numpy.capture.kinds import (
-    ABSENT,
-    SINGLETONS,
-    home,
-    is_library,
-    is_stateless,
-    name_of,
-)
-from canela.frontends.numpy.capture.recorder import Source
-from canela.frontends.numpy.capture.script import Script
-from canela.frontends.numpy.capture.specialising import Capture
 
 _TESTED = 8
 """Of what a refused trace read, so many values at each end identify the calls like it."""

@@ -9,6 +9,16 @@ from functools import cached_property, partial, reduce, update_wrapper, wraps
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
+from canela.arrays import registry
+from canela.arrays.boundary.chunked import ChunkedArrayError
+from canela.arrays.values.context import active, locate
+from canela.capture import specialising
+from canela.capture.dispatcher import failures
+from canela.capture.faults import faults_as_refusals, origin
+from canela.capture.history import History
+from canela.capture.hooks.calls import Transparent, recorded
+from canela.capture.kinds import ABSENT, is_own, name_of
+from canela.capture.specialising import Capture, definition
 from canela.compiling import COMPILING
 from canela.errors import (
     CanelaError,
@@ -19,22 +29,14 @@ from canela.errors import (
     VerificationError,
     is_switched_on,
 )
-from canela.frontends.chunked import ChunkedArrayError
-from canela.frontends.numpy import registry, resident
-from canela.frontends.numpy.capture import failures, specialising
-from canela.frontends.numpy.capture.calls import Transparent, recorded
-from canela.frontends.numpy.capture.churn import Churn
-from canela.frontends.numpy.capture.faults import faults_as_refusals, origin
-from canela.frontends.numpy.capture.history import History
-from canela.frontends.numpy.capture.kinds import ABSENT, is_own, name_of
-from canela.frontends.numpy.capture.specialising import Capture, definition
-from canela.frontends.numpy.context import active, locate
+from canela.frontends.numpy import devices
+from canela.frontends.numpy.churn import Churn
 from canela.frontends.numpy.fallback import Fallback
-from canela.runtime.pipeline import Program, compile_graph
+from canela.pipeline import Program, compile_graph
 
 if TYPE_CHECKING:
-    from canela.runtime.explanation import Explanation
-    from canela.runtime.explanation.refusal import Refusal
+    from canela.explanation import Explanation
+    from canela.explanation.refusal import Refusal
 
 __all__ = ["Jitted", "eager", "jit", "recorded"]
 
@@ -99,7 +101,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program for these arguments. Nothing is run, and nothing outside is changed."""
         if self._is_on_device(args, kwargs):
-            return resident.inspect(self._mirrored.compile, args, kwargs)
+            return devices.inspect(self._mirrored.compile, args, kwargs)
         with COMPILING:
             return self._keep(_complete(self._capture(args, kwargs))).program
 
@@ -110,11 +112,11 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
 
         Nothing outside is changed: a profile runs on copies of the arrays that would be written.
         """
-        from canela.runtime.explanation import explain
-        from canela.runtime.explanation.refusal import Refusal
+        from canela.explanation import explain
+        from canela.explanation.refusal import Refusal
 
         if self._is_on_device(args, kwargs):
-            return resident.inspect(partial(self._mirrored.explain, profile=profile), args, kwargs)
+            return devices.inspect(partial(self._mirrored.explain, profile=profile), args, kwargs)
         try:
             with COMPILING:
                 for route in self._fallback.routes:
@@ -138,7 +140,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         if active() is not None:
             return recorded(self.function)(*args, **kwargs)
         if self._device == "cuda" and self._is_on_device(args, kwargs):
-            return resident.call(self._mirrored, args, kwargs)
+            return devices.call(self._mirrored, args, kwargs)
         for _ in range(_ATTEMPTS):
             known, routes = self._specialisations, self._fallback.routes
             for specialisation in known:
@@ -292,7 +294,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         return self._fall_back(refusal, None, args, kwargs)
 
     def _is_on_device(self, args: _Args, kwargs: _Kwargs) -> bool:
-        return self._device == "cuda" and resident.has_device_arrays(args, kwargs)
+        return self._device == "cuda" and devices.has_device_arrays(args, kwargs)
 
     @cached_property
     def _mirrored(self) -> "_Mirrored":

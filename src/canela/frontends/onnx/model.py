@@ -12,8 +12,10 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import onnx
 
+from canela import pipeline
+from canela.arrays.boundary.chunked import is_chunked
 from canela.errors import CanelaError, LimitError, Location, UnsupportedError, VerificationError
-from canela.frontends.chunked import is_chunked
+from canela.explanation import Explanation, explain
 from canela.frontends.onnx import files
 from canela.frontends.onnx.angles import complete_angles
 from canela.frontends.onnx.assumptions import Assumptions, Guesses, WrongGuess
@@ -28,9 +30,7 @@ from canela.frontends.onnx.tensors import Storage
 from canela.frontends.onnx.translate import require_supported, translate
 from canela.graph import builder, ops
 from canela.graph.nodes import Graph, Node
-from canela.runtime import pipeline
-from canela.runtime.explanation import Explanation, explain
-from canela.runtime.recall import Recalled, recall
+from canela.recall import Recalled, recall
 from canela.types import sizes
 from canela.types.dtypes import UINT64, Array
 from canela.types.sizes import Shape, Size, Symbol

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from canela import pipeline
 from canela.errors import TracingError, VerificationError
 from canela.frontends.torch import parameters
 from canela.frontends.torch.operators.table import as_node
@@ -18,7 +19,6 @@ from canela.frontends.torch.translate import REFUSALS, Refusal, Translator, draw
 from canela.graph import ops
 from canela.graph.builder import Builder
 from canela.graph.nodes import Graph, Node
-from canela.runtime import pipeline
 from canela.types.dtypes import INT64, Array
 
 

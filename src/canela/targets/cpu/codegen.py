@@ -9,7 +9,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from canela.targets.cpu.machine import Machine
+from canela.hardware.machine import Machine
 
 _SERIAL = re.compile(r"^define i64 @kernel\d+\([^\n]*%serve\) nounwind \{$.*?^\}$", re.M | re.S)
 _PARALLEL = re.compile(r"^define (void @kernel\d+\([^\n]*) \{$.*?^\}$", re.M | re.S)

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from canela.targets.cpu.machine import host
+from canela.hardware.machine import host
 from canela.targets.cpu.runtime.core.threads import now
 from canela.targets.cpu.runtime.image import compile_native
 from canela.targets.cpu.runtime.loader import keep_forever, load

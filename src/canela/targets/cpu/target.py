@@ -8,11 +8,11 @@ from canela.fusion import profit
 from canela.fusion.grouping import Group, Objection
 from canela.fusion.stages import Storage
 from canela.graph.nodes import Graph
+from canela.hardware.machine import Machine, host
 from canela.ir.loops import Kernel
-from canela.lowering.plan import Plan
+from canela.passes.cpu.prepare import prepare
+from canela.plan.steps import Plan
 from canela.targets.cpu.codegen import emit_object
-from canela.targets.cpu.machine import Machine, host
-from canela.targets.cpu.passes.prepare import prepare
 from canela.targets.cpu.render.kernels import render
 from canela.targets.cpu.render.writer import Module
 from canela.targets.cpu.runtime.linker import link

@@ -7,7 +7,7 @@ from cuda.bindings import nvrtc
 from cuda.pathfinder import DynamicLibNotFoundError
 
 from canela.errors import DeviceError, how_to_install
-from canela.targets.gpu.host.building import build_failure
+from canela.targets.gpu.building import build_failure
 from canela.targets.interface import Cached
 
 DEFAULT_ARCHITECTURE = "sm_80"

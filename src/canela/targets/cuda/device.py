@@ -12,9 +12,9 @@ from cuda.bindings import driver
 
 from canela.errors import DeviceError
 from canela.ir.loops import Kernel
+from canela.runtime.gpu.device import Command, Dispatch, Function, Invocation
+from canela.runtime.gpu.pool import pool_of
 from canela.targets.cuda.calls import call, gpus
-from canela.targets.gpu.host.device import Command, Dispatch, Function, Invocation
-from canela.targets.gpu.host.pool import pool_of
 
 _LEAST_GRAPH_COMMANDS = 4
 

@@ -8,18 +8,19 @@ from typing import Any
 
 from canela.errors import DeviceError, UnsupportedError
 from canela.graph.nodes import Graph
+from canela.hardware.architecture import GPU
 from canela.ir.loops import Kernel
-from canela.lowering.plan import Plan
-from canela.targets.cuda import compiler, mirrors
+from canela.plan.steps import Plan
+from canela.runtime.gpu import mirrors
+from canela.runtime.gpu.device import Function
+from canela.runtime.gpu.driver import link
+from canela.targets.cuda import compiler
 from canela.targets.cuda.calls import gpus
 from canela.targets.cuda.device import CudaDevice, open_device
 from canela.targets.cuda.dialect import CUDA
 from canela.targets.cuda.libraries.calling import is_installed
 from canela.targets.cuda.libraries.claiming import LIBRARIES, use_libraries
-from canela.targets.gpu.architecture import GPU
 from canela.targets.gpu.generator import Generator
-from canela.targets.gpu.host.device import Function
-from canela.targets.gpu.host.driver import link
 from canela.targets.interface import Cached, Entry
 
 

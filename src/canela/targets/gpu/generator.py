@@ -7,10 +7,10 @@ from functools import partial
 from canela.fusion.grouping import Group, Objection
 from canela.fusion.stages import Storage
 from canela.graph.nodes import Graph
+from canela.hardware.architecture import Architecture
 from canela.ir import loops, scalar
 from canela.ir.loops import Kernel
-from canela.targets.gpu.architecture import Architecture
-from canela.targets.gpu.passes.prepare import prepare
+from canela.passes.gpu.prepare import prepare
 from canela.targets.gpu.render.dialect import Dialect
 from canela.targets.gpu.render.kernels import render
 from canela.targets.gpu.schedule.kernel import schedule

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from canela.errors import DeviceError, how_to_install
-from canela.targets.gpu.host.building import build_failure
+from canela.targets.gpu.building import build_failure
 from canela.targets.interface import Cached
 
 RUNTIME_VERSION = "2026.2.1"

@@ -13,9 +13,9 @@ import llvmlite.binding as llvm
 from canela.compiling import let_fork_wait_for
 from canela.errors import DeviceError
 from canela.ir.loops import Kernel
-from canela.targets.gpu.host.building import build_failure
-from canela.targets.gpu.host.device import Dispatch, Function
-from canela.targets.gpu.host.pool import ALIGNMENT, pool_of
+from canela.runtime.gpu.device import Dispatch, Function
+from canela.runtime.gpu.pool import ALIGNMENT, pool_of
+from canela.targets.gpu.building import build_failure
 from canela.targets.interface import Cached
 from canela.targets.sycl.bridge import RUNTIME_VERSION, Bridge, Traits, load_bridge
 

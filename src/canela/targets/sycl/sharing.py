@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from canela.targets.gpu.host.binding import address_of
-from canela.targets.gpu.host.device import Operand
-from canela.targets.gpu.host.pool import Lease, Pool
+from canela.runtime.gpu.binding import address_of
+from canela.runtime.gpu.device import Operand
+from canela.runtime.gpu.pool import Lease, Pool
 from canela.targets.sycl.device import SyclDevice
 from canela.types.dtypes import Array
 

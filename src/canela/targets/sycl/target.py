@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from canela.errors import DeviceError, UnsupportedError
+from canela.hardware.architecture import CPU, GPU, Architecture
 from canela.ir.loops import Kernel
-from canela.lowering.plan import Plan
-from canela.targets.gpu.architecture import CPU, GPU, Architecture
+from canela.plan.steps import Plan
+from canela.runtime.gpu.device import Function
+from canela.runtime.gpu.driver import Residence, link
 from canela.targets.gpu.generator import Generator, types_used
-from canela.targets.gpu.host.device import Function
-from canela.targets.gpu.host.driver import Residence, link
 from canela.targets.interface import Cached, Entry
 from canela.targets.sycl.bridge import Traits
 from canela.targets.sycl.device import SyclDevice, default_device, name_of

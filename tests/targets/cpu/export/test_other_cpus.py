@@ -11,13 +11,13 @@ import canela
 from benchmarks import ulp
 from benchmarks.workloads import WORKLOADS
 from canela.catalogue import CATALOGUE
+from canela.exporting.writing import NamedGraph, write_export
 from canela.graph import ops
 from canela.graph.builder import Builder
-from canela.runtime.export import NamedGraph, write_export
-from canela.targets.cpu.machine import MACHINES
+from canela.hardware.machine import MACHINES
 from canela.types import dtypes
 from tests.catalogue.native import differences
-from tests.frontends.export.hosts import Hosted, hosted
+from tests.exporting.hosts import Hosted, hosted
 
 EITHER_ZERO = {"minimum", "maximum", "fmin", "fmax"}
 SHAPES = {

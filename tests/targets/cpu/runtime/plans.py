@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from canela.lowering.plan import Address, Block, Launch, Parameter, Plan, Tensor
+from canela.hardware.machine import host
+from canela.plan.memory import plan_memory
+from canela.plan.steps import Address, Block, Launch, Parameter, Plan, Tensor
 from canela.runtime.cache import cached
-from canela.runtime.memory import plan_memory
-from canela.targets.cpu.machine import host
 from canela.targets.cpu.runtime.image import compile_native
 from canela.targets.cpu.runtime.linker import link
 from canela.targets.cpu.runtime.native.language import atomic_add, libc, view

@@ -9,7 +9,7 @@ from pathlib import Path
 _PRELUDE = """
 import os, signal, threading, time
 import numpy as np
-from canela.lowering.plan import *
+from canela.plan.steps import *
 from canela.types.sizes import symbol
 from tests.targets.cpu.runtime.plans import *
 n = symbol("n")

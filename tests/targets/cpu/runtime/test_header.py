@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from canela.lowering.plan import Failure, Read, Require
-from canela.runtime.memory import plan_memory
-from canela.targets.cpu.machine import host
+from canela.hardware.machine import host
+from canela.plan.memory import plan_memory
+from canela.plan.steps import Failure, Read, Require
 from canela.targets.cpu.runtime.image import CORE, HEADER, compile_native
 from canela.targets.cpu.runtime.table import assemble
 from canela.types import abi, dtypes

@@ -1,6 +1,6 @@
 import pytest
 
-from canela.targets.cpu.machine import MACHINES, host
+from canela.hardware.machine import MACHINES, host
 from canela.targets.cpu.runtime import image
 from tests.targets.cpu.runtime.processes import run_script
 

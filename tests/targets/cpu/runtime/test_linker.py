@@ -12,11 +12,11 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
 from canela.errors import CanelaError, CheckError, Location
-from canela.lowering.plan import Call, Failure, Launch, Require
+from canela.hardware.machine import host
+from canela.plan.memory import plan_memory
+from canela.plan.steps import Call, Failure, Launch, Require
 from canela.runtime.cache import cached
-from canela.runtime.memory import plan_memory
 from canela.targets.cpu.codegen import emit_object
-from canela.targets.cpu.machine import host
 from canela.targets.cpu.runtime.linker import link
 from canela.types import dtypes
 from canela.types.sizes import symbol

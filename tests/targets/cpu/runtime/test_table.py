@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from canela.errors import VerificationError
-from canela.lowering.plan import Branch, Loop, Read, Swap
-from canela.runtime.memory import plan_memory
+from canela.plan.memory import plan_memory
+from canela.plan.steps import Branch, Loop, Read, Swap
 from canela.targets.cpu.runtime.table import assemble
 from canela.types.dtypes import BOOL, INT64
 from canela.types.sizes import maximum, minimum, symbol

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from canela.errors import CanelaError
-from canela.targets.cpu.machine import host
+from canela.hardware.machine import host
 from canela.targets.cpu.runtime.core.driver import PARALLEL_WORK
 from canela.targets.cpu.runtime.core.processors import MOST_THREADS, cgroup_processors
 from canela.targets.cpu.runtime.image import compile_native

@@ -4,7 +4,7 @@ import itertools
 import pytest
 
 from canela.errors import VerificationError
-from canela.targets.cpu.machine import host
+from canela.hardware.machine import host
 from canela.targets.cpu.runtime.image import compile_native
 from canela.targets.cpu.runtime.loader import load
 from canela.types import abi

@@ -13,9 +13,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from canela.runtime.gpu.device import Dispatch
 from canela.targets.cuda import compiler
 from canela.targets.cuda.device import CudaDevice
-from canela.targets.gpu.host.device import Dispatch
 from tests.targets.cuda.simulation.native import Status, integers, provide, put
 from tests.targets.gpu.emulation.emulator import DEVICE
 

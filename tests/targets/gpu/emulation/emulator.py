@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
+from canela.hardware.architecture import GPU
+from canela.runtime.gpu.device import Function
+from canela.runtime.gpu.driver import link
 from canela.targets.cuda.dialect import CUDA
-from canela.targets.gpu.architecture import GPU
 from canela.targets.gpu.generator import Generator
-from canela.targets.gpu.host.device import Function
-from canela.targets.gpu.host.driver import link
 
 _HERE = Path(__file__).parent
 _FOLDER = tempfile.TemporaryDirectory(prefix="canela-emulator-")

@@ -6,10 +6,10 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from canela.lowering.plan import Block, Failure
+from canela.hardware.machine import Machine
+from canela.plan.steps import Block, Failure
 from canela.targets.cpu.export import elf, entries, features
 from canela.targets.cpu.export.signature import Signature
-from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.runtime.table import Table
 from canela.types import abi
 

@@ -1,6 +1,6 @@
 """What an export asks the CPU before it runs a kernel (Intel's manual, volume 2A, CPUID)."""
 
-from canela.targets.cpu.machine import Machine
+from canela.hardware.machine import Machine
 
 # LLVM has no intrinsic for `cpuid`, and llvmlite assembles only for the CPU that it runs on.
 PROBES = {

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
+from canela.hardware.machine import Machine
 from canela.targets.cpu.export.signature import Port, Signature
-from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.runtime.image import HEADER
 from canela.types import abi, dtypes, sizes
 from canela.version import __version__

@@ -11,13 +11,13 @@ from typing import BinaryIO
 
 import llvmlite.binding as llvm
 
-from canela.lowering.plan import Plan
+from canela.hardware.machine import Machine
+from canela.plan.steps import Plan
 from canela.targets.cpu.codegen import emit_object, with_serial_kernels_optimised
 from canela.targets.cpu.export import data, elf, entries
 from canela.targets.cpu.export.header import header
 from canela.targets.cpu.export.imports import symbols_at
 from canela.targets.cpu.export.signature import Signature
-from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.runtime.image import THREADS
 from canela.targets.cpu.runtime.native.translator import translate
 from canela.targets.cpu.runtime.table import assemble

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from canela.lowering.plan import Plan
+from canela.plan.steps import Plan
 from canela.types import sizes
 from canela.types.dtypes import DType
 from canela.types.sizes import Operation, Shape, Size, Symbol

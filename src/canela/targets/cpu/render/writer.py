@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from canela.targets.cpu.machine import Machine
+from canela.hardware.machine import Machine
 from canela.types import dtypes
 from canela.types.dtypes import DType
 

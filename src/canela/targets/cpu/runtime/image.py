@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from canela.hardware.machine import MACHINES, Machine
 from canela.targets.cpu.codegen import emit_object
-from canela.targets.cpu.machine import MACHINES, Machine
 from canela.targets.cpu.runtime import glue
 from canela.targets.cpu.runtime.core import driver, threads
 from canela.types import abi

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from canela.errors import CanelaError
-from canela.targets.cpu.machine import Machine
+from canela.hardware.machine import Machine
 from canela.targets.cpu.runtime import glue
 from canela.targets.cpu.runtime.core.processors import MOST_THREADS
 from canela.targets.cpu.runtime.image import EXPORTS, MEMORY_HANDLER, Cached, runtime_image

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from canela.lowering.plan import Failure, Plan
-from canela.targets.cpu.machine import Machine
+from canela.hardware.machine import Machine
+from canela.plan.steps import Failure, Plan
 from canela.targets.cpu.runtime import glue
 from canela.targets.cpu.runtime.image import Cached
 from canela.targets.cpu.runtime.library import library, python_function

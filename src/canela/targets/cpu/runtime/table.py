@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from canela.errors import VerificationError
-from canela.lowering.plan import (
+from canela.plan.steps import (
     Address,
     Allocate,
     Block,

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 from canela.fusion.grouping import Group
 from canela.fusion.stages import Stage, Storage
+from canela.hardware.machine import Machine
 from canela.ir import scalar
 from canela.ir.loops import Assign, Body, For, Store, Vector
 from canela.ir.scalar import Buffer, Expr, Variable
 from canela.lowering.reshaping import choose_loops, counters, point_in
 from canela.lowering.values import Values
-from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.schedule import tiling
 from canela.types import sizes
 from canela.types.dtypes import DType

@@ -9,8 +9,8 @@ from canela.fusion.grouping import Group
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
 from canela.graph.staged import Product, Winograd
+from canela.hardware.machine import Machine
 from canela.ir.loops import Body, For, Kernel, free_symbols
-from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.schedule import (
     ordered,
     pointwise,

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from canela.hardware.machine import Machine
 from canela.ir import scalar
 from canela.ir.scalar import Expr
-from canela.targets.cpu.machine import Machine
 from canela.targets.cpu.schedule.frame import Loop
 from canela.types import dtypes, sizes
 from canela.types.sizes import Size, Symbol, estimate

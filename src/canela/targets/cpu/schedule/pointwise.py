@@ -9,7 +9,7 @@ from canela.graph.staged import Masked
 from canela.ir import scalar
 from canela.ir.loops import Body, Store
 from canela.ir.scalar import Buffer, Expr
-from canela.lowering import borders
+from canela.passes import borders
 from canela.targets.cpu.schedule import lanes, streaming, turning
 from canela.targets.cpu.schedule.frame import Frame, Loop, locate, within
 from canela.types import sizes

@@ -16,7 +16,7 @@ from canela.ir.loops import Body, For, Store
 from canela.ir.scalar import Buffer, Expr
 from canela.lowering.combining import accumulate
 from canela.lowering.reshaping import point_in
-from canela.targets.cpu import summation
+from canela.passes.cpu import summation
 from canela.targets.cpu.schedule import lanes, tiling, turning
 from canela.targets.cpu.schedule.frame import Frame, Layout, Loop, locate, within
 from canela.targets.cpu.schedule.registers import Earlier, RegisterTile

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from canela.fusion.indexing import insert
 from canela.fusion.stages import Stage
 from canela.graph.nodes import Reduce
+from canela.hardware.machine import Machine
 from canela.ir import scalar
 from canela.ir.loops import Assign, Body, For, Store
 from canela.ir.scalar import Expr
 from canela.lowering import combining
-from canela.targets.cpu import summation
-from canela.targets.cpu.machine import Machine
+from canela.passes.cpu import summation
 from canela.targets.cpu.schedule import lanes, pointwise, prefetching
 from canela.targets.cpu.schedule.accumulators import Accumulator
 from canela.targets.cpu.schedule.frame import Frame, Loop, locate, piece, within

@@ -7,8 +7,8 @@ from canela.fusion.grouping import Group
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
 from canela.graph.staged import Product, Winograd
+from canela.hardware.machine import Machine
 from canela.lowering.reshaping import choose_loops, counters, point_in
-from canela.targets.cpu.machine import Machine
 from canela.types import sizes
 from canela.types.dtypes import DType
 from canela.types.sizes import Shape, Size, Symbol, axes, estimate

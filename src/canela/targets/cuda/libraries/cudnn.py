@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from canela.errors import DeviceError
+from canela.runtime.gpu.device import Invocation, Operand
 from canela.targets.cuda.device import CudaDevice
 from canela.targets.cuda.libraries.workspace import workspace
-from canela.targets.gpu.host.device import Invocation, Operand
 from canela.types.sizes import contiguous_strides
 
 MOST_ELEMENTS = 2**31 - 1

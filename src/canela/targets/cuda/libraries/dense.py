@@ -14,10 +14,10 @@ import numpy as np
 from nvmath.bindings import cublas, cusolver, cusolverDn
 
 from canela.errors import DeviceError
+from canela.runtime.gpu.binding import address_of
+from canela.runtime.gpu.device import Invocation, Operand
 from canela.targets.cuda.device import CudaDevice
 from canela.targets.cuda.libraries.workspace import workspace
-from canela.targets.gpu.host.binding import address_of
-from canela.targets.gpu.host.device import Invocation, Operand
 from canela.types.dtypes import FLOAT32, FLOAT64
 
 _PREFIXES = {FLOAT32: "s", FLOAT64: "d"}

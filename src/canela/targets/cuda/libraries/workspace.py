@@ -1,7 +1,7 @@
 """Scratch memory that all library calls on a device share, since they run one after another."""
 
+from canela.runtime.gpu.pool import Lease
 from canela.targets.cuda.device import CudaDevice
-from canela.targets.gpu.host.pool import Lease
 
 _LEAST_BYTES = 32 << 20
 """What cuBLAS's manual recommends for Hopper."""

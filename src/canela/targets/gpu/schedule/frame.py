@@ -8,12 +8,12 @@ from typing import TypeAlias
 
 from canela.fusion.grouping import Group
 from canela.fusion.stages import Storage
+from canela.hardware.architecture import Architecture
 from canela.ir import scalar
 from canela.ir.loops import Body, For, If, Store
 from canela.ir.scalar import Buffer, Expr, Variable
 from canela.ir.threads import Declare, Define
 from canela.lowering.values import Values
-from canela.targets.gpu.architecture import Architecture
 from canela.targets.gpu.schedule.spaces import aligned_storage
 from canela.types import sizes
 from canela.types.dtypes import DType

@@ -8,9 +8,9 @@ from canela.fusion.grouping import Group
 from canela.fusion.legality import products
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
+from canela.hardware.architecture import Architecture
 from canela.ir.loops import Body, For, Kernel, free_symbols
 from canela.ir.threads import ThreadIndex
-from canela.targets.gpu.architecture import Architecture
 from canela.targets.gpu.schedule import ordered, pointwise, product, rows, triangular
 from canela.targets.gpu.schedule.frame import Frame, Grid
 from canela.targets.gpu.schedule.merging import stands_alone

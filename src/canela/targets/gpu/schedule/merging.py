@@ -7,8 +7,8 @@ from canela.fusion.legality import products
 from canela.fusion.stages import Stage
 from canela.graph import nodes as op
 from canela.graph.staged import Merge
-from canela.targets.gpu import summation
-from canela.targets.gpu.architecture import Architecture
+from canela.hardware.architecture import Architecture
+from canela.passes.gpu import summation
 from canela.targets.gpu.schedule.spaces import primitive, reduction, space_of
 from canela.types import sizes
 from canela.types.sizes import estimate

@@ -16,9 +16,9 @@ from canela.ir.scalar import Buffer, load, read
 from canela.ir.threads import Barrier
 from canela.lowering import combining
 from canela.lowering.reshaping import point_in
+from canela.passes.gpu.summation import DEPTH
 from canela.targets.gpu.schedule.elements import in_turn
 from canela.targets.gpu.schedule.frame import Frame, Grid, bound, power_of_two, repeat
-from canela.targets.gpu.summation import DEPTH
 from canela.types import dtypes, sizes
 from canela.types.sizes import Shape, Size, estimate
 

@@ -8,7 +8,7 @@ from canela.ir import loops
 from canela.ir.loops import Body, Store
 from canela.ir.scalar import Expr
 from canela.ir.threads import Barrier, Transfer
-from canela.targets.gpu import summation
+from canela.passes.gpu import summation
 from canela.targets.gpu.schedule import spaces, teams
 from canela.targets.gpu.schedule.accumulators import Extreme, Running, Sum
 from canela.targets.gpu.schedule.elements import element, settle

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from canela.fusion.stages import Stage
 from canela.ir.loops import Body
 from canela.lowering.reshaping import point_in
-from canela.targets.gpu import summation
+from canela.passes.gpu import summation
 from canela.targets.gpu.schedule import spaces
 from canela.targets.gpu.schedule.frame import Frame, Grid, fit, power_of_two, spread
 from canela.types import sizes

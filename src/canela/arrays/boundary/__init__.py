@@ -1,0 +1,1 @@
+"""Where the caller's arrays enter a program, and where its results leave it."""

@@ -1,0 +1,116 @@
+"""The end of a trace: its graph, and the Python that turns its outputs into NumPy's results."""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from canela.arrays.boundary import marshalling
+from canela.arrays.values import layout
+from canela.arrays.values.array import TracedArray, TracedScalar
+from canela.arrays.values.formulas import Formula
+from canela.arrays.values.numbers import TracedNumber, from_size
+from canela.arrays.values.operands import as_traced
+from canela.arrays.values.reinterpreting import root
+from canela.arrays.values.storage import Parts, Storage, interleaved, type_of
+from canela.graph.nodes import Graph, Node
+from canela.types.sizes import Size
+
+if TYPE_CHECKING:
+    from canela.arrays.boundary.trace import Trace
+
+
+@dataclass(frozen=True, slots=True)
+class Boundary:
+    graph: Graph
+    bind: Callable[[Callable[..., Any]], Callable[..., Any]]
+    """From the compiled graph's entry to `call(*values)`, which takes what was lifted, in order.
+
+    That returns a tuple of the results as NumPy would give them or, having done nothing, None if
+    the values do not fit this trace.
+    """
+
+
+class _Results:
+    """Gives each result the formula that makes it, and collects the outputs that those need."""
+
+    def __init__(self, trace: Trace, results: Sequence[Any]) -> None:
+        self.trace, self.script = trace, trace.script
+        self.outputs: list[Node] = []
+        distinct = {id(x): x for x in results}
+        self._uses = Counter(root(x)[0] for x in distinct.values() if isinstance(x, TracedArray))
+        self._whole: dict[Storage, Formula] = {}
+        made = {key: self._result(x) for key, x in distinct.items()}
+        self.formulas = [made[id(x)] for x in results]
+
+    def _output(self, parts: Parts) -> Formula:
+        self.outputs.append(interleaved(parts))
+        output = self.script.output(len(self.outputs) - 1)
+        if len(parts) == 1:
+            return output
+        return self.script.afterwards(marshalling.from_pairs, output, type_of(parts))
+
+    def _stored(self, parts: Parts, swapped: bool) -> Formula:
+        output = self._output(parts)
+        if not swapped:
+            return output
+        return self.script.afterwards(np.ndarray.astype, output, type_of(parts).newbyteorder())
+
+    def _result(self, value: Any) -> Formula:
+        if isinstance(value, TracedNumber):
+            return value.formula or self.script.afterwards(value.kind, self._output(value.parts))
+        for argument in self.trace.arguments:
+            if value is argument.array:
+                return argument.formula
+        x = as_traced(value)
+        if isinstance(x, TracedScalar):
+            return self.script.afterwards(operator.getitem, self._output(x.parts), ())
+        storage, _ = root(x)
+        if storage.lent or self._uses[storage] > 1 or not x.writeable:
+            return self._view(x)
+        # Nothing else can see the rest of this storage, so only the part in view is computed.
+        order = x.order
+        output = self._stored(x.ordered(order), x.is_swapped)
+        if order == layout.c_order(x.ndim):
+            return output
+        return self.script.afterwards(np.ndarray.transpose, output, layout.inverse(order))
+
+    def _size(self, size: Size) -> Formula | int:
+        return size if isinstance(size, int) else self._result(from_size(size))
+
+    def _view(self, x: TracedArray) -> Formula:
+        storage, offset = root(x)
+        parts = storage.read()
+        if storage.lent:
+            base = self.trace.loans[storage].memory
+        else:
+            if storage not in self._whole:
+                self._whole[storage] = self._stored(parts, storage.swapped)
+            base = self._whole[storage]
+        writeable = x.writeable or self.trace.is_writeable(x)
+        numbers = map(self._size, (offset, *x.sizes, *x.byte_strides))
+        return self.script.afterwards(marshalling.view, base, x.declared_dtype, writeable, *numbers)
+
+
+def _unwrapped(entry: Callable[..., Any]) -> Callable[..., Any]:
+    return entry
+
+
+def close(trace: Trace, values: Sequence[Any]) -> Boundary:
+    results = _Results(trace, values)
+    feeds = trace.close_feeds()
+    graph = trace.builder.finish(results.outputs, list(feeds))
+    names = [formula.name for formula in results.formulas]
+    if (
+        trace.script.is_empty
+        and list(feeds.values()) == trace.parameters
+        and all(type(x.value) is np.ndarray and x.value.ndim for x in trace.parameters)
+        and names == [trace.script.output(k).name for k in range(len(results.outputs))]
+    ):
+        return Boundary(graph, _unwrapped)
+    return Boundary(graph, trace.script.close(list(feeds.values()), results.formulas))

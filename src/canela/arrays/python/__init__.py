@@ -1,0 +1,1 @@
+"""Python's own arithmetic, builtins and `math`, on traced values."""

@@ -1,0 +1,1 @@
+"""The stand-ins for arrays and numbers, and the trace that they add their nodes to."""

@@ -1,0 +1,96 @@
+"""The trace in progress, and the line of the user's code that it has reached."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from canela import errors
+from canela.errors import LimitError, Location, TracingError, UnsupportedError
+from canela.graph import builder
+
+if TYPE_CHECKING:
+    from canela.arrays.boundary.trace import Trace
+
+OPERATION_LIMIT = 250_000
+"""The most NumPy operations that the user's code may make in one trace."""
+
+_NODES_PER_OPERATION = 16
+_CALLERS = 3
+_LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (errors, np))
+
+ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def active() -> Trace | None:
+    return ACTIVE.get()
+
+
+def tracing() -> Trace:
+    """The active trace, for an operation on a traced value."""
+    if (trace := ACTIVE.get()) is None:
+        raise escaped()
+    return trace
+
+
+@cache
+def _is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
+
+
+@lru_cache(256)
+def _positions(code: CodeType) -> list[int]:
+    """By instruction. The instruction's own number changes as CPython specialises the code."""
+    return [hash((line or 0, start or 0, end or 0)) for _, line, start, end in code.co_positions()]
+
+
+def _user_location(frame: FrameType | None) -> Location | None:
+    """The site covers the nearest callers, so two calls of a helper are not taken for a loop."""
+    frames: list[FrameType] = []
+    while frame is not None and len(frames) < _CALLERS:
+        if not _is_library(frame.f_code.co_filename):
+            frames.append(frame)
+        frame = frame.f_back
+    if not frames:
+        return None
+    site = hash(tuple(_positions(each.f_code)[each.f_lasti // 2] for each in frames))
+    return Location(frames[0].f_code.co_filename, frames[0].f_lineno, site)
+
+
+def locate() -> None:
+    """Begin an operation: new nodes get the user's line, and the operation counts to the limit."""
+    trace, caller = tracing(), sys._getframe(1).f_back
+    current = builder.current()
+    current.location = _user_location(caller)
+    if caller is not None and not _is_library(caller.f_code.co_filename):
+        trace.operations += 1
+    if max(trace.operations, len(current.nodes) // _NODES_PER_OPERATION) > OPERATION_LIMIT:
+        raise LimitError(
+            f"the function makes more than {OPERATION_LIMIT:,} NumPy operations, "
+            "and Python loops are unrolled when they are compiled.",
+            "Write the loop with canela.while_loop, or compile only the loop's body.",
+            current.location,
+        )
+
+
+def here() -> Location | None:
+    return _user_location(sys._getframe())
+
+
+def unsupported(problem: str, cure: str = "") -> UnsupportedError:
+    return UnsupportedError(problem, cure, here())
+
+
+def escaped() -> TracingError:
+    return TracingError(
+        "this value was made while a function, branch or loop body was being compiled, "
+        "and it has no contents outside of it.",
+        "Return the value from that function rather than storing it.",
+        here(),
+    )

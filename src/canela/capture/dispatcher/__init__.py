@@ -1,0 +1,1 @@
+"""Writes the Python that stands for one specialisation: guards, effects and result."""

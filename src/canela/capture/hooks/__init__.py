@@ -1,0 +1,1 @@
+"""What rewritten code calls in place of each operation on a Python object."""

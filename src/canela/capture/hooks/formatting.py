@@ -1,0 +1,38 @@
+"""`str.format`, whose fields may name attributes and items."""
+
+import _string  # type: ignore[import-not-found]
+import string
+from typing import Any
+
+from canela.capture.hooks import attributes, calls, items, operators
+from canela.capture.recorder import Recorder
+
+
+def format_text(
+    recorder: Recorder, method: str, text: str, args: list[Any], kwargs: dict[str, Any]
+) -> str:
+    if method == "format_map":
+        args, kwargs = [], items.mapping(recorder, *args)
+    return _Formatter(recorder).vformat(text, args, kwargs)
+
+
+class _Formatter(string.Formatter):
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+
+    def get_field(self, field_name: str, args: Any, kwargs: Any) -> Any:
+        first, path = _string.formatter_field_name_split(field_name)
+        value = self.get_value(first, args, kwargs)
+        for is_attribute, key in path:
+            value = (attributes.load if is_attribute else items.load)(self.recorder, value, key)
+        return value, first
+
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        if conversion is None:
+            return value
+        return calls.call(
+            self.recorder, {"s": str, "r": repr, "a": ascii}[conversion], (value,), {}
+        )
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return operators.formatted(self.recorder, value, format_spec, None)

@@ -1,0 +1,302 @@
+"""Subscripts, iteration and the methods of built-in containers."""
+
+import operator
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from types import GeneratorType
+from typing import Any, cast
+
+import numpy as np
+
+from canela.arrays.registry import substitute
+from canela.arrays.values.context import unsupported
+from canela.capture.hooks import attributes, calls, exposure, identity, operators, shadows
+from canela.capture.hooks.shadows import MAPPINGS
+from canela.capture.kinds import ABSENT, container_base, is_numerical, is_own, is_stateless, name_of
+from canela.capture.recorder import Recorder
+
+_READS = {"copy", "keys", "values", "items", "__iter__", "__reversed__", "__add__", "__mul__"}
+_READS |= {"__rmul__", "__or__", "__ror__", "__and__", "__sub__", "__xor__", "fromkeys"}
+_READS |= {"union", "intersection", "difference", "symmetric_difference", "__getitem__"}
+_COMPARES = {"index", "count", "issubset", "issuperset", "isdisjoint", "__contains__", "__repr__"}
+_COMPARES |= {"__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"}
+_STORES = {"append", "appendleft", "insert", "setdefault", "pop", "__setitem__"}
+"""Methods that keep an argument itself, where the others take its items."""
+_KEYED = {"get", "add", "discard", "remove", "move_to_end", "__contains__", "__delitem__"}
+
+
+def load(recorder: Recorder, container: Any, key: Any) -> Any:
+    if is_own(container):
+        return calls.call_own(recorder, operator.getitem, (container, key), {})
+    if method := attributes.special(recorder, container, "__getitem__"):
+        return calls.call(recorder, method, (key,), {})
+    if container_base(type(container)):
+        return _load_builtin(recorder, container, key)
+    if attributes.special(recorder, key, "__index__") and not isinstance(key, type):
+        key = operators.index(recorder, key)
+    if isinstance(container, tuple | type) or container is np.s_ or container is np.index_exp:
+        return cast(Any, container)[key]
+    if is_numerical(container):
+        return calls.call(recorder, container.__getitem__, (key,), {})
+    return exposure.run_pure(recorder, operator.getitem, (container, key), {})
+
+
+def _load_builtin(recorder: Recorder, container: Any, key: Any) -> Any:
+    base = container_base(type(container))
+    if base in MAPPINGS:
+        key = exposure.as_key(recorder, key)
+        value = shadows.entry(recorder, container, key)
+        return _missing(recorder, container, key) if value is ABSENT else value
+    shadow = shadows.shadow_of(recorder, container)
+    if base is set:
+        return container[key]
+    if not isinstance(key, int | slice):
+        key = operators.index(recorder, key)
+    if shadow is not None and not isinstance(key, slice):
+        return shadows.element(recorder, shadow, key)
+    if shadow is not None and base is list:
+        return shadows.part(recorder, shadow, key)
+    return base.__getitem__(shadows.contents(recorder, container), key)
+
+
+def _missing(recorder: Recorder, mapping: Any, key: Any) -> Any:
+    if method := attributes.special(recorder, mapping, "__missing__"):
+        return calls.call(recorder, method, (key,), {})
+    if isinstance(mapping, defaultdict):
+        factory = attributes.load(recorder, mapping, "default_factory")
+        if factory is not None:
+            value = calls.call(recorder, factory, (), {})
+            if type(mapping) is defaultdict:
+                shadows.add_key(recorder, mapping, key, value)
+            else:
+                store(recorder, value, mapping, key)
+            return value
+    raise KeyError(key)
+
+
+def store(recorder: Recorder, value: Any, container: Any, key: Any) -> None:
+    if is_own(container):
+        calls.call_own(recorder, operator.setitem, (container, key, value), {})
+    elif method := attributes.special(recorder, container, "__setitem__"):
+        calls.call(recorder, method, (key, value), {})
+    elif container_base(type(container)) not in (None, set):
+        call_method(recorder, container, "__setitem__", (key, value), {})
+    else:
+        _check_inside(recorder, container, "Assigning into")
+        container[key] = value
+
+
+def delete(recorder: Recorder, container: Any, key: Any) -> None:
+    if method := attributes.special(recorder, container, "__delitem__"):
+        calls.call(recorder, method, (key,), {})
+    elif container_base(type(container)):
+        call_method(recorder, container, "__delitem__", (key,), {})
+    else:
+        _check_inside(recorder, container, "Deleting from")
+        del container[key]
+
+
+def contains(recorder: Recorder, member: Any, container: Any, negated: bool = False) -> bool:
+    if method := attributes.special(recorder, container, "__contains__"):
+        found = operators.truth(recorder, calls.call(recorder, method, (member,), {}))
+    elif container_base(type(container)) in (*MAPPINGS, set):
+        found = call_method(recorder, container, "__contains__", (member,), {})
+    elif is_own(container) or is_stateless(container) or type(container) is range:
+        found = exposure.run_pure(recorder, operator.contains, (container, member), {})
+    else:
+        found = any(_is_same(recorder, each, member) for each in iterable(recorder, container))
+    return found != negated
+
+
+def length(recorder: Recorder, value: Any) -> Any:
+    if method := attributes.special(recorder, value, "__len__"):
+        return calls.call(recorder, method, (), {})
+    if (shadow := shadows.shadow_of(recorder, value)) is not None:
+        return shadows.size(recorder, shadow)
+    _check_inside(recorder, value, "Taking the length of")
+    return (substitute(len) or len)(value)
+
+
+def iterable(recorder: Recorder, value: Any) -> Any:
+    """Something that native code can iterate over, to get what the function should see."""
+    if type(value) in (tuple, range, GeneratorType) and recorder.source(value) is None:
+        return value
+    if method := attributes.special(recorder, value, "__iter__"):
+        iterator = calls.call(recorder, method, (), {})
+        if step := attributes.special(recorder, iterator, "__next__"):
+            return _until(recorder, step, StopIteration)
+        return iterable(recorder, iterator)
+    if container_base(type(value)):
+        whole = shadows.contents(recorder, value)
+        if isinstance(whole, set) and whole is not value:
+            _require_same_order(recorder, value, whole)
+        return whole
+    if not isinstance(value, tuple) and (
+        item := attributes.special(recorder, value, "__getitem__")
+    ):
+        return _until(recorder, item, IndexError)
+    _check_inside(recorder, value, "Iterating over")
+    return value
+
+
+def _require_same_order(recorder: Recorder, original: Any, copy: set[Any]) -> None:
+    """A set's order follows from its past, which a copy lacks."""
+    if [x for x in set.__iter__(original) if x in copy] != [x for x in copy if x in original]:
+        raise unsupported(
+            f"the order of the set `{recorder.sources[id(original)].name}` cannot be followed.",
+            "Pass a sorted list of its members.",
+        )
+
+
+def _until(recorder: Recorder, method: Any, end: type[Exception]) -> Iterator[Any]:
+    position = 0
+    while True:
+        try:
+            value = calls.call(recorder, method, (position,) if end is IndexError else (), {})
+        except end:
+            return
+        yield value
+        position += 1
+
+
+def mapping(recorder: Recorder, value: Any) -> Any:
+    """A dict of what `**value` would give."""
+    if container_base(type(value)) in MAPPINGS:
+        return shadows.contents(recorder, value)
+    if (keys := attributes.find(recorder, value, "keys")) is ABSENT:
+        return value
+    listed = iterable(recorder, calls.call(recorder, keys, (), {}))
+    return {key: load(recorder, value, key) for key in listed}
+
+
+def pairs(recorder: Recorder, value: Any) -> Any:
+    """The argument of `dict` or `update`: a mapping, or pairs."""
+    if container_base(type(whole := mapping(recorder, value))) in MAPPINGS:
+        return whole
+    listed = [list(iterable(recorder, pair)) for pair in iterable(recorder, value)]
+    return [[exposure.as_key(recorder, pair[0]), *pair[1:]] if pair else pair for pair in listed]
+
+
+def call_method(
+    recorder: Recorder, container: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """A native method of a list, dict, set or deque, inside or outside."""
+    base, shadow = container_base(type(container)), shadows.shadow_of(recorder, container)
+    keyed = base in (*MAPPINGS, set)
+    if keyed and args and name in _STORES | _KEYED:
+        args = (exposure.as_key(recorder, args[0]), *args[1:])
+    match name, args:
+        case "__getitem__", (key,):
+            return _load_builtin(recorder, container, key)
+        case "__setitem__", (key, value) if not isinstance(key, slice):
+            index = key if keyed else operators.index(recorder, key)
+            return shadows.assign(recorder, container, index, value)
+        case "__setitem__", (key, value):
+            args = (key, list(iterable(recorder, value)))
+        case "__len__", () if shadow:
+            return shadows.size(recorder, shadow)
+        case "__contains__", (key,) if keyed:
+            return (
+                shadows.has_key(recorder, shadow, key)
+                if shadow
+                else base.__contains__(container, key)
+            )
+        case ("get" | "setdefault", (key, *default)) if len(default) <= 1:
+            if (value := shadows.entry(recorder, container, key)) is ABSENT:
+                value = default[0] if default else None
+                if name == "setdefault":
+                    shadows.add_key(recorder, container, key, value)
+            return value
+        case ("pop" | "__delitem__", (key, *default)) if base in MAPPINGS and len(default) <= 1:
+            if (value := shadows.entry(recorder, container, key)) is not ABSENT:
+                shadows.take_key(recorder, container, key)
+            elif not default:
+                raise KeyError(key)
+            return default[0] if value is ABSENT else value
+        case "popitem", () if shadow and not kwargs and shadows.contents(recorder, container):
+            key, value = next(reversed(shadow.copy.items()))
+            shadows.take_key(recorder, container, key)
+            return key, value
+        case "pop", () if shadow and base is set:
+            raise unsupported(
+                f"which member `{shadow.source.name}.pop()` takes cannot be foreseen.",
+                "Take it before the call, and pass it in.",
+            )
+        case ("pop" | "popleft", _) if shadow and (end := _end(base, name, args)) is not None:
+            if (value := shadows.take_end(recorder, shadow, end)) is not ABSENT:
+                return value
+        case "append", (value,) if shadow:
+            return shadows.append(recorder, shadow, [value])
+        case ("extend" | "__iadd__", (values,)) if shadow:
+            shadows.append(recorder, shadow, list(iterable(recorder, values)))
+            return None if name == "extend" else container
+        case ("update" | "__init__" | "__ior__", _) if base in MAPPINGS:
+            if name == "__init__" and isinstance(container, defaultdict) and args:
+                attributes.store(recorder, container, "default_factory", args[0])
+                args = args[1:]
+            for key, value in dict(*(pairs(recorder, each) for each in args), **kwargs).items():
+                shadows.assign(recorder, container, key, value)
+            return container if name == "__ior__" else None
+        case "sort", ():
+            kwargs = {**kwargs, "key": exposure.sort_key(recorder, kwargs.get("key"))}
+            if shadow:
+                ordered = sorted(shadows.contents(recorder, container), **kwargs)
+                name, args, kwargs = "__setitem__", (slice(len(ordered)), ordered), {}
+        case "remove", (member,) if not keyed:
+            whole = shadows.contents(recorder, container)
+            name, args = "__delitem__", (_position(recorder, whole, member),)
+    if name in _COMPARES:
+        return exposure.run_pure(recorder, getattr(base, name), (container, *args), kwargs)
+    if name not in _STORES:
+        args = tuple(_items_of(recorder, each) for each in args)
+    if name not in _READS:
+        return shadows.change(recorder, container, name, *args, **kwargs)
+    whole = shadows.contents(recorder, container)
+    result = getattr(base if isinstance(whole, base) else type(whole), name)(whole, *args, **kwargs)
+    return container if result is whole else result
+
+
+def _end(base: type, method: str, args: tuple[Any, ...]) -> int | None:
+    """The end of a sequence, 0 or -1, from which this call takes an item, if it does."""
+    if not args:
+        return 0 if method == "popleft" else -1
+    is_end = base is list and len(args) == 1 and type(args[0]) is int and args[0] in (0, -1)
+    return args[0] if is_end else None
+
+
+def _position(recorder: Recorder, sequence: Any, member: Any) -> int:
+    for position, each in enumerate(sequence):
+        if _is_same(recorder, each, member):
+            return position
+    kind = "deque" if isinstance(sequence, deque) else "list"
+    raise ValueError(f"{kind}.remove(x): x not in {kind}")
+
+
+def _is_same(recorder: Recorder, left: Any, right: Any) -> bool:
+    return identity.identical(recorder, left, right) or operators.truth(
+        recorder, operators.binary(recorder, left, right, operator.eq)
+    )
+
+
+def _items_of(recorder: Recorder, value: Any) -> Any:
+    walks = container_base(type(value)) or attributes.special(recorder, value, "__iter__")
+    if not (walks or isinstance(value, Iterator)):
+        return value
+    # A copy, since a replay must see the items that there are now.
+    whole = iterable(recorder, value)
+    return container_base(type(whole)).copy(whole) if isinstance(whole, set | dict) else list(whole)
+
+
+def _check_inside(recorder: Recorder, value: Any, action: str) -> None:
+    source = recorder.source(value)
+    if source is not None and not is_stateless(value) and _is_native_collection(value):
+        raise unsupported(
+            f"{action} `{source.name}`, a {name_of(type(value))} from outside the function, "
+            "cannot be repeated on each call.",
+            "Do it before the call, and pass in the result as an array, list or dict.",
+        )
+
+
+def _is_native_collection(value: Any) -> bool:
+    protocols = ("__iter__", "__next__", "__len__", "__getitem__", "__setitem__", "__delitem__")
+    return any(hasattr(type(value), name) for name in protocols)

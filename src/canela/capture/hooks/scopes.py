@@ -1,0 +1,115 @@
+"""Globals, closure cells, defaults and imports: the roots of what a function reads."""
+
+import builtins
+import sys
+from functools import partial
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+from canela.capture.bytecode import rewriting
+from canela.capture.hooks import attributes, shadows
+from canela.capture.kinds import ABSENT, running_frame
+from canela.capture.recorder import Recorder, Source
+
+_CONTENTS = vars(CellType)["cell_contents"]
+
+
+def rebuilt(
+    recorder: Recorder, function: FunctionType, positional: int, keywords: dict[str, Any]
+) -> FunctionType:
+    """A recording copy of an outside function, for a call with these arguments.
+
+    A function is known by its code, so that a closure or lambda made afresh for each call of the
+    jitted function shares one specialisation.
+    """
+    source = recorder.source(function) or recorder.pin(function, function.__name__)
+    script, code, variable = recorder.script, function.__code__, source.expression
+    script.require(f"{variable}.__code__ is {script.constant(code)}")
+    pinned = variable == script.known_constant(function)
+    if not pinned:
+        script.require(f"{variable}.__globals__ is {script.constant(function.__globals__)}")
+    for i, cell in enumerate(function.__closure__ or ()):
+        fetch = script.constant(cell) if pinned else f"{variable}.__closure__[{i}]"
+        known = recorder.sources.setdefault(id(cell), Source(cell, fetch, code.co_freevars[i]))
+        if known.expression != fetch:
+            script.require(f"{fetch} is {known.expression}")
+
+    copy = FunctionType(
+        rewriting.rewritten(code), function.__globals__, None, None, function.__closure__
+    )
+    names = code.co_varnames[: code.co_argcount]
+    defaults = list(function.__defaults__ or ())
+    for i in range(-min(len(defaults), len(names) - positional), 0):
+        if names[i] not in keywords or len(names) + i < code.co_posonlyargcount:
+            defaults[i] = recorder.read(defaults[i], f"{variable}.__defaults__[{i}]", names[i])
+    copy.__defaults__ = tuple(defaults)
+    copy.__kwdefaults__ = {
+        name: recorder.read(value, f"{variable}.__kwdefaults__[{script.constant(name)}]", name)
+        for name, value in (function.__kwdefaults__ or {}).items()
+        if name not in keywords
+    }
+    return copy
+
+
+def load_global(recorder: Recorder, name: str) -> Any:
+    frame = running_frame()
+    for variables in (frame.f_globals, frame.f_builtins):
+        if recorder.source(variables) is None:
+            recorder.pin(variables, "globals()")
+        if (value := shadows.entry(recorder, variables, name, name)) is not ABSENT:
+            return value
+    raise NameError(f"name {name!r} is not defined", name=name)
+
+
+def store_global(recorder: Recorder, value: Any, name: str) -> None:
+    variables = running_frame().f_globals
+    recorder.pin(variables, "globals()")
+    if value is ABSENT and shadows.entry(recorder, variables, name, name) is ABSENT:
+        raise NameError(f"name {name!r} is not defined", name=name)
+    shadows.assign(recorder, variables, name, value)
+
+
+def load_name(recorder: Recorder, name: str) -> Any:
+    """A name in the body of a class."""
+    variables = running_frame().f_locals
+    return variables[name] if name in variables else load_global(recorder, name)
+
+
+def load_cell(recorder: Recorder, cell: CellType, name: str) -> Any:
+    try:
+        if recorder.source(cell) is None:
+            return cell.cell_contents
+        return attributes.load_field(recorder, cell, "cell_contents", _CONTENTS, name)
+    except (ValueError, AttributeError):
+        message = f"cannot access free variable {name!r} where it is not associated with a value"
+        raise NameError(message, name=name) from None
+
+
+def store_cell(recorder: Recorder, value: Any, cell: CellType) -> None:
+    if recorder.source(cell) is not None:
+        attributes.store_field(recorder, cell, "cell_contents", value)
+    elif value is ABSENT:
+        del cell.cell_contents
+    else:
+        cell.cell_contents = value
+
+
+def import_module(recorder: Recorder, level: int, wanted: Any, name: str) -> Any:
+    """Really imports: a module's body runs once in Python too, however many calls follow."""
+    load = partial(builtins.__import__, name, running_frame().f_globals, None, wanted, level)
+    try:
+        with recorder.paused():
+            module = load()
+    except Exception as error:
+        recorder.script.require_failure(error, load)
+        raise
+    if sys.modules.get(module.__name__) is not module:
+        return attributes.constant(recorder, module, name)
+    recorder.pin(sys.modules, "sys.modules")
+    return shadows.entry(recorder, sys.modules, module.__name__, module.__name__)
+
+
+def import_from(recorder: Recorder, module: ModuleType, name: str) -> Any:
+    if (value := attributes.find(recorder, module, name)) is ABSENT:
+        raise ImportError(f"cannot import name {name!r} from {module.__name__!r}")
+    return value

@@ -1,0 +1,214 @@
+"""Traces one call and compiles it into a specialisation."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any
+
+from canela.arrays.boundary.trace import Boundary, Retrace, Trace, is_traced
+from canela.capture.dispatcher import ambient, failures, results
+from canela.capture.dispatcher.script import Script
+from canela.capture.history import History
+from canela.capture.hooks import calls
+from canela.capture.kinds import is_own, place
+from canela.capture.recorder import Recorder, Source, is_raised_by_code
+from canela.errors import CanelaError, Location, TracingError, UnsupportedError
+from canela.frontends.numpy.containers import flatten
+from canela.types import sizes
+
+_OPERATION_SECONDS, _ELEMENT_SECONDS = 1e-6, 0.5e-9
+"""About what a fused program saves of each NumPy call, and for each element of that."""
+
+
+@dataclass(slots=True)
+class Capture:
+    """A traced call. With an `error`, it holds what the function did before it raised that."""
+
+    script: Script
+    reads: list[Source]
+    circumstances: list[str] = field(default_factory=list)
+    """What held in this call, besides the values that it read."""
+    error: BaseException | None = None
+    boundary: Boundary | None = None
+    recovery: failures.Recovery = field(default_factory=failures.Recovery)
+    has_effects: bool = False
+    fixed: dict[str, Hashable] = field(default_factory=dict)
+    """By name, the values that the program is tied to."""
+    saving: float = 0.0
+    """An estimate of the seconds that each call of the program saves."""
+
+
+def capture(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    history: History,
+    new_trace: Callable[[Trace | None], Trace] = Trace,
+    can_rerun: bool = False,
+) -> Capture:
+    """`can_rerun` tells whether a call whose program fails can be made again in Python."""
+    previous, symbolic_ints, defers_writes = None, True, False
+    while True:
+        with new_trace(previous) as trace:
+            trace.defers_writes = defers_writes
+            recorder = Recorder(trace, history, symbolic_ints)
+            captured = Capture(recorder.script, recorder.reads)
+            try:
+                _trace(recorder, captured, function, args, kwargs, can_rerun)
+            except Retrace:
+                previous = trace
+                continue
+            except CanelaError as refusal:
+                if isinstance(refusal, failures.EarlyWriteError) and not defers_writes:
+                    previous, defers_writes = trace, True
+                    continue
+                refusal.location = refusal.location or definition(function)
+                captured.error, captured.boundary = refusal, None
+        if captured.error is None or not recorder.lifted_an_int:
+            return captured
+        # Tracing has no effects, so if a symbolic int was in the way it can simply start again.
+        previous, symbolic_ints = None, False
+
+
+def entry_arguments(
+    captured: Capture, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, ...]:
+    """What the captured call would hand to its program. Nothing is run."""
+    assert captured.boundary is not None
+    seen: list[tuple[Any, ...]] = []
+    call = captured.boundary.bind(lambda *values: seen.append(values))
+    (dispatch,) = captured.script.link(call, lambda *_: None)
+    dispatch(*args, **kwargs)
+    if not seen:
+        raise TracingError(
+            "what the function reads changed while it was traced.",
+            "Pass the values that another thread is changing as arguments.",
+        )
+    return seen[0]
+
+
+def _trace(
+    recorder: Recorder,
+    captured: Capture,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    can_rerun: bool,
+) -> None:
+    trace, result, error = recorder.trace, None, None
+    with recorder.recording():
+        if not is_own(function):
+            _require_quiet_float_errors(captured)
+        seen = _read_arguments(recorder, function, args, kwargs)
+        try:
+            result = calls.call(recorder, calls.adopt(recorder, function), *seen)
+        except BaseException as raised:
+            if isinstance(raised, Retrace) or not is_raised_by_code(raised):
+                raise
+            error = raised
+        if recorder.refusal is not None:
+            raise recorder.refusal
+        if isinstance(error, CanelaError):
+            raise error
+        if error is not None:
+            result = [(each.args, vars(each)) for each in holding_traced_values(error)] or None
+        ending = results.Ending(recorder, result, definition(function))
+    captured.error, captured.has_effects = error, bool(recorder.effects)
+    if error is not None and not (trace.has_effects or recorder.effects or result):
+        return
+    positions = {node: position for position, node in enumerate(trace.builder.nodes)}
+    captured.boundary = trace.finish(ending.outputs)
+    captured.recovery = failures.plan(
+        captured.boundary.graph,
+        positions,
+        list(recorder.effects),
+        ending.independent,
+        recorder.handled,
+        can_rerun,
+        trace.defers_writes,
+    )
+    ending.write(captured.recovery)
+    captured.fixed = recorder.fixed | _pinned(recorder)
+    elements = max((getattr(x.value, "size", 0) for x in trace.parameters), default=0)
+    captured.saving = trace.operations * (_OPERATION_SECONDS + elements * _ELEMENT_SECONDS)
+
+
+def _require_quiet_float_errors(captured: Capture) -> None:
+    if not ambient.reports_float_errors():
+        ambient.require_quiet_float_errors(captured.script)
+        return
+    captured.circumstances.append(f"{captured.script.constant(ambient.reports_float_errors)}()")
+    refusal = UnsupportedError(
+        "np.errstate asks for floating-point errors, which compiled code cannot report.",
+        'Call the function under np.errstate(all="warn"), and test its result with np.isfinite.',
+    )
+    place(refusal)
+    raise refusal
+
+
+def holding_traced_values(error: BaseException | None) -> Iterator[BaseException]:
+    """Those of an error and its causes that get their contents only when the program runs."""
+    while error is not None:
+        if any(map(is_traced, flatten((error.args, vars(error)))[0])):
+            yield error
+        error = error.__cause__ or error.__context__
+
+
+def _pinned(recorder: Recorder) -> dict[str, Hashable]:
+    """What the trace fixed of the numbers and sizes that it had taken as varying."""
+    trace = recorder.trace
+    names = dict(zip((x.name for x in trace.parameters), recorder.input_names, strict=False))
+    guards = trace.builder.guards
+    equations = [gap for gap in guards if -gap in guards and len(sizes.symbols_of(gap)) == 1]
+    symbols = [x for x in sizes.symbols_of(*equations) if x in trace.symbols]
+    values = defaultdict(list)
+    for formula in (*trace.script.pins, *(trace.symbols[x]() for x in sorted(symbols, key=str))):
+        for root in formula.roots & names.keys():
+            values[names[root]].append(formula.value)
+    return {name: hash(tuple(found)) for name, found in values.items()}
+
+
+def _read_arguments(
+    recorder: Recorder, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    script, code = recorder.script, _code(function)
+    names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
+    positional = tuple(
+        recorder.read(args[i], variable, names[i] if i < len(names) else f"args[{i}]", True)
+        for i, variable in enumerate(script.unpack("args", len(args)))
+    )
+    if len(kwargs) > 1:
+        # Their order shows in a ** parameter.
+        script.require(f"[*kwargs] == {script.constant([*kwargs])}")
+    else:
+        script.require("len(kwargs) == 1" if kwargs else "not kwargs")
+    return positional, {
+        name: recorder.read(value, f"kwargs[{script.constant(name)}]", name, True)
+        for name, value in kwargs.items()
+    }
+
+
+def _code(function: Any) -> Any:
+    return getattr(inspect.unwrap(function), "__code__", None)
+
+
+def definition(function: Any) -> Location | None:
+    code = _code(function)
+    if code is None or is_own(inspect.unwrap(function)):
+        return None
+    return Location(code.co_filename, code.co_firstlineno)
+
+
+def without_hooks(error: BaseException) -> BaseException:
+    """`error`, with a traceback that goes from each of the user's frames straight to the next."""
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        if not str(entry.tb_frame.f_globals.get("__name__")).startswith(__package__):
+            entries.append(entry)
+        entry = entry.tb_next
+    kept = None
+    for entry in reversed(entries):
+        kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return error.with_traceback(kept)

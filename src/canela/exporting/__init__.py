@@ -1,0 +1,49 @@
+"""`canela.export`: a function or a model as a C header and an object file."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from canela.exporting.axes import Axes, Dynamic
+from canela.exporting.functions import function_graph
+from canela.exporting.models import Exportable, model_graph
+from canela.exporting.writing import (
+    Exported,
+    checked_name,
+    default_name,
+    find_machine,
+    write_export,
+)
+
+__all__ = ["Exported", "export"]
+
+
+def export(
+    fn: Callable[..., Any],
+    example_args: Any,
+    folder: str | os.PathLike[str],
+    name: str | None = None,
+    *,
+    dynamic: Dynamic | None = None,
+    cpu: str | None = None,
+    shared: bool = False,
+) -> Exported:
+    """Writes NAME.h and NAME.o, which a C or C++ program links with `-lpthread -lm`.
+
+    `fn` is a NumPy function, jitted or not, or a loaded ONNX model. `example_args` is a tuple of
+    its arguments or a dict of them by name, and fixes their types and shapes. `dynamic` lists the
+    axes that may vary, as in `{"x": [0]}` or `{"x": {0: "batch"}}`. `cpu` is "avx512", "avx2",
+    "sse2" or "aarch64", and by default this one. `shared` adds libNAME.so.
+    """
+    if not callable(fn):
+        raise TypeError(f"canela.export needs a function or a model, not a {type(fn).__name__}.")
+    if name is None:
+        own = fn.stem if isinstance(fn, Exportable) else getattr(fn, "__name__", "function")
+        name = default_name(own)
+    name, machine, axes = checked_name(name), find_machine(cpu), Axes(dynamic or {})
+    if isinstance(fn, Exportable):
+        named = model_graph(fn, example_args, axes)
+    else:
+        named = function_graph(fn, example_args, axes)
+    return write_export(named, Path(folder), name, machine, shared)

@@ -1,0 +1,1 @@
+"""What each kind of processor offers, for the passes and the targets to choose by."""

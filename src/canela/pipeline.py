@@ -1,0 +1,112 @@
+"""The whole way from a graph to a program. At level 5, its logger shows each form on the way."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from types import ModuleType
+
+from canela.errors import DeviceError, UnsupportedError, how_to_install
+from canela.fusion.grouping import Group
+from canela.graph import printer as graph_printer
+from canela.graph import verifier as graph_verifier
+from canela.graph.nodes import Graph
+from canela.ir import printer as loop_printer
+from canela.ir import verifier as loop_verifier
+from canela.ir.loops import Kernel
+from canela.passes.simplify import assemble, simplify
+from canela.plan.memory import plan_memory
+from canela.plan.planning import LoopNote, Outline, lower
+from canela.plan.steps import Plan
+from canela.runtime.cache import cached
+from canela.targets.cpu import target as cpu
+from canela.targets.interface import Entry, Rendered, Target
+
+TARGETS = ("cpu", "cuda", "sycl")
+"""Each has a module `target`, with `select(options, cached)` and `describe(cached)`.
+
+The CPU's is imported with Canela, so that no first call waits for it.
+"""
+_LOG = logging.getLogger("canela")
+_DUMP = 5
+"""Below DEBUG, which applications turn on for reasons of their own."""
+
+
+@dataclass(frozen=True, repr=False)
+class Program:
+    """A compiled graph. Its machine code is made, or fetched from the cache, on first use."""
+
+    kernels: tuple[Kernel, ...]
+    """One for each distinct generated kernel."""
+    plan: Plan
+    outline: Outline
+    loops: tuple[LoopNote, ...]
+    code: Rendered
+
+    def __repr__(self) -> str:
+        return f"<canela program of {len(self.kernels)} kernels>"
+
+    @property
+    def source(self) -> str:
+        return self.code.source
+
+    @cached_property
+    def launches(self) -> list[tuple[int, Group]]:
+        """The kernel and the group of each launch, in the plan's order."""
+        return [item for item in self.outline if isinstance(item, tuple)]
+
+    @cached_property
+    def entry(self) -> Entry:
+        return self.code.link(self.plan, cached)
+
+
+def find_target(name: str) -> Target:
+    """Options may follow the name, as in "cuda:sm_90"."""
+    name, *options = name.split(":")
+    return _module(name).select(options, cached)
+
+
+def describe_target(name: str) -> str:
+    """A line for each of its devices; or what is missing, and the cure."""
+    try:
+        return "\n".join(_module(name).describe(cached))
+    except DeviceError as error:
+        return str(error)
+
+
+def _module(name: str) -> ModuleType:
+    if name not in TARGETS:
+        raise UnsupportedError(
+            f"there is no target {name!r}.", f"Choose from: {', '.join(TARGETS)}."
+        )
+    try:
+        return cpu if name == "cpu" else import_module(f"canela.targets.{name}.target")
+    except ModuleNotFoundError as error:
+        raise DeviceError(
+            f"the target {name!r} needs the module {error.name}.",
+            how_to_install(name),
+        ) from error
+
+
+def compile_graph(graph: Graph, target: str | Target = "cpu") -> Program:
+    backend = find_target(target) if isinstance(target, str) else target
+    return lower_graph(prepare_graph(graph, backend), backend)
+
+
+def prepare_graph(graph: Graph, backend: Target) -> Graph:
+    graph_verifier.verify(graph)
+    prepared = assemble(backend.prepare(simplify(graph)))
+    if _LOG.isEnabledFor(_DUMP):
+        _LOG.log(_DUMP, "traced:\n%s\nprepared:\n%s", *map(graph_printer.show, (graph, prepared)))
+    return prepared
+
+
+def lower_graph(graph: Graph, backend: Target) -> Program:
+    lowered = lower(graph, backend.schedule, backend.objection, backend.has_serial_kernels)
+    for kernel in lowered.kernels:
+        if _LOG.isEnabledFor(_DUMP):
+            _LOG.log(_DUMP, "%s", loop_printer.show(kernel))
+        loop_verifier.verify(kernel)
+    code = backend.render(lowered.kernels)
+    plan = plan_memory(lowered.plan)
+    return Program(lowered.kernels, plan, lowered.outline, lowered.loops, code)

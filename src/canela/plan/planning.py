@@ -1,0 +1,268 @@
+"""From a graph to its kernels and the plan that launches them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from canela.errors import CanelaError, Location
+from canela.fusion.controls import Control, Moves, Placed, as_swaps
+from canela.fusion.grouping import Group, Objection, group
+from canela.fusion.placement import place
+from canela.fusion.stages import Stage, Storage
+from canela.graph import nodes as op
+from canela.graph import ops
+from canela.graph.nodes import Graph, Node
+from canela.ir.loops import Kernel
+from canela.plan import steps as plan
+from canela.plan.families import share_kernels
+from canela.plan.serial import nests
+from canela.plan.serial.homes import Homes
+from canela.plan.serial.kernel import SerialBuilder, Use, is_spelled_out
+from canela.plan.serial.nests import Nest
+from canela.plan.steps import Address, Block, Failure, Plan, Step, Tensor
+from canela.types import sizes
+from canela.types.dtypes import Array
+from canela.types.sizes import Size
+
+Schedule = Callable[[Group, str], tuple[Kernel, Sequence[Storage]]]
+"""A target's lowering of a group: the kernel of that name, and the storage of each buffer."""
+Outline = Sequence[tuple[int, Group] | Control]
+"""In the plan's order: each launch as its kernel and group, and what the driver does itself."""
+
+
+@dataclass(frozen=True)
+class LoopNote:
+    """How one of the graph's loops runs."""
+
+    location: Location | None
+    kernel: int | None
+    """The serial kernel that it is part of, if any."""
+    hindrance: str = ""
+    """If there is none, why the driver runs it."""
+
+
+@dataclass(frozen=True)
+class Lowered:
+    plan: Plan
+    kernels: tuple[Kernel, ...]
+    outline: Outline
+    loops: tuple[LoopNote, ...]
+
+
+def _unreshaped(node: Node) -> Node:
+    """A reshaped result needs no copy: its memory is only given another shape."""
+    if isinstance(node.op, op.View):
+        (source,) = node.operands
+        if source.size == node.size and node.op.index == ops.reshape_index(
+            source.shape, node.shape
+        ):
+            return source
+    return node
+
+
+def lower(graph: Graph, schedule: Schedule, objection: Objection, serial: bool) -> Lowered:
+    inputs = [Storage.like(node, "argument") for node in graph.inputs]
+    for node, storage in zip(graph.inputs, inputs, strict=True):
+        assert isinstance(node.op, op.Input)
+        storage.strides = storage.strides if node.op.strides is None else node.op.strides
+    placed = place(
+        op.pruned(replace(graph, outputs=tuple(map(_unreshaped, graph.outputs)))), inputs
+    )
+    planner = _Planner(placed, inputs, schedule, objection, serial)
+    steps = planner.steps(placed)
+    written = {x for node in graph.nodes for x in op.places_written(node)}
+    parameters = tuple(
+        plan.Parameter(
+            node.op.name, planner.block(storage), node.shape, node.dtype, storage.strides,
+            node.op.symbol, node in written,
+        )
+        for node, storage in zip(graph.inputs, inputs, strict=True)
+        if isinstance(node.op, op.Input)
+    )  # fmt: skip
+    outputs = tuple(
+        Tensor(Address(planner.block(storage)), node.shape, node.dtype)
+        for node, storage in zip(graph.outputs, placed.outputs, strict=True)
+    )
+    whole = Plan(parameters, graph.guards, tuple(planner.constants), steps, outputs)
+    return Lowered(whole, tuple(planner.kernels), planner.outline, tuple(planner.loops))
+
+
+class _Planner:
+    def __init__(
+        self,
+        placed: Placed,
+        inputs: Sequence[Storage],
+        schedule: Schedule,
+        objection: Objection,
+        serial: bool,
+    ) -> None:
+        self.schedule, self.objection, self.serial = schedule, objection, serial
+        self.inputs = set(inputs)
+        self.loops: list[LoopNote] = []
+        self.families = nests.families(placed)
+        self.users = Counter(storage.root for storage in placed.outputs)
+        """How many of the driver's steps use each storage; the caller counts as one."""
+        self.blocks: dict[Storage, Block] = {}
+        self.constants: list[tuple[Block, Array]] = []
+        self.scalars: dict[Node, Storage] = {}
+        self.kernels: list[Kernel] = []
+        self.outline: list[tuple[int, Group] | Control] = []
+        self.lowered: dict[Group, tuple[int, Sequence[Storage]]] = {}
+        self.serials = count()
+        self.driven: dict[Placed, Sequence[Group | Control | Nest]] = {}
+        self.nested: dict[Placed, Sequence[Group | Control]] = {}
+        self.members = share_kernels(list(self.groups(placed)), self.scalar)
+
+    def groups(self, placed: Placed) -> Iterator[Group]:
+        """Groups a graph that the driver runs, and gives all the groups that need kernels."""
+        items = group(placed.items, placed.outputs, self.objection)
+        self.driven[placed] = nests.with_nests(items) if self.serial else items
+        for item in self.driven[placed]:
+            if self.serial:
+                self.users.update(nests.all_touched(item))
+            if isinstance(item, Group):
+                yield item
+            elif isinstance(item, Nest):
+                yield from self.nested_groups(item.items)
+            else:
+                for part in item.parts:
+                    yield from self.groups(part)
+
+    def nested_groups(self, items: Sequence[Group | Control]) -> Iterator[Group]:
+        for item in items:
+            if isinstance(item, Group):
+                yield from () if is_spelled_out(item) else (item,)
+                continue
+            for part in item.parts:
+                if all(nests.is_scalar(x) for x in part.items if isinstance(x, Stage)):
+                    inner = [Group([x], 0) if isinstance(x, Stage) else x for x in part.items]
+                else:
+                    inner = group(part.items, part.outputs, self.objection)
+                self.nested[part] = inner
+                yield from self.nested_groups(inner)
+
+    def scalar(self, node: Node) -> Storage:
+        assert isinstance(node.op, op.Constant)
+        if node not in self.scalars:
+            self.scalars[node] = replace(Storage.like(node, "constant"), value=node.op.value)
+        return self.scalars[node]
+
+    def block(self, storage: Storage) -> Block:
+        if (storage := storage.root) not in self.blocks:
+            size = sizes.product(storage.shape) * storage.dtype.itemsize
+            self.blocks[storage] = Block(f"{storage.role}{len(self.blocks)}", size)
+            if storage.value is not None:
+                self.constants.append((self.blocks[storage], np.ascontiguousarray(storage.value)))
+        return self.blocks[storage]
+
+    def steps(self, placed: Placed) -> tuple[Step, ...]:
+        steps: list[Step] = []
+        for item in self.driven[placed]:
+            if isinstance(item, Group):
+                steps.append(self.launch(item))
+            elif isinstance(item, Nest):
+                steps.append(self.nest(item))
+            else:
+                self.outline.append(item)
+                self.control(item, steps)
+        return tuple(steps)
+
+    def use(self, caller: Group) -> tuple[int, Use]:
+        """The kernel that serves a group, with its number."""
+        member = self.members[caller]
+        if member.model not in self.lowered:
+            kernel, storages = self.schedule(member.model, f"kernel{len(self.kernels)}")
+            self.lowered[member.model] = len(self.kernels), storages
+            self.kernels.append(kernel)
+        number, storages = self.lowered[member.model]
+        kernel = self.kernels[number]
+        self.outline.append((number, caller))
+        units, work, scratch, *values = (
+            sizes.substitute(size, member.values)
+            for size in (kernel.units, kernel.work, kernel.scratch_bytes, *kernel.sizes)
+        )
+        own = [member.storages[storage] for storage in storages]
+        return number, Use(kernel, own, values, units, work, scratch)
+
+    def use_in_nest(self, caller: Group) -> Use:
+        if not is_spelled_out(caller):
+            return self.use(caller)[1]
+        kernel, storages = self.schedule(caller, "tiny")
+        return Use(kernel, storages, kernel.sizes, kernel.units, kernel.work, kernel.scratch_bytes)
+
+    def launch(self, caller: Group) -> plan.Launch:
+        number, use = self.use(caller)
+        addresses = (Address(self.block(storage)) for storage in use.storages)
+        return plan.Launch(number, (*addresses, *use.sizes), use.units, use.work, use.scratch_bytes)
+
+    def nest(self, nest: Nest) -> plan.Serial:
+        def is_shared(storage: Storage) -> bool:
+            return self.users[storage] > 1 or storage.role == "constant" or storage in self.inputs
+
+        homes, start = Homes(is_shared, self.families), len(self.outline)
+        builder = SerialBuilder(homes, self.nested.__getitem__, self.use_in_nest)
+        body = builder.sequence(nest.items)
+        number, launches = len(self.kernels), len(self.outline) - start
+        self.kernels.append(kernel := builder.kernel(body, f"kernel{number}"))
+        controls = [item for item in builder.controls if item.parts or item in nest.items]
+        local = {x.storage for x in builder.stages if not is_shared(x.storage.root)}
+        self.outline[start:start] = [*controls, (number, Group(builder.stages, 0, local))]
+        self.loops += (
+            LoopNote(x.node.location, number) for x in controls if isinstance(x.node.op, op.Loop)
+        )
+        return plan.Serial(
+            number,
+            (*(Address(self.block(storage)) for storage in homes.given), *kernel.sizes),
+            tuple(map(self.block, homes.swapped)),
+            tuple(Block(f"{kernel.name}.{buffer.name}", 0) for buffer in homes.own),
+            tuple(builder.failures),
+            launches,
+        )
+
+    def read(self, storage: Storage, steps: list[Step]) -> Size:
+        symbol = sizes.symbol(f"value{next(self.serials)}", None)
+        steps.append(plan.Read(symbol, Address(self.block(storage)), storage.dtype))
+        return symbol
+
+    def control(self, item: Control, steps: list[Step]) -> None:
+        node, operands = item.node, item.operands
+        match node.op:
+            case op.Check(error, describe):
+                holds, *details = [self.read(storage, steps) for storage in operands]
+                steps.append(
+                    plan.Require(holds, Failure(error, describe, node.location), (*details,))
+                )
+            case op.Bind(symbol):
+                steps.append(plan.Read(symbol, Address(self.block(operands[0])), operands[0].dtype))
+            case op.Extern(name, address):
+                tensors = tuple(
+                    Tensor(Address(self.block(s)), s.shape, s.dtype)
+                    for s in operands + item.results
+                )
+                failure = Failure(
+                    CanelaError, lambda status: f"{name} returned status {status}.", node.location
+                )
+                steps.append(plan.Call(name, address, tensors, failure, node.op.routine))
+            case op.Cond():
+                condition = self.read(operands[0], steps)
+                steps.append(plan.Branch(condition, *map(self.part, item.parts, item.moves)))
+            case op.Loop(_, counter, count, going):
+                why = nests.hindrance(item) if self.serial else "its kernels run on a device"
+                self.loops.append(LoopNote(node.location, None, why or ""))
+                passes = sizes.symbol(f"passes{next(self.serials)}")
+                test: list[Step] = []
+                condition = 1 if going is None else self.read(operands[going], test)
+                if count is not None:
+                    condition *= sizes.maximum(count - passes, 0)
+                counting = plan.Set(counter, passes), plan.Set(passes, passes + 1)
+                body = counting + self.part(item.parts[0], item.moves[0])
+                steps += plan.Set(passes, 0), plan.Loop(tuple(test), condition, body)
+
+    def part(self, placed: Placed, moves: Moves) -> plan.Steps:
+        swaps = (plan.Swap(self.block(a), self.block(b)) for a, b in as_swaps(moves))
+        return (*self.steps(placed), *swaps)

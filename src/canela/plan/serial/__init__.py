@@ -1,0 +1,1 @@
+"""Loops and branches that run inside one kernel."""

@@ -1,5 +1,0 @@
-"""Explains a compiled program: as text, in a notebook, and as a page."""
-
-from canela.runtime.explanation.explanation import Explanation, explain
-
-__all__ = ["Explanation", "explain"]

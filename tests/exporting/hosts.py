@@ -1,0 +1,67 @@
+"""Builds C programs around exports, and runs them."""
+
+import io
+import math
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+import canela
+from canela.hardware.machine import MACHINES, host
+from canela.types import abi
+
+STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+HERE = Path(__file__).parent
+
+
+class Refused(Exception):
+    """The status and the message of a call that failed."""
+
+
+def build(source, *exports, compiler=("gcc", "-std=c11")):
+    """The command that runs the program, under an emulator if it is for another architecture."""
+    folder, architecture = exports[0].header.parent, MACHINES[exports[0].cpu].architecture
+    emulator = [] if architecture == host().architecture else [f"qemu-{architecture}"]
+    if emulator:
+        compiler = [f"{architecture}-linux-gnu-gcc", "-std=c11", "-static"]
+    objects, program = [each.object for each in exports], folder / Path(source).stem
+    command = [*compiler, *STRICT, f"-I{folder}", source, *objects, "-lpthread", "-lm"]
+    done = subprocess.run([*command, "-o", program], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return [*emulator, program]
+
+
+class Hosted:
+    """Calls an export named `program` in a process of its own, and returns its outputs."""
+
+    def __init__(self, exported, **options):
+        self.command = build(HERE / "runner.c", exported, **options)
+        self.header = exported.header.read_text()
+        outputs = re.findall(r"^ \* \d+: out .*: (\w+)\[(.*)\]", self.header, re.MULTILINE)
+        self.outputs = [
+            (np.dtype(dtype), bool(sizes) + re.sub(r"\([^()]*\)", "", sizes).count(","))
+            for dtype, sizes in outputs
+        ]
+
+    def __call__(self, *inputs):
+        inputs = [np.asarray(x) for x in inputs]
+        values = [*inputs, *(np.empty((0,) * rank, dtype) for dtype, rank in self.outputs)]
+        sent = [np.int64([abi.TAGS[x.dtype], x.ndim, *x.shape]).tobytes() for x in values]
+        sent[: len(inputs)] = [head + x.tobytes() for head, x in zip(sent, inputs, strict=False)]
+        done = subprocess.run(self.command, input=b"".join(sent), capture_output=True, timeout=300)
+        self.message = done.stderr.decode()
+        if done.returncode:
+            raise Refused(abi.Status(done.returncode), self.message)
+        stream, results = io.BytesIO(done.stdout), []
+        for x in values:
+            shape = np.frombuffer(stream.read(8 * x.ndim), np.int64)
+            data = stream.read(math.prod(shape) * x.itemsize)
+            results.append(np.frombuffer(data, x.dtype).reshape(shape))
+        self.inputs_after = results[: len(inputs)]
+        return results[len(inputs) :]
+
+
+def hosted(function, examples, folder, **options):
+    return Hosted(canela.export(function, examples, folder, "program", **options))
