@@ -15,6 +15,8 @@ from tests.arrays.functions.operands import builders, function_of
 STEP = 2.0**-10
 KINDS = [(dtype, whole) for dtype in (np.float64, np.complex128) for whole in (False, True)]
 QUICK = ["np.interp(weights * 4", "logsumexp(weights", "np.piecewise", "np.nanvar(nans"]
+SPECIAL_CASE = "np.where(m, "
+"""It makes a special case of zero by itself, and so gets that branch's slope there."""
 
 
 def leaves(tree):
@@ -102,7 +104,7 @@ def runs():
 def test_two_derivatives_agree_with_numpy(case, dtype, whole):
     original, names = function_of(case)
     operands = builders(names, dtype)[0]()
-    if whole:
+    if whole and SPECIAL_CASE not in case:
         operands = [rounded(name, x) for name, x in zip(names, operands, strict=True)]
     function, point = on_real_parts(original, operands)
     try:
@@ -113,6 +115,7 @@ def test_two_derivatives_agree_with_numpy(case, dtype, whole):
     if not (point and results):
         pytest.skip("no float result depends on a float")
     direction, weights, smooth, expected = expectations(function, point)
+    assert whole or any(map(np.any, smooth)) or not any(np.isfinite(y).any() for y in results)
 
     def total(parts):
         terms = zip(function(parts), weights, smooth, strict=True)

@@ -197,10 +197,9 @@ def _slogdet(a: Any) -> Any:
         logarithm = with_pullback(logarithm, [a.astype(dtype)], _logarithm_pullback)
         return _SLOGDET_RESULT(batched(held_constant(sign), (a, 2)), batched(logarithm, (a, 2)))
     whole = with_pullback(logarithm + 1j * np.angle(sign), [a], _logarithm_pullback)
-    return _SLOGDET_RESULT(
-        batched(differentiated_as(sign, lambda: np.exp(1j * whole.imag)), (a, 2)),
-        batched(differentiated_as(logarithm, lambda: whole.real), (a, 2)),
-    )
+    phase = differentiated_as(sign, lambda: np.where(sign == 0, 0, np.exp(1j * whole.imag)))
+    size = differentiated_as(logarithm, lambda: whole.real)
+    return _SLOGDET_RESULT(batched(phase, (a, 2)), batched(size, (a, 2)))
 
 
 def _determinant_pullback(cotangent: Any, a: Any) -> tuple[Any]:
