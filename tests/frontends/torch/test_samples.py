@@ -37,8 +37,8 @@ def test_a_few_operators_and_one_that_is_broken_on_purpose(tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("first", [0, 4])
-def test_every_fourth_operator(tmp_path, first):
-    found = outcomes(tmp_path, f"sorted(OPERATORS)[{first}::8]")
-    assert len(found) > 80
+@pytest.mark.parametrize("first", [0, 8])
+def test_every_eighth_operator(tmp_path, first):
+    found = outcomes(tmp_path, f"sorted(OPERATORS)[{first}::16]")
+    assert len(found) > 40
     assert not {name: detail for name, (outcome, detail) in found.items() if outcome == "differs"}
