@@ -202,7 +202,7 @@ def estimate(size: Size) -> int:
     if isinstance(size, int):
         return size
     if isinstance(size, Symbol):
-        return _TYPICAL if size.high is None else max(min(_TYPICAL, estimate(size.high)), 1)
+        return _TYPICAL if size.high is None else min(_TYPICAL, max(estimate(size.high) // 2, 1))
     if isinstance(size, Operation):
         return max(estimate(OPERATIONS[size.kind](estimate(size.left), estimate(size.right))), 1)
     terms = [factor * math.prod(map(estimate, atoms)) for atoms, factor in size.terms]
@@ -267,6 +267,12 @@ def lower_bound(size: Size, kept: Set[Symbol]) -> Size | None:
     if first is None or second is None:
         return (second if first is None else first) if either else None
     return maximum(first, second) if either else minimum(first, second)
+
+
+def greatest(size: Size) -> int | None:
+    """A number that the size never exceeds, if the bounds give one."""
+    least = lower_bound(-size, frozenset())
+    return -least if isinstance(least, int) else None
 
 
 def _depth(size: Size | None) -> int:

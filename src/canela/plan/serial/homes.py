@@ -17,6 +17,13 @@ from canela.types.sizes import Size
 _COPIED_ELEMENTS = 16
 """Arrays up to this size are moved by copying, so that they too can live in registers."""
 _STACK_BYTES = 2048
+_MODEST_BYTES = 1 << 16
+
+
+def room_for(size: Size) -> Size:
+    """Its greatest value if that is modest, so that a loop allocates once."""
+    most = sizes.greatest(size)
+    return size if most is None or most > _MODEST_BYTES else most
 
 
 class Homes:
@@ -63,6 +70,7 @@ class Homes:
         if storage in self.found:
             return []
         dtype, size = storage.dtype, sizes.product(storage.shape)
+        most = sizes.greatest(size)
         is_moved = storage in self.families and self.copied_elements(storage) is None
         if self.is_shared(storage) and not (size == 1 and storage.value is not None):
             (self.swapped if is_moved else self.given)[storage] = self.buffer(dtype)
@@ -72,13 +80,13 @@ class Homes:
                 return [Assign(variable, scalar.constant(storage.value.flat[0], dtype))]
         elif self.is_shared(storage):
             self.found[storage] = (self.swapped if is_moved else self.given)[storage]
-        elif not is_moved and isinstance(size, int) and self._has_stack_for(size * dtype.itemsize):
-            self.found[storage] = self.on_stack(dtype, size)
+        elif not is_moved and most is not None and self._has_stack_for(most * dtype.itemsize):
+            self.found[storage] = self.on_stack(dtype, most)
         else:
             idle = [] if is_moved else [x for x in self.idle if x.dtype == dtype]
             self.found[storage] = buffer = idle[-1] if idle else self.owned(dtype)
             self.idle = [x for x in self.idle if x != buffer]
-            return [Reserve(buffer, size * dtype.itemsize, storage.role == "argument")]
+            return [Reserve(buffer, room_for(size * dtype.itemsize), storage.role == "argument")]
         return []
 
     def close(self, storage: Storage) -> None:

@@ -33,7 +33,7 @@ from canela.ir.loops import (
 from canela.ir.scalar import Buffer, Expr, Variable
 from canela.ir.serial import Exchange, Let, Report, Reserve
 from canela.lowering.values import Values
-from canela.plan.serial.homes import Homes
+from canela.plan.serial.homes import Homes, room_for
 from canela.plan.serial.nests import is_scalar, touched
 from canela.plan.steps import Failure
 from canela.types import sizes
@@ -115,7 +115,6 @@ class SerialBuilder:
                 body += self.opened(x.root for x in item.operands + item.results)
                 body += self.control(item)
             else:
-                body += self.opened(touched(item))
                 body += self.group(item)
             for storage in dict.fromkeys(touched(item)):
                 if last.get(storage) is item:
@@ -129,7 +128,7 @@ class SerialBuilder:
         inline = is_spelled_out(group)
         self.stages += group.stages if inline else ()
         if all(map(is_scalar, group.stages)):
-            return tuple(map(self.assignment, group.stages))
+            return (*self.opened(touched(group)), *map(self.assignment, group.stages))
         use, written = self.use(group), {stage.storage.root for stage in group.stages}
         before, buffers = self.opened(x.root for x in use.storages), []
         after: list[Statement] = []
@@ -147,7 +146,7 @@ class SerialBuilder:
         scratch = None
         if use.scratch_bytes != 0 and not inline:
             scratch = self.scratch = self.scratch or self.homes.owned(UINT8)
-            before.append(Reserve(scratch, use.scratch_bytes))
+            before.append(Reserve(scratch, room_for(use.scratch_bytes)))
         amounts = use.units, use.work, scratch, use.scratch_bytes
         return (*before, Invoke(use.kernel, (*buffers,), (*use.sizes,), *amounts, inline), *after)
 

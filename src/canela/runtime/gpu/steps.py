@@ -36,6 +36,8 @@ from canela.runtime.gpu.transfer import fetch
 from canela.types.sizes import Size, Symbol, symbols_of
 
 _MOST_RECORDINGS = 8
+_MOST_RECORDED_PASSES = 1024
+"""For a batch that depends on the counter of a loop."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -43,16 +45,22 @@ class Batch:
     steps: tuple[Launch | Call, ...]
     blocks: tuple[Block, ...]
     symbols: tuple[Symbol, ...]
+    most_recordings: int
     recordings: dict[tuple[int, ...], Callable[[], None]] = field(default_factory=dict)
     """By the addresses of `blocks` and the values of `symbols`; the most recent is last."""
 
 
-def batched(steps: Steps) -> tuple[Any, ...]:
+def batched(steps: Steps, counters: frozenset[Symbol] = frozenset()) -> tuple[Any, ...]:
     """The same steps, with a `Batch` for each run of those that only queue work."""
     result: list[Any] = []
+    counters |= {step.symbol for step in steps if isinstance(step, Set)}
     for queues, run in groupby(steps, _only_queues):
         alike = tuple(run)
-        result += [_batch(alike)] if queues else map(_with_batched_arms, alike)
+        result += (
+            [_batch(alike, counters)]
+            if queues
+            else [_with_batched_arms(x, counters) for x in alike]
+        )
     return tuple(result)
 
 
@@ -60,16 +68,16 @@ def _only_queues(step: Step) -> bool:
     return isinstance(step, Launch) or (isinstance(step, Call) and step.routine is not None)
 
 
-def _with_batched_arms(step: Step) -> Step:
+def _with_batched_arms(step: Step, counters: frozenset[Symbol]) -> Step:
     match step:
         case Branch(condition, then, otherwise):
-            return Branch(condition, batched(then), batched(otherwise))
+            return Branch(condition, batched(then, counters), batched(otherwise, counters))
         case Loop(test, condition, body):
-            return Loop(batched(test), condition, batched(body))
+            return Loop(batched(test, counters), condition, batched(body, counters))
     return step
 
 
-def _batch(steps: tuple[Any, ...]) -> Batch:
+def _batch(steps: tuple[Any, ...], counters: frozenset[Symbol]) -> Batch:
     used: list[Address | Size] = []
     for step in steps:
         if isinstance(step, Launch):
@@ -78,7 +86,8 @@ def _batch(steps: tuple[Any, ...]) -> Batch:
             used += (x for tensor in step.tensors for x in (tensor.address, *tensor.shape))
     blocks = dict.fromkeys(x.block for x in used if isinstance(x, Address))
     symbols = symbols_of(*(x.offset if isinstance(x, Address) else x for x in used))
-    return Batch(steps, tuple(blocks), tuple(symbols))
+    most = _MOST_RECORDINGS if symbols.isdisjoint(counters) else _MOST_RECORDED_PASSES
+    return Batch(steps, tuple(blocks), tuple(symbols), most)
 
 
 @dataclass(slots=True)
@@ -173,7 +182,7 @@ class Run:
         recordings = batch.recordings
         recording = recordings.pop(key, None) or self.pool.device.record([*self._commands(batch)])
         recordings[key] = recording
-        if len(recordings) > _MOST_RECORDINGS:
+        if len(recordings) > batch.most_recordings:
             del recordings[next(iter(recordings))]
         recording()
 

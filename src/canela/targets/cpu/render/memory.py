@@ -8,6 +8,7 @@ from functools import partial, reduce
 
 from canela.targets.cpu.render.writer import Value, Writer, integer, numbers, vector_type
 
+_SPELLED_LANES = 8
 _BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8}
 
 
@@ -162,6 +163,9 @@ def gather(out: Writer, pointer: Value, element: str, offsets: Value, lanes: Lan
             zeros,
         ]
         return out.call(f"@llvm.masked.gather.{zeros.suffix}.v{count}p0", arguments, element, count)
+    if not isinstance(active, int) and count <= _SPELLED_LANES:
+        # The idle lanes read the first one's element again, which is faster than a loop.
+        offsets, active = out.select(lanes.mask(out), offsets, out.extract(offsets, 0)), count
     if isinstance(active, int):
         result = _zeros(element, count)
         for k in range(active):

@@ -26,6 +26,7 @@ _FUEL = 1 << 19
 _FEW_PASSES = 64
 """A loop that is no longer than this, with no other inside, leaves polling to those around it."""
 _CAPACITY = abi.layout(Header).fields["capacity"][0] - abi.layout(Header).bytes
+_NO_ROOM = integer(-(2**63))
 _ARGUMENTS, _NULL = Value("%arguments", "ptr"), Value("null", "ptr")
 _ASIDE = """\
 define internal preserve_allcc i64 {}(ptr %serve, ptr %run, i64 %request, ptr captures(none) %words)
@@ -84,6 +85,8 @@ class _Renderer:
         movable = kernel.serial.movable
         self.blocks = {x: self.argument(k, "ptr") for k, x in enumerate(movable, first)}
         self.cached = {x: out.spill(out.load(block, "ptr")) for x, block in self.blocks.items()}
+        self.room = {x: out.spill(_NO_ROOM) for x in movable}
+        """The bytes that each is known to have."""
         self.first_failure = first + len(movable)
         for buffer, count in kernel.serial.stack:
             at.pointers[buffer] = self.array(buffer, count)
@@ -160,6 +163,7 @@ class _Renderer:
                     self.reserve(statement)
                 case Exchange(first, second):
                     self.exchange(self.cached[first], self.cached[second], 1)
+                    self.exchange(self.room[first], self.room[second], 1, "i64")
                     self.exchange(self.blocks[first], self.blocks[second], 2)
                 case _:
                     statements(at, (statement,))
@@ -176,10 +180,10 @@ class _Renderer:
             if buffer in used:
                 self.at.pointers[buffer] = self.out.load(slot, "ptr")
 
-    def exchange(self, first: Value, second: Value, count: int) -> None:
+    def exchange(self, first: Value, second: Value, count: int, element: str = "ptr") -> None:
         for word in range(count):
-            a, b = (self.out.advance(x, "ptr", word) for x in (first, second))
-            x, y = self.out.load(a, "ptr"), self.out.load(b, "ptr")
+            a, b = (self.out.advance(x, element, word) for x in (first, second))
+            x, y = self.out.load(a, element), self.out.load(b, element)
             self.out.store(y, a)
             self.out.store(x, b)
 
@@ -198,14 +202,13 @@ class _Renderer:
 
     def reserve(self, reserve: Reserve) -> None:
         out, block, slot = self.out, self.blocks[reserve.buffer], self.cached[reserve.buffer]
-        size, room = self.bytes(reserve.bytes), out.spill(integer(-(2**63)))
-        if not reserve.anew:
-            data = out.load(slot, "ptr")
-            with out.when(out.binary("icmp ne", data, _NULL)):
-                out.store(out.load(out.advance(data, "i8", _CAPACITY), "i64"), room)
-        with out.when(out.binary("icmp slt", out.load(room, "i64"), size), rare=True):
+        size, room = self.bytes(reserve.bytes), self.room[reserve.buffer]
+        lacks = None if reserve.anew else out.binary("icmp slt", out.load(room, "i64"), size)
+        with out.when(lacks, rare=True):
             self.request(Request.RENEW if reserve.anew else Request.RESERVE, [block, size])
-            out.store(out.load(block, "ptr"), slot)
+            data = out.load(block, "ptr")
+            out.store(data, slot)
+            out.store(out.load(out.advance(data, "i8", _CAPACITY), "i64"), room)
 
     def burn(self, work: Value) -> Value:
         """Whether it is time to poll."""
