@@ -9,7 +9,7 @@ import numpy as np
 
 _WHOLE, _EDGES = np.zeros(2, int), [0, 1, 2]
 
-COUNTS_IN_PYTHON_INTS = type(np.count_nonzero(_WHOLE)) is int
+COUNTS_IN_PYTHON_INTS = not hasattr(np.count_nonzero(_WHOLE), "dtype")
 ROUND_RETURNS_ITS_INTEGERS = np.round(_WHOLE) is _WHOLE
 UNWRAP_PUTS_ITS_AXIS_LAST = np.unwrap(np.zeros((2, 2)), axis=0).flags.f_contiguous
 

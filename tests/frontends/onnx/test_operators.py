@@ -148,3 +148,9 @@ def test_random_operators_draw_afresh_from_their_distributions():
         assert drawn.std() == pytest.approx(deviation, 0.05)
         assert not np.array_equal(drawn, second[name])
         np.testing.assert_array_equal(drawn, again[name])
+
+
+def test_a_split_into_a_sequence_may_drop_its_axis():
+    text = """g (float[3, 2] x, int64 at) => (float[2] y) {
+        rows = SplitToSequence<keepdims=0>(x) y = SequenceAt(rows, at) }"""
+    agrees(parse(text), {"x": normal(3, 2), "at": np.array(1)})

@@ -184,7 +184,8 @@ def cross(
     a, b = np.moveaxis(array_of(a), axisa, -1), np.moveaxis(array_of(b), axisb, -1)
     if a.shape[-1] != 3 or b.shape[-1] != 3:
         # The installed NumPy decides whether there are vectors of 2.
-        np.cross(*(np.empty((0, builder.specialise(x.sizes[-1]))) for x in (a, b)))
+        first, second = (np.empty((0, builder.specialise(x.sizes[-1]))) for x in (a, b))
+        np.cross(first, second)
         if a.shape[-1] != b.shape[-1]:
             raise folding.not_compiled("np.cross of a 2-vector with a 3-vector")
         return array_of(a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0])

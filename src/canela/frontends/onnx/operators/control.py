@@ -56,25 +56,26 @@ def branch(
     try:
         first, second = _trial(then_branch), _trial(else_branch)
     except CanelaError:  # A branch may be written for data on which the other cannot be built.
+        if builder.current().parent is not None:
+            raise
         first = second = None
     if first is not None and second is not None and _types(first) == _types(second):
         return tuple(ops.cond(predicate, then_branch, else_branch))
     if flags:
         return tuple((then_branch if known.number(condition) else else_branch)())
-    if _ranks(then_branch) != _ranks(else_branch):
-        return tuple(
-            (then_branch if assumptions.holds(predicate, "its condition") else else_branch)()
-        )
+    if (ranks := _ranks(then_branch)) is None or ranks != _ranks(else_branch):
+        taken = then_branch if assumptions.holds(predicate, "its condition") else else_branch
+        return tuple(taken())
     return tuple(_ragged_branch(predicate, [then_branch, else_branch]))
 
 
-def _ranks(build: Subgraph) -> object:
-    """Those of the results; unequal to any others if it cannot be built for a run-time choice."""
+def _ranks(build: Subgraph) -> list[int] | None:
+    """Those of the results; None if the branch can be built only once it is known to be taken."""
     with builder.Builder(parent=builder.current()):
         try:
             return [x.ndim for x in _tensors(build())]
         except CanelaError:
-            return object()
+            return None
 
 
 def _ragged_branch(predicate: Node, branches: Sequence[Subgraph]) -> list[Node]:

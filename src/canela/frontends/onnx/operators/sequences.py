@@ -1,7 +1,7 @@
 """Sequences and optionals, which exist only while compiling: as lists of nodes, and as None."""
 
 from canela.frontends.onnx import known
-from canela.frontends.onnx.operators.shapes import concatenate, pieces, squeeze, unsqueeze
+from canela.frontends.onnx.operators.shapes import concatenate, pieces, squeezed, unsqueeze
 from canela.frontends.onnx.operators.table import Subgraph, Value, operator
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
@@ -61,7 +61,7 @@ def split(x: Node, split: Node | None = None, *, axis: int = 0, keepdims: int = 
         return pieces(x, axis, known.extents(split))
     size, each = builder.specialise(x.shape[axis]), 1 if split is None else known.number(split)
     parts = pieces(x, axis, [min(each, size - start) for start in range(0, size, each)])
-    return parts if keepdims or split is not None else [squeeze(part, [axis]) for part in parts]
+    return parts if keepdims or split is not None else [squeezed(part, [axis]) for part in parts]
 
 
 @operator("ConcatFromSequence")

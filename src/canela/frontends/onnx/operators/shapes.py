@@ -49,6 +49,10 @@ def flatten(x: Node, *, axis: int = 1) -> Node:
 def squeeze(x: Node, axes: Given | None = None, *, assumptions: Assumptions) -> Node:
     if axes is None:
         return ops.reshape(x, [size for size in x.shape if not assumptions.equals(size, 1)])
+    return squeezed(x, axes)
+
+
+def squeezed(x: Node, axes: Given) -> Node:
     dropped = axes_of(axes, x.ndim)
     for axis in dropped:
         ops.require_same(x.shape[axis], 1, "cannot squeeze an axis of size {}")
