@@ -20,15 +20,15 @@ PYTHONS = {"lowest": "3.11", "newest": "3.13"}
 EXTRAS = ("cli", "onnx", "dask")
 TOOLS = ("pytest", "pytest-xdist", "hypothesis", "mpmath", "onnxruntime", "scipy")
 TESTS = (
+    "arrays/functions/test_cases.py",
+    "arrays/test_boundary.py",
+    "arrays/test_installed.py",
+    "arrays/test_ufuncs.py",
     "cli",
-    "dask/test_calls.py",
-    "export/test_models.py",
-    "numpy/functions/test_cases.py",
-    "numpy/test_boundary.py",
-    "numpy/test_installed.py",
-    "numpy/test_ufuncs.py",
-    "onnx/test_files.py",
-    "onnx/test_model.py",
+    "exporting/test_models.py",
+    "frontends/dask/test_calls.py",
+    "frontends/onnx/test_files.py",
+    "frontends/onnx/test_model.py",
 )
 
 
@@ -51,7 +51,7 @@ def interpreter(end: str) -> Path:
 
 def run_tests(end: str) -> int:
     print(f"The {end} versions:", flush=True)
-    paths = [f"tests/frontends/{path}" for path in TESTS]
+    paths = [f"tests/{path}" for path in TESTS]
     command = [interpreter(end), "-m", "pytest", "-q", "-n", "auto", "-m", "not full", *paths]
     environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
     return subprocess.run(command, cwd=ROOT, env=environment).returncode
