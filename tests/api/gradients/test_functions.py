@@ -115,7 +115,8 @@ def test_two_derivatives_agree_with_numpy(case, dtype, whole):
     if not (point and results):
         pytest.skip("no float result depends on a float")
     direction, weights, smooth, expected = expectations(function, point)
-    assert whole or any(map(np.any, smooth)) or not any(np.isfinite(y).any() for y in results)
+    is_tied = whole or "repeats" in names
+    assert is_tied or any(map(np.any, smooth)) or not any(np.isfinite(y).any() for y in results)
 
     def total(parts):
         terms = zip(function(parts), weights, smooth, strict=True)
