@@ -20,6 +20,7 @@ from canela.plan.planning import LoopNote, Outline, lower
 from canela.plan.steps import Plan
 from canela.runtime.cache import cached
 from canela.targets.cpu import target as cpu
+from canela.targets.cpu.unthreaded import Unthreaded
 from canela.targets.interface import Entry, Rendered, Target
 
 TARGETS = ("cpu", "cuda", "sycl")
@@ -64,6 +65,11 @@ def find_target(name: str) -> Target:
     """Options may follow the name, as in "cuda:sm_90"."""
     name, *options = name.split(":")
     return _module(name).select(options, cached)
+
+
+def unthreaded_target(name: str) -> Target:
+    """Unlike a setting of the thread count, this leaves the process's other programs alone."""
+    return Unthreaded() if name == "cpu" else find_target(name)
 
 
 def describe_target(name: str) -> str:

@@ -1,90 +1,63 @@
+"""Placement writes in place wherever no later read, and no error, could tell."""
+
 import numpy as np
-import pytest
 
-from canela.errors import Location
+from canela.fusion.controls import Control
+from canela.fusion.placement import place
+from canela.fusion.stages import Stage, Storage
 from canela.graph import ops
-from canela.graph.builder import current
-from canela.pipeline import compile_graph
 from canela.types import sizes
-from tests.graphs import agree, build, sample
+from tests.graphs import build
+
+X = np.zeros((6, 100), np.float32)
+(COLUMN,) = sizes.axes((100,))
 
 
-def shifted(x, *starts):
-    shape = tuple(size - 2 for size in x.shape)
-    return ops.view(x, shape, ops.slice_index(shape, starts, (1, 1)))
+def placed(function):
+    """The argument's storage, and the program."""
+    graph = build(function, X)
+    argument = Storage.like(graph.inputs[0], "argument")
+    return argument, place(graph, [argument])
 
 
-def heat(steps):
-    def run(argument):
-        u = argument
-        for _ in range(steps):
-            current().location = Location("heat.py", 1)
-            inner = (
-                shifted(u, 0, 1) + shifted(u, 2, 1) + shifted(u, 1, 0) + shifted(u, 1, 2)
-            ) * 0.25
-            current().location = Location("heat.py", 2)
-            u = ops.update(u, inner, ops.slice_index(inner.shape, (1, 1), (1, 1)))
-        ops.write(argument, u)
-        return []
-
-    return run
+def stores(program):
+    return [(item.storage, item.domain) for item in program.items if isinstance(item, Stage)]
 
 
-@pytest.mark.parametrize("shape", [(4, 5), (300, 401)])
-def test_a_stencil_reads_the_old_values(shape):
-    agree(heat(3), sample(*shape))
+def with_row(x, row):
+    return ops.update(x, ops.full((100,), 1.0, x.dtype), (row, COLUMN))
 
 
-@pytest.mark.parametrize("shape", [(12, 13), (300, 401)])
-def test_more_steps_need_no_more_kernels(shape):
-    few, many = (compile_graph(build(heat(steps), sample(*shape))) for steps in (10, 200))
-    assert len(many.kernels) <= len(few.kernels)
+def test_an_update_of_an_argument_stores_its_own_region_and_no_more():
+    argument, program = placed(lambda x: ops.write(x, with_row(x, 2)) or [])
+    assert stores(program) == [(argument, (100,))]
 
 
-def test_rows_that_differ_in_offset_and_size_share_kernels():
-    def eliminate(argument):
-        x = argument
-        for k in range(1, 40):
-            current().location = Location("eliminate.py", 1)
-            (column,) = sizes.axes((k,))
-            above, row = (ops.view(x, (k,), (i, column)) for i in (k - 1, k))
-            x = ops.update(x, row - above * float(k), (k, column))
-        return x
-
-    assert len(compile_graph(build(eliminate, sample(40, 40))).kernels) <= 3
-    agree(eliminate, sample(40, 40), symbolic=[False])
+def test_a_chain_of_updates_copies_its_base_once():
+    argument, program = placed(lambda x: with_row(with_row(with_row(x, 0), 1), 2))
+    (result,) = program.outputs
+    assert stores(program) == [(result, (6, 100)), *[(result, (100,))] * 3]
+    assert result is not argument
 
 
-def test_what_was_read_before_a_write_keeps_its_value():
+def test_a_version_that_is_still_needed_is_not_overwritten():
     def function(x):
-        before = x * 2.0
-        changed = ops.update(x, ops.full((3,), 0, x.dtype), sizes.axes((3,)))
-        ops.write(x, changed)
-        return before + changed, x
+        first = with_row(x, 0)
+        return [first, with_row(first, 1)]
 
-    agree(function, sample(67))
+    _, program = placed(function)
+    assert [domain for _, domain in stores(program)].count((6, 100)) == 2
+    assert len(set(program.outputs)) == 2
 
 
-def test_only_writes_before_an_error_land():
-    def function(x, index):
-        ops.write(x, x + 1.0)
-        taken = ops.take(x, ops.checked_index(index, 5, 0), 0)
-        ops.write(x, ops.update(x + 1.0, taken, sizes.axes(taken.shape)))
+def test_the_caller_sees_no_write_before_a_check_that_precedes_it():
+    def function(x):
+        updated = with_row(x, 2)
+        ops.check(ops.reduce("add", updated, (0, 1)) > 0, ValueError, str)
+        ops.write(x, updated)
         return []
 
-    x, index = np.zeros(5, np.float32), np.array([0, 5])
-    with pytest.raises(IndexError):
-        compile_graph(build(function, x, index)).entry(x, index)
-    np.testing.assert_array_equal(x, 1)
-
-
-def test_loops_and_branches():
-    def function(x, limit):
-        def body(a, b, count):
-            (chosen,) = ops.cond(ops.reduce("add", a) > 0.0, lambda: [a - x], lambda: [b * 0.5])
-            return b, ops.update(chosen, ops.cast(count, x.dtype), (1,)), count + 1
-
-        return ops.while_loop(lambda a, b, count: count < limit, body, [x, x + 1.0, limit * 0])
-
-    for limit in (0, 5):
-        agree(function, sample(67), np.array(limit))
+    argument, program = placed(function)
+    check = next(k for k, item in enumerate(program.items) if isinstance(item, Control))
+    assert all(stage.storage is not argument for stage in program.items[:check])
+    assert program.items[-1].storage is argument

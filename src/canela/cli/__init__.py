@@ -5,7 +5,8 @@ import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from canela.errors import CanelaError, how_to_install
+from canela.cli.messages import explained, printable
+from canela.errors import how_to_install
 
 _FAILED, _INTERRUPTED = 1, 130
 
@@ -31,19 +32,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         _say("error", explained(error))
         return _FAILED
-
-
-def explained(error: Exception) -> str:
-    if isinstance(error, CanelaError | ModuleNotFoundError):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return " ".join([*getattr(error, "__notes__", ()), f"{type(error).__name__}: {error}"])
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that a name in a file cannot drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def _say(kind: str, message: str) -> None:

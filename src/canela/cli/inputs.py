@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import canela
-from canela.cli import explained
 from canela.cli.arrays import parse, read_inputs
+from canela.cli.messages import explained
 from canela.cli.system import set_threads
 from canela.errors import CanelaError, LimitError
 from canela.types import dtypes

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
-from canela.cli import printable
+from canela.cli.messages import printable
 
 
 @contextmanager

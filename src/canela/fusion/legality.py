@@ -34,6 +34,11 @@ def _local_axes(written: Shape, other: Shape, domain: Shape) -> int:
     return len(domain)
 
 
+def _are_disjoint(first: Stage, second: Stage) -> bool:
+    """Whether both write parts of one assembled array, which never overlap."""
+    return first.whole is not None and first.whole is second.whole
+
+
 def shared_axes(earlier: Sequence[Stage], later: Sequence[Stage], most: int) -> int:
     """The most leading axes, up to `most`, that two runs of stages can share."""
     most = min(most, _common_axes(earlier[0].domain, later[0].domain))
@@ -44,7 +49,7 @@ def shared_axes(earlier: Sequence[Stage], later: Sequence[Stage], most: int) -> 
                 for storage, index in reader.reads:
                     if storage is writer.storage:
                         most = min(most, _local_axes(writer.written, index, rows))
-            if first.storage is second.storage and first.whole is not (second.whole or first):
+            if first.storage is second.storage and not _are_disjoint(first, second):
                 most = min(most, _local_axes(first.written, second.written, rows))
     return most
 

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Self, TypeVar
 
-if TYPE_CHECKING:
-    from canela.graph.nodes import Node
-
-
-def _apply(name: str, *operands: Any) -> Node:
-    from canela.graph.ops.elementwise import apply  # It builds nodes, so it imports this module.
-
-    return apply(name, *operands)
+_Node = TypeVar("_Node", bound="Operators")
 
 
-def _binary(name: str, reflected: bool = False) -> Callable[[Any, Node | float], Node]:
+def _binary(name: str, reflected: bool = False) -> Callable[[_Node, _Node | float], _Node]:
     if reflected:
-        return lambda self, other: _apply(name, other, self)
-    return lambda self, other: _apply(name, self, other)
+        return lambda self, other: Operators.apply(name, other, self)
+    return lambda self, other: Operators.apply(name, self, other)
 
 
 class Operators:
     __slots__ = ()
     __array_ufunc__ = None
+    apply: ClassVar[Callable[..., Any]]
+    """Set by `ops.elementwise`, which builds nodes and so comes after them."""
 
     __add__, __radd__ = _binary("add"), _binary("add", True)
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)
@@ -33,8 +28,8 @@ class Operators:
     __le__, __ge__ = _binary("less_equal"), _binary("less_equal", True)
     __and__, __or__, __xor__ = _binary("bitwise_and"), _binary("bitwise_or"), _binary("bitwise_xor")
 
-    def __neg__(self) -> Node:
-        return _apply("negative", self)
+    def __neg__(self) -> Self:
+        return Operators.apply("negative", self)
 
-    def __invert__(self) -> Node:
-        return _apply("invert", self)
+    def __invert__(self) -> Self:
+        return Operators.apply("invert", self)

@@ -1,1 +1,1 @@
-"""Turns fused groups into loop nests, and their order into a plan."""
+"""The pieces of loop nests that all targets' schedules share: values, orders and combiners."""

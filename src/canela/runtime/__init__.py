@@ -1,1 +1,1 @@
-"""The pipeline from a graph to a callable program, with its memory plan and cache."""
+"""What serves a running program: the cache of code, and the GPUs' driver. The CPU's is its own."""

@@ -3,9 +3,9 @@ import pytest
 
 import canela
 from canela import pipeline
-from canela.frontends.onnx.folding import fold_constants
 from canela.graph import nodes, ops
 from canela.graph.builder import Builder
+from canela.passes.constants import fold_constants
 from canela.types.dtypes import FLOAT32
 from tests.frontends.onnx.models import agrees, normal, parse
 

@@ -79,7 +79,8 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         """What is interned is built again, to be the receiving process's own."""
         match value:
             case sizes.Symbol():
-                return sizes.symbol, (value.text, value.low, value.high, value.definition)
+                bounds = value.low, value.high
+                return sizes.symbol, (value.text, *bounds, value.definition, value.sweeps)
             case sizes.Operation():
                 return sizes.OPERATIONS[value.kind], (value.left, value.right)
             case sizes.Symbolic():

@@ -10,8 +10,7 @@ import numpy as np
 from canela.errors import CanelaError
 from canela.frontends.dask.shipping import Recipe
 from canela.frontends.dask.tasks import TaskGraph
-from canela.pipeline import Program, compile_graph
-from canela.targets.cpu.unthreaded import serial_target
+from canela.pipeline import Program, compile_graph, unthreaded_target
 from canela.types.dtypes import Array
 from canela.version import __version__
 
@@ -38,7 +37,7 @@ class _Compiled:
             self._recipes.move_to_end(recipe.token)
             tasks, programs = self._recipes[recipe.token]
             if number not in programs:
-                program = compile_graph(tasks[number].graph, serial_target(recipe.target))
+                program = compile_graph(tasks[number].graph, unthreaded_target(recipe.target))
                 _ = program.entry
                 programs[number] = program
                 self.compilations += 1

@@ -1,1 +1,1 @@
-"""Traces plain NumPy functions."""
+"""`canela.jit`: finds or compiles the program for each call, or else leaves the call to Python."""

@@ -12,7 +12,7 @@ from onnx import AttributeProto
 
 from canela.errors import UnsupportedError
 from canela.frontends.onnx.errors import ModelError
-from canela.frontends.onnx.tensors import Storage, element_type
+from canela.frontends.onnx.tensors import WeightFiles, element_type
 from canela.types.dtypes import Array, DType
 
 
@@ -87,7 +87,7 @@ class Description:
 
 
 def describe(
-    model: onnx.ModelProto, storage: Storage, initialisers: Mapping[str, Array]
+    model: onnx.ModelProto, storage: WeightFiles, initialisers: Mapping[str, Array]
 ) -> Description:
     body = _graph(model.graph, storage, initialisers)
     if body.free:
@@ -105,7 +105,9 @@ def describe(
     return Description(body, tuple(map(_declared, model.graph.input)), opsets, functions)
 
 
-def function(proto: onnx.FunctionProto, storage: Storage, opsets: Mapping[str, int]) -> Function:
+def function(
+    proto: onnx.FunctionProto, storage: WeightFiles, opsets: Mapping[str, int]
+) -> Function:
     body = _body(tuple(proto.input), tuple(proto.output), {}, proto.node, storage)
     # An optional output that the caller does not ask for may be left undefined.
     if undefined := [name for step in body.steps for name in step.reads if name in body.free]:
@@ -114,7 +116,7 @@ def function(proto: onnx.FunctionProto, storage: Storage, opsets: Mapping[str, i
     return Function(body, {**opsets, **_opsets(proto.opset_import)}, defaults)
 
 
-def attribute(proto: AttributeProto, storage: Storage) -> Attribute:
+def attribute(proto: AttributeProto, storage: WeightFiles) -> Attribute:
     if proto.ref_attr_name:
         return Attribute(proto.type, None, proto.ref_attr_name)
     value: Any
@@ -168,7 +170,7 @@ def _declared(value: onnx.ValueInfoProto) -> Declared:
     return Declared(value.name, dtype, shape if tensor.HasField("shape") else None)
 
 
-def _graph(graph: onnx.GraphProto, storage: Storage, given: Mapping[str, Array]) -> Body:
+def _graph(graph: onnx.GraphProto, storage: WeightFiles, given: Mapping[str, Array]) -> Body:
     initialisers = {tensor.name: storage.array(tensor) for tensor in graph.initializer}
     initialisers |= {s.values.name: storage.dense(s) for s in graph.sparse_initializer}
     inputs, outputs = (tuple(v.name for v in values) for values in (graph.input, graph.output))
@@ -180,7 +182,7 @@ def _body(
     outputs: tuple[str, ...],
     initialisers: Mapping[str, Array],
     nodes: Iterable[onnx.NodeProto],
-    storage: Storage,
+    storage: WeightFiles,
 ) -> Body:
     steps = [
         Step(

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
 from canela.frontends.onnx.errors import ModelError
-from canela.frontends.onnx.tensors import LFS_POINTER, MappedFile, Storage
+from canela.frontends.onnx.tensors import LFS_POINTER, MappedFile, WeightFiles
 from canela.types.dtypes import Array
 
 _VARINT, _DELIMITED = 0, 2
@@ -22,7 +22,7 @@ _RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER << 3 | _DELIMITED
 _DAMAGED = "the file is truncated, damaged or not an ONNX model"
 
 
-def read(path: Path, storage: Storage) -> tuple[ModelProto, dict[str, Array]]:
+def read(path: Path, storage: WeightFiles) -> tuple[ModelProto, dict[str, Array]]:
     """The model without its main graph's initialisers, and those by name."""
     try:
         file = storage.open(path)
@@ -38,7 +38,7 @@ def read(path: Path, storage: Storage) -> tuple[ModelProto, dict[str, Array]]:
         raise ModelError(_DAMAGED) from None
 
 
-def _parse(file: MappedFile, storage: Storage) -> tuple[ModelProto, dict[str, Array]]:
+def _parse(file: MappedFile, storage: WeightFiles) -> tuple[ModelProto, dict[str, Array]]:
     rest, graphs = _separate(file.data, slice(0, len(file.data)), _GRAPH)
     model, initialisers = ModelProto.FromString(rest), {}
     for graph in graphs:

@@ -16,6 +16,7 @@ import numpy as np
 from canela.errors import TracingError, UnsupportedError
 from canela.graph import builder, interpreter, ops
 from canela.graph import nodes as op
+from canela.graph.evaluation import Evaluator, free_symbols, uncaptured
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, INT32, INT64, Array
@@ -77,7 +78,7 @@ def carriers(x: Node) -> list[Node]:
     """The inputs that decide `x`, if all are small enough to specialise on; else none."""
     found, seen, pending = [], {x}, [x]
     while pending:
-        node = _uncaptured(pending.pop())
+        node = uncaptured(pending.pop())
         if isinstance(node.op, op.Input):
             if node not in _outermost().inputs or node.ndim > 1:
                 return []
@@ -201,50 +202,35 @@ def _outermost() -> builder.Builder:
     return scope
 
 
-def _uncaptured(node: Node) -> Node:
-    scope: builder.Builder | None = builder.current()
-    while scope is not None and isinstance(node.op, op.Input):
-        node = next((outer for outer, inner in scope.captures.items() if inner is node), node)
-        scope = scope.parent
-    return node
-
-
-class _Evaluation:
-    """Without `guards`, only what holds for every value of the symbols is found."""
-
-    _DEPTH = 100
+class _Evaluation(Evaluator):
+    """Keeps symbols as elements. Without `guards`, finds only what holds for all their values."""
 
     def __init__(self, guards: bool, limit: int) -> None:
+        super().__init__()
         self._guards, self._limit = guards, limit
-        self._values: dict[Node, Array] = {}
 
-    def of(self, node: Node, depth: int = 0) -> Array:
-        node = _uncaptured(node)
-        if isinstance(node.op, op.Constant):
-            return node.op.value
-        if node not in self._values:
-            opaque = isinstance(node.op, op.Input | op.Result)
-            if opaque or depth > self._DEPTH or not _within(node, self._limit):
-                raise _Unknown
-            value = self._compute(node, [self.of(x, depth + 1) for x in node.operands])
-            plain = value.dtype == object and not any(map(_is_symbolic, value.flat))
-            self._values[node] = value.astype(node.dtype) if plain else value
-        return self._values[node]
-
-    def _compute(self, node: Node, operands: list[Array]) -> Array:
-        shape: Any = node.shape
-        if isinstance(node.op, op.Iota) and not is_closed(node):
-            index = (node.op.formula,)
-            found = [sizes.index_at(index, shape, point)[0] for point in np.ndindex(shape)]
-            return np.array(found, object).reshape(shape)
-        if not is_closed(node):
+    def of(self, node: Node) -> Array:
+        if (value := self.value(node)) is None:
             raise _Unknown
-        if any(x.dtype == object for x in operands):
-            if (value := self._on_sizes(node, operands)) is not None:
-                return np.asarray(value, object).reshape(shape)
-            operands = [self._concrete(*pair) for pair in zip(operands, node.operands, strict=True)]
-        with np.errstate(all="ignore"):
-            return interpreter.evaluate(node, operands, {})
+        return value
+
+    def needs(self, node: Node, specialising: bool) -> list[Node] | None:
+        if not (isinstance(uncaptured(node).op, op.Constant) or _within(node, self._limit)):
+            return None
+        return [] if isinstance(node.op, op.Iota) else super().needs(node, specialising)
+
+    def compute(self, node: Node, operands: list[Array]) -> Array:
+        shape: Any = node.shape
+        value = None
+        if isinstance(node.op, op.Iota) and free_symbols(node):
+            index = (node.op.formula,)
+            value = [sizes.index_at(index, shape, point)[0] for point in np.ndindex(shape)]
+        elif any(x.dtype == object for x in operands):
+            value = self._on_sizes(node, operands)
+        if value is None:
+            return super().compute(node, list(map(self._concrete, operands, node.operands)))
+        loose = np.asarray(value, object).reshape(shape)
+        return loose if any(map(_is_symbolic, loose.flat)) else loose.astype(node.dtype)
 
     def _on_sizes(self, node: Node, operands: list[Array]) -> Any:
         match node.op, operands:
@@ -304,21 +290,3 @@ class _Evaluation:
         return np.array([builder.specialise(s) for s in value.flat], node.dtype).reshape(
             value.shape
         )
-
-
-def is_closed(node: Node) -> bool:
-    """Whether the node mentions no symbol, so that the interpreter can evaluate it alone."""
-    mentioned: Sequence[Size] = ()
-    own = node.shape
-    match node.op:
-        case op.Iota(formula):
-            mentioned = (formula,)
-        case op.View(index):
-            mentioned = index
-        case op.Update(index):
-            mentioned, own = index, node.operands[1].shape
-        case op.Convolve(padding=padding):
-            mentioned = [size for pair in padding for size in pair]
-    if not all(isinstance(size, int) for size in node.shape):
-        return False
-    return not mentioned or sizes.symbols_of(*mentioned) <= sizes.symbols_of(*sizes.axes(own))

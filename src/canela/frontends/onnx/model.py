@@ -3,7 +3,6 @@
 import itertools
 import os
 import secrets
-import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ import onnx
 
 from canela import pipeline
 from canela.arrays.boundary.chunked import is_chunked
+from canela.compiling import COMPILING
 from canela.errors import CanelaError, LimitError, Location, UnsupportedError, VerificationError
 from canela.explanation import Explanation, explain
 from canela.frontends.onnx import files
@@ -22,14 +22,14 @@ from canela.frontends.onnx.assumptions import Assumptions, Guesses, WrongGuess
 from canela.frontends.onnx.batch_norm import fold_batch_norms
 from canela.frontends.onnx.description import Declared, describe
 from canela.frontends.onnx.errors import InputError
-from canela.frontends.onnx.folding import fold_constants
 from canela.frontends.onnx.known import ValuesNeeded
 from canela.frontends.onnx.operators.draws import EntropyNeeded
-from canela.frontends.onnx.siblings import merge_sibling_products
-from canela.frontends.onnx.tensors import Storage
+from canela.frontends.onnx.tensors import WeightFiles
 from canela.frontends.onnx.translate import require_supported, translate
 from canela.graph import builder, ops
 from canela.graph.nodes import Graph, Node
+from canela.passes.constants import fold_constants
+from canela.passes.siblings import merge_sibling_products
 from canela.recall import Recalled, recall
 from canela.types import sizes
 from canela.types.dtypes import UINT64, Array
@@ -53,7 +53,7 @@ class Model:
         self._target, self._target_name = pipeline.find_target(target), target
         path = None if isinstance(source, onnx.ModelProto) else Path(source)
         self._name = "the model" if path is None else str(path)
-        self._storage = Storage(path)
+        self._storage = WeightFiles(path)
         with self._naming_the_file():
             proto, initialisers = (source, {}) if path is None else files.read(path, self._storage)
             assert isinstance(proto, onnx.ModelProto)
@@ -76,7 +76,6 @@ class Model:
         self._may_guess = False  # Whether a run that fails may succeed on other assumptions.
         self._entropy: int | None = None
         self._draws = itertools.count()
-        self._lock = threading.Lock()
 
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:
         for file in self._storage.in_use:
@@ -122,7 +121,7 @@ class Model:
         """Compiles for these inputs without running."""
         for file in self._storage.in_use:
             file.require_unchanged()
-        with self._lock:
+        with COMPILING:
             return self._compile(self._checked(inputs), Guesses(), pipeline.compile_graph)
 
     def explain(self, /, profile: Any = False, **inputs: Any) -> Explanation:
@@ -132,7 +131,7 @@ class Model:
         program, arrays = self.compile(**inputs), self._checked(inputs)
         draw = next(self._draws)
         if self._may_guess and (guesses := self._settled(arrays, draw)[1]) != Guesses():
-            with self._lock:
+            with COMPILING:
                 program = self._compile(arrays, guesses, pipeline.compile_graph)
         labels = {f"input{position}": name for position, name in enumerate(arrays)}
         arguments = [*arrays.values(), *self._hidden(draw)] if profile else None
@@ -154,7 +153,7 @@ class Model:
         for file in self._storage.in_use:
             file.require_unchanged()
         arrays = self._checked(inputs)
-        with self._lock, self._naming_the_file():
+        with COMPILING, self._naming_the_file():
             graph = self._optimised(self._translate(arrays, Guesses(), (shapes, hints)))
             for name in filter(arrays.__contains__, self._by_value):
                 raise UnsupportedError(
@@ -203,19 +202,26 @@ class Model:
         carried = [(name, arrays[name]) for name in self._by_value if name in arrays]
         return guesses, tuple(arrays), tuple((name, x.shape, x.tobytes()) for name, x in carried)
 
+    def _untried(
+        self, arrays: Mapping[str, Array], guesses: Guesses, tried: list[_Runnable]
+    ) -> list[_Runnable]:
+        kept = self._programs.get(self._key(arrays, guesses), [])
+        return [program for program in kept if not any(program is other for other in tried)]
+
     def _candidates(self, arrays: Mapping[str, Array], guesses: Guesses) -> Iterator[_Runnable]:
         """The programs that may fit and, once all have refused, a new one."""
         tried: list[_Runnable] = []
         while True:
-            with self._lock:
-                kept = self._programs.get(self._key(arrays, guesses), [])
-                untried = [p for p in kept if not any(p is other for other in tried)]
-                new = None if untried else self._compile(arrays, guesses, recall)
+            new = None
+            if not (untried := self._untried(arrays, guesses, tried)):
+                with COMPILING:
+                    # Another thread may have compiled it while this one waited.
+                    if not (untried := self._untried(arrays, guesses, tried)):
+                        new = self._compile(arrays, guesses, recall)
+                        _ = new.entry  # Linking reads the weights that it packs.
+                        self._storage.release_pages()
             if new is not None:
-                try:
-                    yield new
-                finally:  # Linking, on first use, has read the weights that it packs.
-                    self._storage.release_pages()
+                yield new
                 return
             yield from untried
             tried += untried

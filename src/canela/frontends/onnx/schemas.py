@@ -11,7 +11,7 @@ from canela.errors import UnsupportedError
 from canela.frontends.onnx import description
 from canela.frontends.onnx.description import Attribute, Body, Function, Step
 from canela.frontends.onnx.operators.table import Value
-from canela.frontends.onnx.tensors import TYPE_CODES, Storage
+from canela.frontends.onnx.tensors import TYPE_CODES, WeightFiles
 from canela.graph.nodes import Node
 
 
@@ -55,7 +55,7 @@ def standard_function(
         encoded = schema.get_function_with_opset_version(version)
     if not encoded:
         raise UnsupportedError("ONNX gives it no definition for these inputs and attributes")
-    storage = Storage()
+    storage = WeightFiles()
     defaults = {
         name: description.attribute(declared.default_value, storage)
         for name, declared in schema.attributes.items()

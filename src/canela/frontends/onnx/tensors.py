@@ -85,7 +85,7 @@ class MappedFile:
             self._map.madvise(mmap.MADV_DONTNEED)
 
 
-class Storage:
+class WeightFiles:
     """The files behind one model. With no folder, external data is refused."""
 
     def __init__(self, model: Path | None = None) -> None:

@@ -1,6 +1,5 @@
 """One graph of ATen operators as a function, which compiles a program when none fits its call."""
 
-import threading
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 from torch import fx
 
 from canela import pipeline
+from canela.compiling import COMPILING
 from canela.errors import TracingError, VerificationError
 from canela.frontends.torch import parameters
 from canela.frontends.torch.operators.table import as_node
@@ -31,7 +31,6 @@ class CompiledGraph:
         writes = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
         self._written = [self._placeholders.index(node.args[0]) for node in writes]
         self._draws = draws(module)
-        self._lock = threading.Lock()
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         """Raises a `Refusal`, having written nothing, if the graph cannot be compiled."""
@@ -48,7 +47,7 @@ class CompiledGraph:
                 return results
         if shared := self._written_and_shared(arguments):
             return self._run_on_copies(arguments, shared)
-        with self._lock:
+        with COMPILING:
             program = self._compile(arrays)
             entry = program.entry
             self.programs.append(program)

@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from canela.graph import builder, interpreter, ops
-from canela.graph.nodes import Cast, Constant, Input, Iota, Map, Node, Result, Scatter, Update, View
+from canela.graph import builder, ops
+from canela.graph.evaluation import Evaluator
+from canela.graph.nodes import Cast, Constant, Iota, Map, Node, Scatter, View
 from canela.types import sizes
 from canela.types.dtypes import BOOL, INT64, Array
 from canela.types.sizes import Shape
@@ -77,41 +78,20 @@ def compact(x: Node, depth: int = 3) -> Node:
     return x
 
 
-def _is_closed(node: Node) -> bool:
-    """Whether its value follows from those of its operands, and is small enough to work out."""
-    if not isinstance(node.size, int) or node.size > _MOST_EVALUATED:
-        return False
-    match node.op:
-        case View(index) | Update(index):
-            shape = node.shape if isinstance(node.op, View) else node.operands[1].shape
-            return sizes.symbols_of(*index) <= sizes.symbols_of(*sizes.axes(shape))
-        case Iota(formula):
-            return sizes.symbols_of(formula) <= sizes.symbols_of(*sizes.axes(node.shape))
-        case Scatter():
-            return sizes.nonnegative(_MOST_KEPT - node.operands[1].size)
-    return not isinstance(node.op, Input | Result)
+class _SmallValues(Evaluator):
+    """Gives up on what is too large to be worth working out."""
+
+    def needs(self, node: Node, specialising: bool) -> list[Node] | None:
+        is_scatter = isinstance(node.op, Scatter)
+        if is_scatter and not sizes.nonnegative(_MOST_KEPT - node.operands[1].size):
+            return None
+        is_small = sizes.nonnegative(_MOST_EVALUATED - node.size)
+        return super().needs(node, specialising) if is_small else None
 
 
 def known(root: Node) -> Array | None:
     """The value, if it depends on no data."""
-    ordered: dict[Node, None] = {}
-
-    def collect(node: Node, depth: int) -> bool:
-        if node not in ordered:
-            if not (depth and _is_closed(node)):
-                return False
-            if not all(collect(x, depth - 1) for x in node.operands):
-                return False
-            ordered[node] = None
-        return True
-
-    if not collect(root, _DEPTH):
-        return None
-    values: dict[Node, Array] = {}
-    with np.errstate(all="ignore"):
-        for node in ordered:
-            values[node] = interpreter.evaluate(node, [values[x] for x in node.operands], {})
-    return values[root]
+    return _SmallValues().value(root)
 
 
 def settled(mask: Node) -> Node | None:

@@ -4,6 +4,7 @@ from canela.catalogue import CATALOGUE, Intrinsic
 from canela.catalogue.saturation import saturation
 from canela.graph.builder import emit
 from canela.graph.nodes import Cast, Map, Node
+from canela.graph.operators import Operators
 from canela.graph.ops.sources import constant
 from canela.graph.ops.views import broadcast_shapes, broadcast_to
 from canela.types import dtypes
@@ -18,6 +19,9 @@ def apply(function: str | Intrinsic, *operands: Node | float) -> Node:
     result = intrinsic.result_type([x.dtype for x in nodes])
     shape = broadcast_shapes(*(x.shape for x in nodes))
     return emit(Map(intrinsic), [broadcast_to(x, shape) for x in nodes], shape, result)
+
+
+Operators.apply = apply
 
 
 def where(condition: Node, if_true: Node | float, if_false: Node | float) -> Node:

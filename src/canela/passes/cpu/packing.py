@@ -1,5 +1,6 @@
 """Cuts the columns of a product's right operand into panels, each of which is contiguous."""
 
+import math
 import mmap
 
 import numpy as np
@@ -16,6 +17,9 @@ from canela.types import sizes
 from canela.types.dtypes import Array, DType
 from canela.types.sizes import Size, Symbol, axes, estimate
 
+_ROWS_OF_ONE_NARROW_TILE = (7, 8, 9)
+"""With 32 registers, a tile of four vectors holds six rows, and one of three holds nine."""
+
 
 def panel_width(machine: Machine, dtype: DType, columns: Size, rows: Size | None = None) -> int:
     """The columns of the register tile: as many vectors as leave room for about six rows."""
@@ -23,12 +27,13 @@ def panel_width(machine: Machine, dtype: DType, columns: Size, rows: Size | None
     most = 2 if machine.registers == 16 else 3 if machine.vector_bytes == 64 else 4
     if not isinstance(columns, int):
         return most * lanes
-    if machine.registers == 32:  # Three vectors leave room for nine rows in one tile.
-        most = 3 if rows in (7, 8, 9) else 4
+    if machine.registers == 32:
+        most = 3 if rows in _ROWS_OF_ONE_NARROW_TILE else 4
     if rows == 1:
         most = 12 if machine.registers == 32 else 8
     widths = [count * lanes for count in range(most, 0, -1)]
-    return min(widths, key=lambda width: -(-columns // width) * (width + lanes // 2))
+    overhead = lanes // 2  # Of each panel, in columns. It breaks ties towards wide ones.
+    return min(widths, key=lambda width: math.ceil(columns / width) * (width + overhead))
 
 
 def constant_value(b: Node) -> Array | None:

@@ -1,7 +1,5 @@
 """The graph as the CPU's schedules want it."""
 
-from functools import partial
-
 from canela.graph import nodes as op
 from canela.graph.nodes import Graph, Node
 from canela.graph.rewrite import all_nodes, rewrite
@@ -9,9 +7,9 @@ from canela.hardware.machine import Machine
 from canela.passes.borders import read_through
 from canela.passes.convolution import convolve
 from canela.passes.cpu import sorting, winograd
-from canela.passes.cpu.products import contract, product
 from canela.passes.cpu.reductions import Reducer
 from canela.passes.cpu.tables import tabulate
+from canela.passes.cpu.tiles import CpuMultiplier
 from canela.passes.steadiness import SUMMING, unsteady_places
 from canela.passes.triangular import cholesky, substitute
 
@@ -19,7 +17,7 @@ from canela.passes.triangular import cholesky, substitute
 def prepare(graph: Graph, machine: Machine) -> Graph:
     graph = read_through(tabulate(graph))
     unsteady = unsteady_places(graph)
-    by_blocks = partial(contract, Reducer(machine, steady=False))
+    by_blocks = CpuMultiplier(Reducer(machine, steady=False)).contract
 
     def rule(node: Node, operands: list[Node]) -> Node | None:
         reducer = Reducer(machine, node.location not in unsteady)
@@ -27,7 +25,7 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
             case op.Reduce(kind, axes):
                 return reducer.reduce(kind, operands[0], axes)
             case op.Contract():
-                return contract(reducer, *operands)
+                return CpuMultiplier(reducer).contract(*operands)
             case op.Sort(positions) if sorting.is_short(*operands):
                 return sorting.unrolled(operands[0], positions)
             case op.Cholesky():
@@ -38,7 +36,7 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
                 x, w = operands
                 if fast := winograd.convolve(reducer, node.op, x, w, node.shape):
                     return fast
-                multiply = partial(product, reducer)
+                multiply = CpuMultiplier(reducer).product
                 return convolve(node.op, x, w, node.shape, reducer.reduce, multiply)
         return None
 

@@ -1,22 +1,44 @@
 """The graph as the GPU's schedules want it."""
 
-from functools import partial
+from dataclasses import dataclass
 
 from canela.graph import nodes as op
+from canela.graph.builder import emit
 from canela.graph.nodes import Graph, Node
 from canela.graph.rewrite import rewrite
+from canela.graph.staged import Product
 from canela.hardware.architecture import Architecture
 from canela.passes.convolution import convolve
 from canela.passes.gpu import scans, sorting
-from canela.passes.gpu.products import contract, product
 from canela.passes.gpu.reductions import Reducer
+from canela.passes.products import Factors, Multiplier
 from canela.passes.steadiness import unsteady_places
 from canela.passes.triangular import cholesky, substitute
+
+_SHALLOW = 4
+"""Up to so many terms are spelled out."""
+
+
+@dataclass(frozen=True)
+class GpuMultiplier(Multiplier):
+    reducer: Reducer
+
+    def multiply(self, factors: Factors) -> Node:
+        a, b, inner = factors.a, factors.b, factors.inner
+        if not inner or not factors.rows or b.shape[-1] == 1:
+            left, right = factors.spread()
+            return self.reducer.reduce(
+                "add", left * right, tuple(range(a.ndim - len(inner), a.ndim))
+            )
+        if self.reducer.steady and inner in [(size,) for size in range(_SHALLOW + 1)]:
+            return factors.spelled_out()
+        tiled = Product(len(factors.outer), len(inner), panel=1, packed=False)
+        return emit(tiled, [a, b], factors.shape, a.dtype)
 
 
 def prepare(graph: Graph, architecture: Architecture) -> Graph:
     unsteady = unsteady_places(graph)
-    by_blocks = partial(contract, Reducer(architecture, steady=False))
+    by_blocks = GpuMultiplier(Reducer(architecture, steady=False)).contract
 
     def rule(node: Node, operands: list[Node]) -> Node | None:
         reducer = Reducer(architecture, node.location not in unsteady)
@@ -32,10 +54,10 @@ def prepare(graph: Graph, architecture: Architecture) -> Graph:
             case op.Scatter():
                 return sorting.scatter(architecture, node, operands)
             case op.Contract():
-                return contract(reducer, *operands)
+                return GpuMultiplier(reducer).contract(*operands)
             case op.Convolve():
                 x, w = operands
-                multiply = partial(product, reducer)
+                multiply = GpuMultiplier(reducer).product
                 return convolve(node.op, x, w, node.shape, reducer.reduce, multiply)
             case op.Cholesky():
                 return cholesky(by_blocks, *operands)

@@ -12,7 +12,6 @@ from canela.runtime.gpu.device import Device, Function, Operand
 from canela.runtime.gpu.pool import Lease, Pool, pool_of
 from canela.runtime.gpu.steps import Run, batched
 from canela.runtime.gpu.transfer import Piece, Shipment, fetch, fetch_into
-from canela.targets.interface import Entry
 from canela.types.dtypes import Array
 
 _ARGUMENTS = Block("arguments", 0)
@@ -35,7 +34,7 @@ def link(
     plan: Plan,
     load: Callable[[], tuple[Device, Sequence[Function]]],
     residence: Callable[[], Residence | None] = lambda: None,
-) -> Entry:
+) -> Callable[..., tuple[Any, ...] | None]:
     """`load` gives the device and each kernel. It is not called until arguments fit the plan."""
     binder = Binder(plan)
     driver = cache(lambda: _Driver(plan, *load()))

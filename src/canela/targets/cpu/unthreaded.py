@@ -6,21 +6,14 @@ from dataclasses import replace
 from canela.fusion.grouping import Group
 from canela.fusion.stages import Storage
 from canela.ir.loops import Kernel
-from canela.pipeline import find_target
 from canela.targets.cpu.runtime.core.driver import PARALLEL_WORK
 from canela.targets.cpu.target import Cpu
-from canela.targets.interface import Target
 from canela.types import sizes
 
 
-class _SerialCpu(Cpu):
+class Unthreaded(Cpu):
     """No launch claims enough work for threads, though a large one still releases the GIL."""
 
     def schedule(self, group: Group, name: str) -> tuple[Kernel, Sequence[Storage]]:
         kernel, storages = super().schedule(group, name)
         return replace(kernel, work=sizes.minimum(kernel.work, PARALLEL_WORK - 1)), storages
-
-
-def serial_target(name: str) -> Target:
-    """Unlike a setting of the thread count, this leaves the process's other programs alone."""
-    return _SerialCpu() if name == "cpu" else find_target(name)

@@ -1,5 +1,6 @@
 """Cuts the shared axes of a group into tiles. One tile is one unit of work for a thread."""
 
+import math
 from dataclasses import dataclass
 
 from canela.fusion import legality
@@ -28,6 +29,12 @@ _PRODUCT_ROW_BYTES = 128 << 10
 _ENOUGH_TILES = 12
 
 
+_SUMS_IN_FLIGHT = 9.5
+"""Two units with a latency of four or five cycles each: fewer independent sums are no faster."""
+_TILE_OVERHEAD = 0.4
+"""What a tile costs for each term besides its multiply-adds. It breaks ties towards tall tiles."""
+
+
 @dataclass(frozen=True)
 class Axis:
     extent: Size
@@ -50,7 +57,12 @@ def register_rows(machine: Machine, panel: int, dtype: DType, rows: Size) -> int
     most = min(12, max(spare // vectors, 1))  # One row need not hold the panel in registers.
     if not isinstance(rows, int):
         return most
-    return min(range(most, 0, -1), key=lambda r: -(-rows // r) * (max(r * vectors, 9.5) + 0.4))
+
+    def cost(height: int) -> float:
+        tiles = math.ceil(rows / height)
+        return tiles * (max(height * vectors, _SUMS_IN_FLIGHT) + _TILE_OVERHEAD)
+
+    return min(range(most, 0, -1), key=cost)
 
 
 def _round_up(size: Size, multiple: int) -> Size:

@@ -1,12 +1,15 @@
-"""Chooses how each matrix product is computed."""
+"""Which matrix products the CPU computes in register tiles, and which operands it packs."""
+
+from dataclasses import dataclass, replace
 
 from canela.graph import nodes as op
 from canela.graph import ops, strides
 from canela.graph.builder import emit
 from canela.graph.nodes import Node
-from canela.graph.staged import Keep, Product, Unrolled
+from canela.graph.staged import Keep, Product
 from canela.passes.cpu import packing, summation
 from canela.passes.cpu.reductions import Reducer
+from canela.passes.products import Factors, Multiplier
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, axes, estimate
 
@@ -17,67 +20,41 @@ _SHALLOW = 4096
 _CACHED_ELEMENTS = 1 << 18
 _FEW_RESULTS = 256, 1024
 """For one row, and for more."""
+_NARROW = 8
+_SPELLED_TERMS = 3
+"""So many terms cost less than a tile's setting up; with `_NARROW` columns or fewer, that many."""
+_PANELS_FOR_A_COPY = 4
+"""A transposed left operand is copied if more panels than this would each read it by columns."""
 
 
-def contract(reducer: Reducer, a: Node, b: Node) -> Node:
-    batch = a.ndim - 2
-    while batch and strides.is_invariant(b, batch - 1):
-        batch -= 1
-    shape = (*b.shape[:batch], *b.shape[-2:])
-    own = axes(shape)
-    shared = ops.view(b, shape, (*own[:batch], *(0,) * (b.ndim - 2 - batch), *own[batch:]))
-    return product(reducer, a, shared, batch, 1)
+@dataclass(frozen=True)
+class CpuMultiplier(Multiplier):
+    reducer: Reducer
+    is_run: bool = False
+    """Whether the product is one run of a deeper one's terms."""
 
-
-def product(
-    reducer: Reducer, a: Node, b: Node, batch: int, depth: int, is_run: bool = False
-) -> Node:
-    """`Product`, for operands with any sizes."""
-    shape = (*a.shape[: a.ndim - depth], b.shape[-1])
-    if 0 in a.shape:
-        return ops.full(shape, 0, a.dtype)
-    outer, rows, inner = (
-        strides.squeezed(part)
-        for part in (a.shape[:batch], a.shape[batch : a.ndim - depth], a.shape[a.ndim - depth :])
-    )
-    a = ops.reshape(a, outer + rows + inner)
-    b = ops.reshape(b, (*outer, *inner, shape[-1]))
-    return ops.reshape(_multiply(reducer, a, b, outer, rows, inner, is_run), shape)
-
-
-def _multiply(
-    reducer: Reducer, a: Node, b: Node, outer: Shape, rows: Shape, inner: Shape, is_run: bool
-) -> Node:
-    columns, owned = b.shape[-1], packing.constant_value(b)
-    shape = (*outer, *rows, columns)
-    tiles = rows or is_run or owned is not None or (reducer.steady and _has_long_rows(b))
-    by_element = not inner or columns == 1 or not tiles
-    tiny = len(inner) == 1 and isinstance(inner[0], int) and reducer.steady
-    tiny = tiny and estimate(inner[0]) <= (8 if estimate(columns) <= 8 else 3)
-    if by_element or tiny:
-        whole = (*outer, *rows, *inner, columns)
-        left = ops.broadcast_to(ops.expand_dims(a, [a.ndim]), whole)
-        right = ops.broadcast_to(ops.expand_dims(b, range(len(outer), len(outer + rows))), whole)
-        if not by_element:
-            return emit(Unrolled("dot", len(whole) - 2), [left, right], shape, a.dtype)
-        return _multiply_and_sum(reducer, left, right, len(inner))
-    if (
-        reducer.steady
-        and owned is None
-        and not (outer or is_run)
-        and (_is_tall(inner, (*rows, columns)) or (not rows and _is_large(inner, columns)))
-    ):
-        return _by_runs(reducer, a, b)
-    panel = packing.panel_width(reducer.machine, a.dtype, columns, sizes.product(rows))
-    enough = _MANY_BATCHED_ROWS if outer else _MANY_ROWS
-    packed = owned is not None or (reducer.steady and estimate(sizes.product(rows)) >= enough)
-    if owned is not None:
-        b = ops.constant(packing.pack_constant(owned, len(outer), panel))
-    elif packed:
-        b = packing.pack(b, len(outer), panel)
-    if _is_transposed(a) and len(inner) == 1 and estimate(columns) > 4 * panel:
-        a = emit(Keep("a matrix product reads it by rows"), [a], a.shape, a.dtype)
-    return emit(Product(len(outer), len(inner), panel, packed), [a, b], shape, a.dtype)
+    def multiply(self, factors: Factors) -> Node:
+        a, b, outer, rows, inner = factors.a, factors.b, factors.outer, factors.rows, factors.inner
+        columns, owned, steady = b.shape[-1], packing.constant_value(b), self.reducer.steady
+        tiles = rows or self.is_run or owned is not None or (steady and _has_long_rows(b))
+        if not inner or columns == 1 or not tiles:
+            return _multiply_and_sum(self.reducer, *factors.spread(), len(inner))
+        most_spelled = _NARROW if estimate(columns) <= _NARROW else _SPELLED_TERMS
+        if steady and len(inner) == 1 and isinstance(inner[0], int) and inner[0] <= most_spelled:
+            return factors.spelled_out()
+        is_deep = _is_tall(inner, (*rows, columns)) or (not rows and _is_large(inner, columns))
+        if is_deep and steady and owned is None and not (outer or self.is_run):
+            return _by_runs(replace(self, is_run=True), a, b)
+        panel = packing.panel_width(self.reducer.machine, a.dtype, columns, sizes.product(rows))
+        enough = _MANY_BATCHED_ROWS if outer else _MANY_ROWS
+        packed = owned is not None or (steady and estimate(sizes.product(rows)) >= enough)
+        if owned is not None:
+            b = ops.constant(packing.pack_constant(owned, len(outer), panel))
+        elif packed:
+            b = packing.pack(b, len(outer), panel)
+        if _is_transposed(a) and len(inner) == 1 and estimate(columns) > _PANELS_FOR_A_COPY * panel:
+            a = emit(Keep("a matrix product reads it by rows"), [a], a.shape, a.dtype)
+        return emit(Product(len(outer), len(inner), panel, packed), [a, b], factors.shape, a.dtype)
 
 
 def _is_tall(inner: Shape, result: Shape) -> bool:
@@ -92,7 +69,7 @@ def _is_large(inner: Shape, columns: Size) -> bool:
     return deep and estimate(inner[0] * columns) >= _CACHED_ELEMENTS
 
 
-def _by_runs(reducer: Reducer, a: Node, b: Node) -> Node:
+def _by_runs(multiplier: Multiplier, a: Node, b: Node) -> Node:
     """A product for each run of terms, and then their sum in order: the bits of one product."""
     (*rows, depth), columns = a.shape, b.shape[-1]
     whole, rest = depth // summation.DEPTH, depth % summation.DEPTH
@@ -102,7 +79,7 @@ def _by_runs(reducer: Reducer, a: Node, b: Node) -> Node:
         left = ops.view(a, (count, *rows, length), (*row, first + run * length + term))
         run, term, column = axes((count, length, columns))
         right = ops.view(b, (count, length, columns), (first + run * length + term, column))
-        parts.append(product(reducer, left, right, 1, 1, is_run=True))
+        parts.append(multiplier.product(left, right, 1, 1))
     totals = ops.scan("add", ops.concatenate(parts, 0), 0)
     return ops.view(totals, (*rows, columns), (whole, *axes((*rows, columns))))
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from canela.frontends.onnx.folding import value_of
-from canela.frontends.onnx.known import is_closed
 from canela.graph import nodes as op
 from canela.graph import ops
 from canela.graph.builder import Builder
+from canela.graph.evaluation import Evaluator, free_symbols
 from canela.graph.nodes import Graph, Node
 from canela.graph.rewrite import replay
 from canela.types import sizes
@@ -85,15 +84,17 @@ def _repeated(x: Node, rank: int) -> Node | None:
     shape = x.shape[-rank:]
     index = sizes.index_at(x.op.index, x.shape, (*(0,) * (x.ndim - rank), *sizes.axes(shape)))
     part = Node(op.View(index), x.operands, shape, x.dtype, None, None)
-    return part if is_closed(part) else None
+    return part if not free_symbols(part) else None
 
 
 def _merged(left: Node, group: Sequence[_Sibling]) -> dict[Node, Node]:
-    matrices = [value_of(sibling.weights) for sibling in group]
+    matrices = [Evaluator().value(sibling.weights) for sibling in group]
     whole = ops.matmul(left, ops.constant(np.concatenate(matrices, 1)))
     if any(sibling.bias for sibling in group):
         rows: list[Array] = [
-            value_of(sibling.bias) if sibling.bias else np.zeros(matrix.shape[1], matrix.dtype)
+            Evaluator().value(sibling.bias)
+            if sibling.bias
+            else np.zeros(matrix.shape[1], matrix.dtype)
             for sibling, matrix in zip(group, matrices, strict=True)
         ]
         whole = whole + ops.constant(np.concatenate(rows))
