@@ -97,7 +97,7 @@ def test_scales_that_round_to_a_whole_number(dynamic):
         assert_agrees(function, double(1, 2, 3, width), gradients=True, ours=ours)
 
 
-@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.parametrize("gradients", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_complex_tensors_are_made_and_multiplied(gradients):
     def function(x, angle):
         turn, z = torch.polar(x[0, 0].abs(), angle), torch.complex(x, angle)
