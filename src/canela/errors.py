@@ -12,8 +12,6 @@ class Location:
 
     file: str
     line: int = 0
-    site: int = 0
-    """Tells operations on one line apart; every pass of a loop repeats the same sites."""
 
     def __str__(self) -> str:
         return f"{PurePath(self.file).name}:{self.line}" if self.line else self.file

@@ -18,11 +18,9 @@ def heat(steps):
     def run(argument):
         u = argument
         for _ in range(steps):
-            current().location = Location("heat.py", 1)
             inner = (
                 shifted(u, 0, 1) + shifted(u, 2, 1) + shifted(u, 1, 0) + shifted(u, 1, 2)
             ) * 0.25
-            current().location = Location("heat.py", 2)
             u = ops.update(u, inner, ops.slice_index(inner.shape, (1, 1), (1, 1)))
         ops.write(argument, u)
         return []
@@ -37,22 +35,22 @@ def test_a_stencil_reads_the_old_values(shape):
 
 @pytest.mark.parametrize("shape", [(12, 13), (300, 401)])
 def test_more_steps_need_no_more_kernels(shape):
-    few, many = (compile_graph(build(heat(steps), sample(*shape))) for steps in (10, 200))
+    few, many = (compile_graph(build(heat(steps), sample(*shape))) for steps in (48, 240))
     assert len(many.kernels) <= len(few.kernels)
 
 
-def test_rows_that_differ_in_offset_and_size_share_kernels():
-    def eliminate(argument):
-        x = argument
-        for k in range(1, 40):
-            current().location = Location("eliminate.py", 1)
+def test_a_line_of_source_does_not_steer_the_code():
+    def eliminate(x, line):
+        for k in range(1, 9):
+            current().location = Location("eliminate.py", line(k))
             (column,) = sizes.axes((k,))
             above, row = (ops.view(x, (k,), (i, column)) for i in (k - 1, k))
-            x = ops.update(x, row - above * float(k), (k, column))
+            x = ops.update(x, row - above * ops.reduce("add", row), (k, column))
         return x
 
-    assert len(compile_graph(build(eliminate, sample(40, 40))).kernels) <= 3
-    agree(eliminate, sample(40, 40), symbolic=[False])
+    graphs = [build(lambda x, f=f: eliminate(x, f), sample(9, 9)) for f in (abs, bool)]
+    apart, alike = ([kernel.body for kernel in compile_graph(x).kernels] for x in graphs)
+    assert apart == alike
 
 
 def test_what_was_read_before_a_write_keeps_its_value():

@@ -51,7 +51,7 @@ class Flow:
         inputs = _distinct(self._loaded(x, storage, arguments) for x, storage in pairs)
         name = node.op.name if isinstance(node.op, op.Extern) else _CONTROLS[type(node.op)]
         shown = ", ".join(facts.type_name(x.dtype, x.shape) for x in item.results)
-        step = Operation(name, shown, facts.line_of(node.location), inputs)
+        step = Operation(name, shown, node.location, inputs)
         self.writers |= {storage: [step] for storage in (*item.inputs, *item.results)}
         for body in item.parts:
             for result, own in zip(item.results, body.outputs, strict=True):
@@ -85,7 +85,7 @@ class Flow:
         inputs = _distinct(values.get(operand, ()) for operand in node.operands)
         if (name := facts.operation_name(node)) is None:
             return inputs
-        shown, line = facts.type_name(node.dtype, node.shape), facts.line_of(node.location)
+        shown, line = facts.type_name(node.dtype, node.shape), node.location
         launch.operations.append(Operation(name, shown, line, inputs, None, facts.promotes(node)))
         return launch.operations[-1:]
 
@@ -93,7 +93,7 @@ class Flow:
         storage = stage.storage
         if stage.copies or len(value) != 1 or value[0] not in launch.operations:
             shown = facts.type_name(storage.dtype, stage.value.shape)
-            value = [Operation("copy", shown, facts.line_of(stage.location), value)]
+            value = [Operation("copy", shown, stage.location, value)]
             launch.operations.extend(value)
         if not private:
             value[0].stored = stage.reason

@@ -80,7 +80,7 @@ def _summary(
         facts.stored(groups[0]),
         feeders,
         list(dict.fromkeys(group.cut for group in groups if group.cut)),
-        list(dict.fromkeys(filter(None, map(facts.line_of, promoted)))),
+        list(dict.fromkeys(filter(None, promoted))),
         [note for note in notes if note not in sources],
         estimate(arithmetic(groups[0], FLOAT64)) / max(1, estimate(arithmetic(groups[0]))),
     )
@@ -91,7 +91,7 @@ def external_calls(program: Program) -> dict[str, list[Location | None]]:
     calls: dict[str, list[Location | None]] = {}
     for item in program.outline:
         if isinstance(item, Control) and isinstance(item.node.op, Extern):
-            calls.setdefault(item.node.op.name, []).append(facts.line_of(item.node.location))
+            calls.setdefault(item.node.op.name, []).append(item.node.location)
     return calls
 
 

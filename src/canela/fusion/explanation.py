@@ -47,10 +47,6 @@ def type_name(dtype: DType, shape: Shape) -> str:
     return f"{dtype}{list(shape) or ''}"
 
 
-def line_of(location: Location | None) -> Location | None:
-    return location and Location(location.file, location.line)
-
-
 def in_order(stage: Stage) -> Iterator[Node]:
     """The nodes that a stage computes, each after its operands."""
     waiting, stack = set(stage.computed), [(stage.value, False)]
@@ -79,9 +75,9 @@ def _in_source_order(lines: Iterable[Location | None]) -> list[Location | None]:
 def operations_by_line(group: Group) -> dict[Location | None, list[str]]:
     found: dict[Location | None, list[str]] = {}
     for node, name in operations(group).items():
-        found.setdefault(line_of(node.location), []).append(name)
+        found.setdefault(node.location, []).append(name)
     for stage in group.stages:
-        found.setdefault(line_of(stage.location), ["copy"])
+        found.setdefault(stage.location, ["copy"])
     return {line: found[line] for line in _in_source_order(found)}
 
 
@@ -92,7 +88,7 @@ def source_lines(group: Group) -> list[str]:
 def stored(group: Group) -> list[Stored]:
     last = {stage.storage: stage for stage in group.stages if stage.storage not in group.private}
     return [
-        Stored(type_name(storage.dtype, storage.shape), line_of(stage.location), stage.reason)
+        Stored(type_name(storage.dtype, storage.shape), stage.location, stage.reason)
         for storage, stage in last.items()
     ]
 

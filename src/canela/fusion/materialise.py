@@ -22,9 +22,8 @@ _ROUND_TRIP = 24
 """What storing an element and reading it in another kernel is worth."""
 _SERIAL = 12
 """The most work to leave in a loop that takes one element at a time."""
-_SOFT_LIMIT = 400
-"""Past this much work, a chain that a Python loop made is cut between two of its passes."""
-_HARD_LIMIT = 3000
+_MOST_WORK = 3000
+"""In one expression."""
 
 _INLINE = (op.Map, op.Cast, op.View, op.Iota, op.Gather, staged.Unrolled)
 _CONTROL = (op.Cond, op.Loop, op.Extern, op.Check, op.Bind)
@@ -158,10 +157,8 @@ def choose_stored(graph: Graph) -> Storing:
         )
         if len(mine) > 1 and work[node] > _limit(node, _REPEATABLE) and not nearby:
             return "it is costly, and is read in several places"
-        for root, _ in mine:
-            again = node.location is not None and node.location == root.location
-            if totals[root] > (_SOFT_LIMIT if again else _HARD_LIMIT):
-                return "the kernel would grow too large"
+        if any(totals[root] > _MOST_WORK for root, _ in mine):
+            return "the kernel would grow too large"
         return None
 
     for node in reversed(graph.nodes):

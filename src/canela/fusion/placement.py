@@ -82,7 +82,7 @@ class _Placer:
         self.items: list[Item] = []
         self.across: set[Storage] = set()
         """What holds a reduction over a few planes, or something of that shape made from one."""
-        self.position = self.visit = 0
+        self.position = 0
         self.node: Node | None = None
         self.arguments = dict(self.homes)
         """The storage of each place."""
@@ -117,8 +117,6 @@ class _Placer:
     def run(self) -> Placed:
         for position, node in enumerate(self.graph.nodes):
             self.position = position
-            if self.node is None or node.location != self.node.location:
-                self.visit += 1
             self.node = node
             if isinstance(node.op, op.Constant) and not is_scalar_constant(node):
                 self.homes[node] = self.constant(node)
@@ -144,7 +142,6 @@ class _Placer:
         stage = make_stage(storage, value, index, self.homes, self.node.location, reason)
         if order := self.rows_first(stage):
             stage = make_stage(storage, value, index, self.homes, stage.location, reason, order)
-        stage.visit = self.visit
         return stage
 
     def rows_first(self, stage: Stage) -> tuple[int, ...] | None:

@@ -51,11 +51,6 @@ def objection(
     stages = [*earlier, *later]
     if len(stages) > _MOST_STAGES or sum(stage.cost for stage in stages) > _MOST_COST:
         return "the kernel would grow too large"
-    visits = {stage.location: stage.visit for stage in earlier if stage.location}
-    if any(
-        visits.get(stage.location, stage.visit) != stage.visit for stage in later if stage.location
-    ):
-        return "it is the next pass of a loop, and reuses that kernel"
     found = products(stages)
     for stage in found:
         if shared < len(stage.domain) and not _suits_rows(stage):

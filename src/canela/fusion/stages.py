@@ -78,8 +78,6 @@ class Stage:
     cost: int = 0
     whole: object = None
     """Shared by stages that write disjoint parts of one storage."""
-    visit: int = 0
-    """Tells apart the times that the user's program came to `location`."""
 
     @property
     def copies(self) -> bool:

@@ -106,12 +106,8 @@ class Invoke:
 
     kernel: Kernel
     buffers: tuple[Buffer, ...]
-    sizes: tuple[Size, ...]
-    units: Size
-    work: Size
     scratch: Buffer | None
     """For when it runs on this thread."""
-    scratch_bytes: Size
     inline: bool
     """If so, the other kernel exists only here, and its scratch memory is on the stack."""
 
@@ -190,8 +186,8 @@ def indices(statement: Statement) -> tuple[Size, ...]:
             return (value,)
         case Repeat(count=count) if count is not None:
             return (count,)
-        case Invoke():
-            return (*statement.sizes, statement.units, statement.work, statement.scratch_bytes)
+        case Invoke(kernel=kernel):
+            return (*kernel.sizes, kernel.units, kernel.work, kernel.scratch_bytes)
         case Transfer(offset=offset, slot=slot, count=count):
             return offset, slot, count
     return ()

@@ -67,8 +67,8 @@ def _body(body: Body, indent: str, lines: list[str]) -> None:
                 text = f"prefetch {buffer.name}[{offset}]"
             case loops.Repeat(counter, count):
                 text = f"for {counter} in range({count}){''.join(f' while {x}' for x in values)}:"
-            case loops.Invoke(kernel, buffers, given):
-                text = f"{kernel.name}({', '.join([*(b.name for b in buffers), *map(str, given)])})"
+            case loops.Invoke(kernel, buffers):
+                text = f"{kernel.name}({', '.join(buffer.name for buffer in buffers)})"
             case serial.Let(symbol):
                 text = f"{symbol} = {values[0]}"
             case serial.Report(failure):

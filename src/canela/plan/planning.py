@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -19,11 +19,11 @@ from canela.graph import ops
 from canela.graph.nodes import Graph, Node
 from canela.ir.loops import Kernel
 from canela.plan import steps as plan
-from canela.plan.families import share_kernels
 from canela.plan.serial import nests
 from canela.plan.serial.homes import Homes
-from canela.plan.serial.kernel import SerialBuilder, Use, is_spelled_out
+from canela.plan.serial.kernel import SerialBuilder, is_spelled_out
 from canela.plan.serial.nests import Nest
+from canela.plan.sharing import form_of
 from canela.plan.steps import Address, Block, Failure, Plan, Step, Tensor
 from canela.types import sizes
 from canela.types.dtypes import Array
@@ -109,48 +109,27 @@ class _Planner:
         """How many of the driver's steps use each storage; the caller counts as one."""
         self.blocks: dict[Storage, Block] = {}
         self.constants: list[tuple[Block, Array]] = []
-        self.scalars: dict[Node, Storage] = {}
         self.kernels: list[Kernel] = []
         self.outline: list[tuple[int, Group] | Control] = []
-        self.lowered: dict[Group, tuple[int, Sequence[Storage]]] = {}
+        self.lowered: dict[Hashable, tuple[int, list[int]]] = {}
+        """For each form of group: its kernel, and which of its storages each buffer is."""
         self.serials = count()
         self.driven: dict[Placed, Sequence[Group | Control | Nest]] = {}
-        self.nested: dict[Placed, Sequence[Group | Control]] = {}
-        self.members = share_kernels(list(self.groups(placed)), self.scalar)
+        self.arrange(placed)
 
-    def groups(self, placed: Placed) -> Iterator[Group]:
-        """Groups a graph that the driver runs, and gives all the groups that need kernels."""
+    def arrange(self, placed: Placed) -> None:
+        """Finds the driver's steps in a graph that it runs."""
         items = group(placed.items, placed.outputs, self.objection)
         self.driven[placed] = nests.with_nests(items) if self.serial else items
         for item in self.driven[placed]:
-            if self.serial:
-                self.users.update(nests.all_touched(item))
-            if isinstance(item, Group):
-                yield item
-            elif isinstance(item, Nest):
-                yield from self.nested_groups(item.items)
-            else:
-                for part in item.parts:
-                    yield from self.groups(part)
+            self.users.update(nests.all_touched(item) if self.serial else ())
+            for part in item.parts if isinstance(item, Control) else ():
+                self.arrange(part)
 
-    def nested_groups(self, items: Sequence[Group | Control]) -> Iterator[Group]:
-        for item in items:
-            if isinstance(item, Group):
-                yield from () if is_spelled_out(item) else (item,)
-                continue
-            for part in item.parts:
-                if all(nests.is_scalar(x) for x in part.items if isinstance(x, Stage)):
-                    inner = [Group([x], 0) if isinstance(x, Stage) else x for x in part.items]
-                else:
-                    inner = group(part.items, part.outputs, self.objection)
-                self.nested[part] = inner
-                yield from self.nested_groups(inner)
-
-    def scalar(self, node: Node) -> Storage:
-        assert isinstance(node.op, op.Constant)
-        if node not in self.scalars:
-            self.scalars[node] = replace(Storage.like(node, "constant"), value=node.op.value)
-        return self.scalars[node]
+    def grouped_in_nest(self, placed: Placed) -> list[Group | Control]:
+        if all(nests.is_scalar(x) for x in placed.items if isinstance(x, Stage)):
+            return [Group([x], 0) if isinstance(x, Stage) else x for x in placed.items]
+        return group(placed.items, placed.outputs, self.objection)
 
     def block(self, storage: Storage) -> Block:
         if (storage := storage.root) not in self.blocks:
@@ -172,40 +151,35 @@ class _Planner:
                 self.control(item, steps)
         return tuple(steps)
 
-    def use(self, caller: Group) -> tuple[int, Use]:
-        """The kernel that serves a group, with its number."""
-        member = self.members[caller]
-        if member.model not in self.lowered:
-            kernel, storages = self.schedule(member.model, f"kernel{len(self.kernels)}")
-            self.lowered[member.model] = len(self.kernels), storages
+    def use(self, caller: Group) -> tuple[int, Sequence[Storage]]:
+        """The number of the kernel that serves a group, and the storage of each of its buffers."""
+        form = form_of(caller)
+        if form.key not in self.lowered:
+            kernel, storages = self.schedule(caller, f"kernel{len(self.kernels)}")
+            self.lowered[form.key] = len(self.kernels), [*map(form.storages.index, storages)]
             self.kernels.append(kernel)
-        number, storages = self.lowered[member.model]
-        kernel = self.kernels[number]
+        number, positions = self.lowered[form.key]
         self.outline.append((number, caller))
-        units, work, scratch, *values = (
-            sizes.substitute(size, member.values)
-            for size in (kernel.units, kernel.work, kernel.scratch_bytes, *kernel.sizes)
-        )
-        own = [member.storages[storage] for storage in storages]
-        return number, Use(kernel, own, values, units, work, scratch)
+        return number, [form.storages[k] for k in positions]
 
-    def use_in_nest(self, caller: Group) -> Use:
-        if not is_spelled_out(caller):
-            return self.use(caller)[1]
-        kernel, storages = self.schedule(caller, "tiny")
-        return Use(kernel, storages, kernel.sizes, kernel.units, kernel.work, kernel.scratch_bytes)
+    def use_in_nest(self, caller: Group) -> tuple[Kernel, Sequence[Storage]]:
+        if is_spelled_out(caller):
+            return self.schedule(caller, "tiny")
+        number, storages = self.use(caller)
+        return self.kernels[number], storages
 
     def launch(self, caller: Group) -> plan.Launch:
-        number, use = self.use(caller)
-        addresses = (Address(self.block(storage)) for storage in use.storages)
-        return plan.Launch(number, (*addresses, *use.sizes), use.units, use.work, use.scratch_bytes)
+        number, storages = self.use(caller)
+        kernel = self.kernels[number]
+        arguments = (*(Address(self.block(storage)) for storage in storages), *kernel.sizes)
+        return plan.Launch(number, arguments, kernel.units, kernel.work, kernel.scratch_bytes)
 
     def nest(self, nest: Nest) -> plan.Serial:
         def is_shared(storage: Storage) -> bool:
             return self.users[storage] > 1 or storage.role == "constant" or storage in self.inputs
 
         homes, start = Homes(is_shared, self.families), len(self.outline)
-        builder = SerialBuilder(homes, self.nested.__getitem__, self.use_in_nest)
+        builder = SerialBuilder(homes, self.grouped_in_nest, self.use_in_nest)
         body = builder.sequence(nest.items)
         number, launches = len(self.kernels), len(self.outline) - start
         self.kernels.append(kernel := builder.kernel(body, f"kernel{number}"))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from contextvars import ContextVar
-from functools import cache, lru_cache
-from types import CodeType, FrameType
+from functools import cache
+from types import FrameType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,7 +22,6 @@ OPERATION_LIMIT = 250_000
 """The most NumPy operations that the user's code may make in one trace."""
 
 _NODES_PER_OPERATION = 16
-_CALLERS = 3
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (errors, np))
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -44,23 +43,10 @@ def _is_library(file: str) -> bool:
     return file.startswith(_LIBRARIES)
 
 
-@lru_cache(256)
-def _positions(code: CodeType) -> list[int]:
-    """By instruction. The instruction's own number changes as CPython specialises the code."""
-    return [hash((line or 0, start or 0, end or 0)) for _, line, start, end in code.co_positions()]
-
-
 def _user_location(frame: FrameType | None) -> Location | None:
-    """The site covers the nearest callers, so two calls of a helper are not taken for a loop."""
-    frames: list[FrameType] = []
-    while frame is not None and len(frames) < _CALLERS:
-        if not _is_library(frame.f_code.co_filename):
-            frames.append(frame)
+    while frame is not None and _is_library(frame.f_code.co_filename):
         frame = frame.f_back
-    if not frames:
-        return None
-    site = hash(tuple(_positions(each.f_code)[each.f_lasti // 2] for each in frames))
-    return Location(frames[0].f_code.co_filename, frames[0].f_lineno, site)
+    return None if frame is None else Location(frame.f_code.co_filename, frame.f_lineno)
 
 
 def locate() -> None:

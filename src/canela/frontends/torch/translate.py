@@ -78,10 +78,9 @@ def user_line(node: fx.Node) -> Location | None:
     return Location(frames[-1][0], int(frames[-1][1])) if frames else None
 
 
-def _location(node: fx.Node, site: int) -> Location:
-    """A model's layers repeat one line, but are not the passes of a loop, so each has a site."""
+def _location(node: fx.Node) -> Location:
     name, line = getattr(node.target, "__name__", "").partition(".")[0], user_line(node)
-    return Location(f"{name} at {line}" if line else name, site=site)
+    return Location(f"{name} at {line}" if line else name)
 
 
 class Translator:
@@ -91,11 +90,11 @@ class Translator:
     def run(self, module: fx.GraphModule, inputs: Sequence[Any]) -> dict[fx.Node, Any]:
         """The value of each node."""
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
-        for site, node in enumerate(module.graph.nodes):
+        for node in module.graph.nodes:
             if node.op == "get_attr":
                 values[node] = self._attribute(operator.attrgetter(node.target)(module))
             elif node.op == "call_function":
-                builder.current().location = _location(node, site)
+                builder.current().location = _location(node)
                 try:
                     values[node] = self._call(node, values)
                 except REFUSALS as error:

@@ -1,5 +1,8 @@
 """The graph as the CPU's schedules want it."""
 
+from collections import Counter
+from dataclasses import replace
+
 from canela.graph import nodes as op
 from canela.graph.nodes import Graph, Node
 from canela.graph.rewrite import all_nodes, rewrite
@@ -10,35 +13,37 @@ from canela.passes.cpu import sorting, winograd
 from canela.passes.cpu.reductions import Reducer
 from canela.passes.cpu.tables import tabulate
 from canela.passes.cpu.tiles import CpuMultiplier
-from canela.passes.steadiness import SUMMING, unsteady_places
 from canela.passes.triangular import cholesky, substitute
+
+_REWRITTEN = (op.Reduce, op.Contract, op.Convolve, op.Cholesky, op.Substitute, op.Sort)
 
 
 def prepare(graph: Graph, machine: Machine) -> Graph:
     graph = read_through(tabulate(graph))
-    unsteady = unsteady_places(graph)
-    by_blocks = CpuMultiplier(Reducer(machine, steady=False)).contract
+    multiplier = CpuMultiplier(reducer := Reducer(machine))
+    readers = Counter(x for node in all_nodes(graph) for x in node.operands)
 
     def rule(node: Node, operands: list[Node]) -> Node | None:
-        reducer = Reducer(machine, node.location not in unsteady)
         match node.op:
             case op.Reduce(kind, axes):
                 return reducer.reduce(kind, operands[0], axes)
             case op.Contract():
-                return CpuMultiplier(reducer).contract(*operands)
+                b = node.operands[1]
+                views = (b, *b.operands) if isinstance(b.op, op.View) else (b,)
+                is_reused = any(readers[x] > 1 for x in views)
+                return replace(multiplier, is_reused=is_reused).contract(*operands)
             case op.Sort(positions) if sorting.is_short(*operands):
                 return sorting.unrolled(operands[0], positions)
             case op.Cholesky():
-                return cholesky(by_blocks, *operands)
+                return cholesky(multiplier.contract, *operands)
             case op.Substitute():
-                return substitute(by_blocks, *operands)
+                return substitute(multiplier.contract, *operands)
             case op.Convolve():
                 x, w = operands
                 if fast := winograd.convolve(reducer, node.op, x, w, node.shape):
                     return fast
-                multiply = CpuMultiplier(reducer).product
-                return convolve(node.op, x, w, node.shape, reducer.reduce, multiply)
+                return convolve(node.op, x, w, node.shape, reducer.reduce, multiplier.product)
         return None
 
-    needed = any(isinstance(node.op, (*SUMMING, op.Sort)) for node in all_nodes(graph))
+    needed = any(isinstance(node.op, _REWRITTEN) for node in all_nodes(graph))
     return rewrite(graph, rule) if needed else graph

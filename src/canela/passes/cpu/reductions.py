@@ -51,8 +51,6 @@ def _relaid(x: Node, axis: int, depth: int = _TREE_DEPTH) -> Node:
 @dataclass(frozen=True)
 class Reducer:
     machine: Machine
-    steady: bool
-    """False where a Python loop reduces over many sizes, which should all share a kernel."""
 
     def reduce(self, kind: Any, x: Node, reduced: tuple[int, ...]) -> Node:
         arg = kind in ("argmax", "argmin")
@@ -89,7 +87,7 @@ class Reducer:
     def along(self, kind: Any, x: Node, axis: int) -> Node:
         extent, last = x.shape[axis], axis == x.ndim - 1
         block = summation.BLOCK * summation.lanes(self.machine, x.dtype)
-        if self.steady and extent != 0:
+        if extent != 0:
             if _at_most(extent, _SHORT if last else _UNROLLED_COLUMN):
                 return self.unrolled(kind, x, axis)
             if (
@@ -121,7 +119,7 @@ class Reducer:
         return self.along_partial(kind, x, axis)
 
     def along_partial(self, kind: Any, x: Node, axis: int) -> Node:
-        short = self.steady and x.shape[axis] != 0 and _at_most(x.shape[axis], _SHORT)
+        short = x.shape[axis] != 0 and _at_most(x.shape[axis], _SHORT)
         return self.unrolled(kind, x, axis) if short else self.step(kind, x, axis)
 
     def column(self, kind: Any, x: Node, axis: int, chunk: int | None) -> Node:

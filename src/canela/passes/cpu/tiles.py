@@ -32,22 +32,24 @@ class CpuMultiplier(Multiplier):
     reducer: Reducer
     is_run: bool = False
     """Whether the product is one run of a deeper one's terms."""
+    is_reused: bool = False
+    """Whether the right operand has other readers, as in an unrolled loop, and so is stored."""
 
     def multiply(self, factors: Factors) -> Node:
         a, b, outer, rows, inner = factors.a, factors.b, factors.outer, factors.rows, factors.inner
-        columns, owned, steady = b.shape[-1], packing.constant_value(b), self.reducer.steady
-        tiles = rows or self.is_run or owned is not None or (steady and _has_long_rows(b))
+        columns, owned = b.shape[-1], packing.constant_value(b)
+        tiles = rows or self.is_run or owned is not None or _has_long_rows(b, self.is_reused)
         if not inner or columns == 1 or not tiles:
             return _multiply_and_sum(self.reducer, *factors.spread(), len(inner))
         most_spelled = _NARROW if estimate(columns) <= _NARROW else _SPELLED_TERMS
-        if steady and len(inner) == 1 and isinstance(inner[0], int) and inner[0] <= most_spelled:
+        if len(inner) == 1 and isinstance(inner[0], int) and inner[0] <= most_spelled:
             return factors.spelled_out()
         is_deep = _is_tall(inner, (*rows, columns)) or (not rows and _is_large(inner, columns))
-        if is_deep and steady and owned is None and not (outer or self.is_run):
+        if is_deep and owned is None and not (outer or self.is_run):
             return _by_runs(replace(self, is_run=True), a, b)
         panel = packing.panel_width(self.reducer.machine, a.dtype, columns, sizes.product(rows))
         enough = _MANY_BATCHED_ROWS if outer else _MANY_ROWS
-        packed = owned is not None or (steady and estimate(sizes.product(rows)) >= enough)
+        packed = owned is not None or estimate(sizes.product(rows)) >= enough
         if owned is not None:
             b = ops.constant(packing.pack_constant(owned, len(outer), panel))
         elif packed:
@@ -84,11 +86,11 @@ def _by_runs(multiplier: Multiplier, a: Node, b: Node) -> Node:
     return ops.view(totals, (*rows, columns), (whole, *axes((*rows, columns))))
 
 
-def _has_long_rows(b: Node) -> bool:
+def _has_long_rows(b: Node, is_reused: bool) -> bool:
     """Whether b is in memory, so that a register tile can read it where it lies."""
     source = b.operands[0] if isinstance(b.op, op.View) else b
     is_stored = isinstance(source.op, op.Input | op.Result | op.Update | op.Scatter | op.Place)
-    return is_stored and b.ndim == 2 and strides.is_contiguous(b, 1)
+    return (is_stored or is_reused) and b.ndim == 2 and strides.is_contiguous(b, 1)
 
 
 def _is_transposed(a: Node) -> bool:

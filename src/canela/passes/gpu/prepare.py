@@ -12,7 +12,6 @@ from canela.passes.convolution import convolve
 from canela.passes.gpu import scans, sorting
 from canela.passes.gpu.reductions import Reducer
 from canela.passes.products import Factors, Multiplier
-from canela.passes.steadiness import unsteady_places
 from canela.passes.triangular import cholesky, substitute
 
 _SHALLOW = 4
@@ -30,18 +29,16 @@ class GpuMultiplier(Multiplier):
             return self.reducer.reduce(
                 "add", left * right, tuple(range(a.ndim - len(inner), a.ndim))
             )
-        if self.reducer.steady and inner in [(size,) for size in range(_SHALLOW + 1)]:
+        if inner in [(size,) for size in range(_SHALLOW + 1)]:
             return factors.spelled_out()
         tiled = Product(len(factors.outer), len(inner), panel=1, packed=False)
         return emit(tiled, [a, b], factors.shape, a.dtype)
 
 
 def prepare(graph: Graph, architecture: Architecture) -> Graph:
-    unsteady = unsteady_places(graph)
-    by_blocks = GpuMultiplier(Reducer(architecture, steady=False)).contract
+    multiplier = GpuMultiplier(reducer := Reducer(architecture))
 
     def rule(node: Node, operands: list[Node]) -> Node | None:
-        reducer = Reducer(architecture, node.location not in unsteady)
         match node.op:
             case op.Reduce(kind, axes):
                 return reducer.reduce(kind, operands[0], axes)
@@ -54,15 +51,14 @@ def prepare(graph: Graph, architecture: Architecture) -> Graph:
             case op.Scatter():
                 return sorting.scatter(architecture, node, operands)
             case op.Contract():
-                return GpuMultiplier(reducer).contract(*operands)
+                return multiplier.contract(*operands)
             case op.Convolve():
                 x, w = operands
-                multiply = GpuMultiplier(reducer).product
-                return convolve(node.op, x, w, node.shape, reducer.reduce, multiply)
+                return convolve(node.op, x, w, node.shape, reducer.reduce, multiplier.product)
             case op.Cholesky():
-                return cholesky(by_blocks, *operands)
+                return cholesky(multiplier.contract, *operands)
             case op.Substitute():
-                return substitute(by_blocks, *operands)
+                return substitute(multiplier.contract, *operands)
         return None
 
     return rewrite(graph, rule)

@@ -25,8 +25,6 @@ def _emit(primitive: Reduce | Unrolled, x: Node, axis: int, left: tuple[Size, ..
 @dataclass(frozen=True)
 class Reducer:
     architecture: Architecture
-    steady: bool
-    """False where a Python loop reduces over many sizes, which should all share a kernel."""
 
     def reduce(self, kind: Any, x: Node, reduced: tuple[int, ...]) -> Node:
         shape = tuple(size for axis, size in enumerate(x.shape) if axis not in reduced)
@@ -68,7 +66,7 @@ class Reducer:
 
     def _whole(self, kind: Any, x: Node, axis: int) -> Node:
         extent, order = x.shape[axis], summation.order(self.architecture, x, axis)
-        if self.steady and isinstance(extent, int) and 0 < extent <= _UNROLLED:
+        if isinstance(extent, int) and 0 < extent <= _UNROLLED:
             if not summation.is_sum(kind, x) or extent <= order.packet:
                 return _emit(Unrolled(kind, axis), x, axis)
             if extent % order.packet == 0 and extent <= order.packet * order.slots:

@@ -7,11 +7,10 @@ have the same bits as outside a loop; that kernel is called or, if it is tiny, s
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from canela.fusion import profit
 from canela.fusion.controls import Control, Moves, Placed, as_swaps
-from canela.fusion.explanation import line_of
 from canela.fusion.grouping import Group
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
@@ -38,21 +37,9 @@ from canela.plan.serial.nests import is_scalar, touched
 from canela.plan.steps import Failure
 from canela.types import sizes
 from canela.types.dtypes import INT64, UINT8, UINT64
-from canela.types.sizes import Shape, Size
+from canela.types.sizes import Shape
 
 _TINY_WORK = 400
-
-
-@dataclass(frozen=True)
-class Use:
-    """A kernel, as one group calls it."""
-
-    kernel: Kernel
-    storages: Sequence[Storage]
-    sizes: Sequence[Size]
-    units: Size
-    work: Size
-    scratch_bytes: Size
 
 
 def is_spelled_out(group: Group) -> bool:
@@ -70,7 +57,7 @@ class SerialBuilder:
         self,
         homes: Homes,
         grouped: Callable[[Placed], Sequence[Group | Control]],
-        use: Callable[[Group], Use],
+        use: Callable[[Group], tuple[Kernel, Sequence[Storage]]],
     ) -> None:
         self.homes, self.grouped, self.use = homes, grouped, use
         self.values = Values(self.load)
@@ -90,7 +77,7 @@ class SerialBuilder:
             *body,
             *(Store(b, 0, (scalar.read(v),)) for v, b in mirrored.items() if v in assigned),
         )
-        lines = (line_of(x.node.location) for x in self.controls if x.parts)
+        lines = (x.node.location for x in self.controls if x.parts)
         return Kernel(
             name,
             buffers=tuple(self.homes.given.values()),
@@ -129,10 +116,13 @@ class SerialBuilder:
         self.stages += group.stages if inline else ()
         if all(map(is_scalar, group.stages)):
             return (*self.opened(touched(group)), *map(self.assignment, group.stages))
-        use, written = self.use(group), {stage.storage.root for stage in group.stages}
-        before, buffers = self.opened(x.root for x in use.storages), []
+        (kernel, storages), written = (
+            self.use(group),
+            {stage.storage.root for stage in group.stages},
+        )
+        before, buffers = self.opened(x.root for x in storages), []
         after: list[Statement] = []
-        for storage in use.storages:
+        for storage in storages:
             home = self.homes.found[storage.root]
             if isinstance(home, Variable):
                 # The other kernel gets a copy, so that the variable can stay in a register.
@@ -144,11 +134,10 @@ class SerialBuilder:
                 home = cell
             buffers.append(home)
         scratch = None
-        if use.scratch_bytes != 0 and not inline:
+        if kernel.scratch_bytes != 0 and not inline:
             scratch = self.scratch = self.scratch or self.homes.owned(UINT8)
-            before.append(Reserve(scratch, room_for(use.scratch_bytes)))
-        amounts = use.units, use.work, scratch, use.scratch_bytes
-        return (*before, Invoke(use.kernel, (*buffers,), (*use.sizes,), *amounts, inline), *after)
+            before.append(Reserve(scratch, room_for(kernel.scratch_bytes)))
+        return (*before, Invoke(kernel, (*buffers,), scratch, inline), *after)
 
     @staticmethod
     def is_read_first(group: Group, storage: Storage) -> bool:

@@ -62,7 +62,7 @@ def _weight(body: Body) -> int:
                 total += (count if isinstance(count, int) else _FEW_PASSES) * _weight(inner)
             case If(_, then, otherwise, False):
                 total += max(_weight(then), _weight(otherwise))
-            case Invoke(work=int(work), inline=True):
+            case Invoke(kernel=Kernel(work=int(work)), inline=True):
                 total += work
             case Assign() | Store():
                 total += 1
@@ -97,7 +97,7 @@ class _Renderer:
     @staticmethod
     def _most_words(kernel: Kernel) -> int:
         return max(
-            len(x.buffers + x.sizes) if isinstance(x, Invoke) else len(loops.expressions(x))
+            len(x.buffers + x.kernel.sizes) if isinstance(x, Invoke) else len(loops.expressions(x))
             for x in (*loops.walk(kernel.body), Report(0, (), False))
         )
 
@@ -275,8 +275,8 @@ class _Renderer:
         for own, buffer in zip(kernel.buffers, invoke.buffers, strict=True):
             inner.pointers[own] = self.at.pointers[buffer]
             inner.tags |= {own: self.at.tags[buffer]} if buffer in self.at.tags else {}
-        inner.symbols |= zip(kernel.sizes, map(self.at.first, invoke.sizes), strict=True)
-        inner.symbols |= {kernel.begin: integer(0), kernel.end: self.at.first(invoke.units)}
+        inner.symbols |= self.at.symbols
+        inner.symbols |= {kernel.begin: integer(0), kernel.end: self.at.first(kernel.units)}
         ends = [*(offset for _, offset in kernel.scratch), kernel.scratch_bytes]
         for (buffer, start), end in zip(kernel.scratch, ends[1:], strict=True):
             room = end - start
@@ -285,13 +285,13 @@ class _Renderer:
         statements(inner, kernel.body)
 
     def invoke(self, invoke: Invoke) -> None:
-        out, at, name = self.out, self.at, f"@{invoke.kernel.name}"
-        units, work = at.first(invoke.units), at.first(invoke.work)
-        self.fill([*(at.pointers[x] for x in invoke.buffers), *map(at.first, invoke.sizes)], 4)
+        out, at, kernel = self.out, self.at, invoke.kernel
+        name, units, work = f"@{kernel.name}", at.first(kernel.units), at.first(kernel.work)
+        self.fill([*(at.pointers[x] for x in invoke.buffers), *map(at.first, kernel.sizes)], 4)
         scratch = _NULL if invoke.scratch is None else at.pointers[invoke.scratch]
         is_large = out.binary("icmp sge", work, integer(PARALLEL_WORK))
         with out.when(is_large):
-            words = [Value(name, "ptr"), units, work, self.bytes(invoke.scratch_bytes)]
+            words = [Value(name, "ptr"), units, work, self.bytes(kernel.scratch_bytes)]
             self.request(Request.LAUNCH, words)
         has_units = out.binary("icmp sgt", units, integer(0))
         with out.when(out.select(is_large, integer(0, "i1"), has_units)):
