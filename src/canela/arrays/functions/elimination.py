@@ -23,7 +23,9 @@ from canela.arrays.values.operands import from_size, result_type
 from canela.arrays.values.storage import part_type
 from canela.graph import builder, ops
 from canela.graph.library import factorisation
+from canela.graph.nodes import Node
 from canela.types.dtypes import FLOAT64, HALVES, DType
+from canela.types.sizes import Size
 
 _PANEL = 32
 _UNROLLED = 3
@@ -120,19 +122,32 @@ def substituted(triangle: Any, sides: Any, upper: bool, unit: bool) -> Any:
     return fresh([x[..., k::2, :].node for k in (0, 1)])
 
 
+def _clear_panel(table: Any, sign: Any, start: Size, width: int) -> Any:
+    """Changes the table, and gives the new sign."""
+    first, stop = from_size(start), from_size(start + width)
+    panel, origins, sign = _factorised_panel(table[..., first:, first:stop], sign)
+    rest = _reordered(table[..., first:, stop:], origins)
+    top = substituted(panel[..., :width, :], rest[..., :width, :], upper=False, unit=True)
+    table[..., first:, first:stop], table[..., first:stop, stop:] = panel, top
+    table[..., stop:, stop:] = rest[..., width:, :] - panel[..., width:, :] @ top
+    return sign
+
+
 def _factorised(table: Any) -> tuple[Any, Any]:
     """Makes the left square upper triangular, in a copy. Gives the permutation's sign too."""
+
+    def one_panel(number: Size, sign: Node, *parts: Node) -> list[Node]:
+        inner = fresh(parts)
+        following = _clear_panel(inner, fresh(sign), number * _PANEL, _PANEL)
+        return [array_of(following).node, *inner.parts]
+
     table = table.astype(result_type(table, FLOAT64), "C")
     size, sign = builder.specialise(table.sizes[-2]), ones(table.sizes[:-2])
-    for start in range(0, size, _PANEL):
-        stop = min(start + _PANEL, size)
-        width = stop - start
-        panel, origins, sign = _factorised_panel(table[..., start:, start:stop], sign)
-        rest = _reordered(table[..., start:, stop:], origins)
-        top = substituted(panel[..., :width, :], rest[..., :width, :], upper=False, unit=True)
-        table[..., start:, start:stop], table[..., start:stop, stop:] = panel, top
-        table[..., stop:, stop:] = rest[..., width:, :] - panel[..., width:, :] @ top
-    return table, sign
+    start = 0
+    if size > _PANEL:
+        sign, *parts = ops.loop(size // _PANEL, one_panel, [sign.node, *table.parts])
+        table, sign, start = fresh(parts), fresh(sign), size - size % _PANEL
+    return table, _clear_panel(table, sign, start, size - start) if start < size else sign
 
 
 @implements(np.linalg.solve)
