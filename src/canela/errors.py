@@ -77,6 +77,17 @@ class VerificationError(CanelaError):
     """A pass produced malformed IR, which is a fault in Canela."""
 
 
+class Message(str):
+    """The text of a failed check that brings its own exception."""
+
+    error: Exception
+
+    def __new__(cls, text: str, error: Exception) -> "Message":
+        message = super().__new__(cls, text)
+        message.error = error
+        return message
+
+
 class FallbackWarning(UserWarning):
     """Some of this function runs in Python."""
 

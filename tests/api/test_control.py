@@ -60,33 +60,22 @@ def test_nested_control_flow():
     assert [collatz(np.array([n])) for n in (1, 6, 27)] == [0, 8, 111]
 
 
-@pytest.mark.parametrize(
-    ("other", "error"),
-    [
-        (lambda x: x.astype(int), TypeError),
-        (lambda x: (x, x), TypeError),
-        (lambda x: x[0], TypeError),
-        (lambda x: x[1:], ValueError),
-    ],
-)
-def test_branches_must_agree(other, error):
-    with pytest.raises(error, match="both branches"):
+@pytest.mark.parametrize("other", [lambda x: x.astype(int), lambda x: (x, x), lambda x: x[0]])
+def test_branches_must_agree(other):
+    with pytest.raises(TypeError, match="both branches"):
         canela.jit(lambda x: canela.cond(x[0] > 0, lambda y: y, other, x))(np.ones(3))
 
 
-def test_a_branch_may_not_write_to_an_outer_array():
+def test_branches_may_differ_in_size_and_change_what_is_outside_them():
     def function(x):
-        canela.cond(x[0] > 0, lambda: x.fill(0), lambda: None)
+        count = 0
 
-    with pytest.raises(canela.UnsupportedError, match="from outside"):
-        canela.jit(function)(np.ones(3))
+        def clear():
+            nonlocal count
+            count += 1
+            x.fill(0)
+            return x[1:]
 
+        return canela.cond(x[0] > 0, clear, lambda: x), count
 
-def test_a_value_may_not_escape_a_branch():
-    def function(x):
-        kept = []
-        canela.cond(x[0] > 0, lambda: kept.append(x + 1), lambda: None)
-        return kept[0] * 2
-
-    with pytest.raises(canela.TracingError, match="no contents outside"):
-        canela.jit(function)(np.ones(3))
+    assert_same(function, function, lambda: [np.ones(3)], lambda: [-np.ones(3)])

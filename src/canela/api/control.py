@@ -7,104 +7,33 @@ Outside a compiled function they are Python's own `if` and `while`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from canela.arrays.values import context
-from canela.arrays.values.array import TracedArray, TracedScalar, from_memory, scalar
+from canela.arrays.values.array import TracedArray, from_memory, scalar
 from canela.arrays.values.evaluation import known
 from canela.arrays.values.layout import Order
-from canela.arrays.values.numbers import weakened
 from canela.arrays.values.operands import (
     as_traced,
     cast_parts,
     is_weak,
-    parts_as,
     result_type,
-    weak_type,
 )
+from canela.arrays.values.tagged import Tagged, is_scalar
 from canela.arrays.values.traced import Traced
 from canela.capture.hooks.calls import recorded
-from canela.frontends.numpy.containers import Structure, flatten
-from canela.graph import ops
+from canela.capture.recorder import current
+from canela.capture.staging import branches, loops
+from canela.capture.staging.points import Kind, Point
+from canela.capture.staging.raising import Unreachable
+from canela.capture.staging.states import Variant
+from canela.errors import Location
+from canela.frontends.numpy.containers import flatten
 from canela.graph.nodes import Node
-from canela.types.dtypes import BOOL, DType
-
-
-@dataclass(frozen=True, slots=True)
-class _Slot:
-    """What one leaf is, on every path through a branch or loop."""
-
-    dtype: DType
-    order: Order
-    weak: bool
-    is_scalar: bool
-
-
-class _Widened(BaseException):
-    """A Python number met a stronger type, so the tracing starts again with these slots."""
-
-    def __init__(self, slots: list[_Slot]) -> None:
-        self.slots = slots
-
-
-def _slot(leaf: Any) -> _Slot:
-    if is_weak(leaf):
-        return _Slot(np.dtype(weak_type(leaf)), (), True, True)
-    x = as_traced(leaf)
-    return _Slot(x.dtype, x.order, False, isinstance(x, TracedScalar))
-
-
-def _joined(slot: _Slot, leaf: Any, what: str) -> _Slot:
-    found = _slot(leaf)
-    if len(found.order) == len(slot.order):
-        if slot.weak and found.weak:
-            return _Slot(np.result_type(slot.dtype, found.dtype), (), True, True)
-        weak, strong = (slot, found) if slot.weak else (found, slot)
-        if weak.weak:
-            dtype = result_type(np.zeros((), weak.dtype).item(), strong.dtype)
-            if dtype == strong.dtype:
-                return strong
-        elif slot.dtype == found.dtype:
-            return slot
-    raise TypeError(
-        f"{what} must agree in type and rank, but one is {len(slot.order)}-d {slot.dtype} and the "
-        f"other {len(found.order)}-d {found.dtype}. Convert with .astype, or np.broadcast_to."
-    )
-
-
-def _nodes(leaves: Sequence[Any], slots: Sequence[_Slot]) -> list[Node]:
-    nodes: list[Node] = []
-    for leaf, slot in zip(leaves, slots, strict=True):
-        if is_weak(leaf):
-            nodes += parts_as(leaf, slot.dtype)
-        else:
-            nodes += cast_parts(as_traced(leaf).ordered(slot.order), slot.dtype)
-    return nodes
-
-
-def _leaves(nodes: Iterable[Node], slots: Sequence[_Slot]) -> list[Any]:
-    remaining, leaves = iter(nodes), []
-    for slot in slots:
-        parts = tuple(next(remaining) for _ in range(2 if slot.dtype.kind == "c" else 1))
-        if slot.weak:
-            leaves.append(weakened(parts))
-        else:
-            leaves.append(scalar(parts) if slot.is_scalar else from_memory(parts, slot.order))
-    return leaves
-
-
-def _fitted(tree: Any, structure: Structure, slots: list[_Slot], what: str) -> list[Node]:
-    leaves, found = flatten(tree)
-    if found != structure:
-        raise TypeError(f"{what} must be the same containers, with the same keys and lengths.")
-    joined = [_joined(slot, leaf, what) for slot, leaf in zip(slots, leaves, strict=True)]
-    if joined != slots:
-        raise _Widened(joined)
-    return _nodes(leaves, slots)
+from canela.types.dtypes import BOOL
 
 
 def _truth(value: Any, what: str) -> Node:
@@ -119,12 +48,36 @@ def _by_value(tree: Any) -> Any:
     return structure(x.copy("K") if isinstance(x, np.ndarray | TracedArray) else x for x in leaves)
 
 
+def _settled(tree: Any) -> Any:
+    """A Python number takes the type that it is joined with, where that type holds it."""
+
+    def settled(leaf: Any) -> Any:
+        if not isinstance(leaf, Tagged):
+            return leaf
+        strong = {x.dtype for x in leaf.alternatives if not is_weak(x)}
+        return leaf.promoted() if strong <= {result_type(*leaf.alternatives)} else leaf
+
+    leaves, structure = flatten(tree)
+    return structure(map(settled, leaves))
+
+
+def _only(variants: Sequence[Variant], what: str) -> Any:
+    if not variants:
+        raise Unreachable
+    if len(variants) > 1:
+        raise TypeError(
+            f"{what} must be the same containers, of arrays that agree in type and rank. "
+            "Convert with .astype, or np.broadcast_to."
+        )
+    return _settled(variants[0].install(current()).values[0])
+
+
 def cond(
     predicate: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any
 ) -> Any:
     """`true_fn(*operands) if predicate else false_fn(*operands)`; only that branch runs.
 
-    The branches must return the same containers, shapes and types.
+    The branches must return the same containers, ranks and types.
     """
     if context.active() is not None:
         context.locate()
@@ -141,32 +94,39 @@ def cond(
 def _traced_cond(
     predicate: Node, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Any
 ) -> Any:
-    structure = Structure()
-    slots: list[_Slot] = []
+    copied = _Copier()
 
-    def then() -> list[Node]:
-        nonlocal structure, slots
-        leaves, structure = flatten(true_fn(*_by_value(operands)))
-        slots = slots or [_slot(leaf) for leaf in leaves]
-        return _nodes(leaves, slots)
+    def arm(function: Callable[..., Any]) -> Callable[[], list[Variant]]:
+        return lambda: [Variant(None, {0: copied(function(*_by_value(operands)))})]
 
-    def otherwise() -> list[Node]:
-        results = false_fn(*_by_value(operands))
-        return _fitted(results, structure, slots, "the results of both branches of canela.cond")
+    variants = branches.branch(
+        current(), context.here(), predicate, arm(true_fn), arm(false_fn), (true_fn, false_fn)
+    )
+    return _only(variants, "the results of both branches of canela.cond")
 
-    while True:
-        try:
-            nodes = ops.cond(predicate, then, otherwise)
-        except _Widened as widened:
-            slots = widened.slots
-        else:
-            return structure(_leaves(nodes, slots))
+
+class _Copier:
+    """Copies trees, and gives the arrays in each the memory order that they had in the first."""
+
+    def __init__(self) -> None:
+        self._orders: dict[tuple[int, int], Order] = {}
+
+    def __call__(self, tree: Any) -> Any:
+        leaves, structure = flatten(tree)
+        return structure(self._copy(k, leaf) for k, leaf in enumerate(leaves))
+
+    def _copy(self, position: int, leaf: Any) -> Any:
+        if is_scalar(leaf):
+            return leaf
+        x = as_traced(leaf)
+        order = self._orders.setdefault((position, x.ndim), x.order)
+        return from_memory(x.ordered(order), order)
 
 
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:
     """`while cond_fn(state): state = body_fn(state)`, from `init`; returns the last state.
 
-    The state keeps its containers, shapes and types, except that a Python number in `init` takes
+    The state keeps its containers, ranks and types, except that a Python number in `init` takes
     the type that the body gives it. The body is compiled once, however often it runs.
     """
     if context.active() is None:
@@ -175,20 +135,28 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
             state = _by_value(body_fn(state))
         return state
     context.locate()
-    cond_fn, body_fn = recorded(cond_fn), recorded(body_fn)
-    leaves, structure = flatten(init)
-    slots = [_slot(leaf) for leaf in leaves]
+    return _traced_loop(recorded(cond_fn), recorded(body_fn), init)
 
-    def condition(*nodes: Node) -> Node:
-        verdict = cond_fn(structure(_leaves(nodes, slots)))
-        return _truth(verdict, "the condition of canela.while_loop")
 
-    def body(*nodes: Node) -> list[Node]:
-        state = body_fn(structure(_leaves(nodes, slots)))
-        return _fitted(state, structure, slots, "the state of canela.while_loop and its next value")
+def _traced_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:
+    recorder, site, copied = current(), context.here(), _Copier()
+    header = Point(Kind.WHILE, 0, 1, (), site or Location(__file__))
+    what, roots = "the state of canela.while_loop and its next value", (cond_fn, body_fn)
 
-    while True:
-        try:
-            return structure(_leaves(ops.while_loop(condition, body, _nodes(leaves, slots)), slots))
-        except _Widened as widened:
-            slots = widened.slots
+    def tested(state: Any, go_on: Callable[[], Sequence[Variant]]) -> Sequence[Variant]:
+        holds = _truth(cond_fn(_by_value(state)), "the condition of canela.while_loop")
+        ended = [Variant(None, {0: state})]
+        if (decided := known(scalar(holds))) is not None:
+            return go_on() if decided else ended
+        return branches.branch(recorder, site, holds, go_on, lambda: ended, (state, *roots))
+
+    def run(_: Any, variants: Sequence[Variant]) -> Sequence[Variant]:
+        state = copied(body_fn(_by_value(_only(variants, what))))
+        return tested(state, lambda: [Variant(header, {0: state})])
+
+    def start() -> Sequence[Variant]:
+        entry = Variant(header, {0: copied(first)})
+        return loops.repeat(recorder, site, entry, None, run, roots, (0,))
+
+    first = copied(init)
+    return _by_value(_only(tested(first, start), what))

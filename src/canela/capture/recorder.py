@@ -20,6 +20,7 @@ from canela.capture.dispatcher.script import Script
 from canela.capture.history import History
 from canela.capture.hooks import foreign
 from canela.capture.kinds import ATOMS, SINGLETONS, is_fixed, is_rewritten, is_stateless, place
+from canela.capture.staging.session import Lessons, Session
 from canela.errors import CanelaError, LimitError, TracingError
 from canela.graph.nodes import Check
 
@@ -61,8 +62,10 @@ class Shadow:
 class Recorder:
     """The state of one trace. An object is *outside* if it existed before the call."""
 
-    def __init__(self, trace: Trace, history: History, symbolic_ints: bool) -> None:
-        self.trace, self.script = trace, Script()
+    def __init__(
+        self, trace: Trace, history: History, symbolic_ints: bool, lessons: Lessons
+    ) -> None:
+        self.trace, self.script, self.session = trace, Script(), Session(trace, lessons)
         self.inputs: list[str] = []
         self.reads: list[Source] = []
         self.fixed: dict[str, Hashable] = {}

@@ -8,13 +8,16 @@ from types import TracebackType
 from typing import Any
 
 from canela.arrays.boundary.trace import Boundary, Retrace, Trace, is_traced
+from canela.arrays.values.array import TracedArray
 from canela.capture.dispatcher import ambient, failures, results
 from canela.capture.dispatcher.script import Script
 from canela.capture.history import History
 from canela.capture.hooks import calls
 from canela.capture.kinds import is_own, place
 from canela.capture.recorder import Recorder, Source, is_raised_by_code
-from canela.errors import CanelaError, Location, TracingError, UnsupportedError
+from canela.capture.staging import driver
+from canela.capture.staging.session import Lessons
+from canela.errors import CanelaError, LimitError, Location, TracingError, UnsupportedError
 from canela.frontends.numpy.containers import flatten
 from canela.types import sizes
 
@@ -36,6 +39,8 @@ class Capture:
     has_effects: bool = False
     fixed: dict[str, Hashable] = field(default_factory=dict)
     """By name, the values that the program is tied to."""
+    unrolled: dict[Location, str] = field(default_factory=dict)
+    """Why each loop that is not native is so."""
     saving: float = 0.0
     """An estimate of the seconds that each call of the program saves."""
 
@@ -47,13 +52,15 @@ def capture(
     history: History,
     new_trace: Callable[[Trace | None], Trace] = Trace,
     can_rerun: bool = False,
+    prefers_unrolling: bool = False,
 ) -> Capture:
     """`can_rerun` tells whether a call whose program fails can be made again in Python."""
     previous, symbolic_ints, defers_writes = None, True, False
+    lessons, first_refusal = Lessons(prefers_unrolling=prefers_unrolling), None
     while True:
         with new_trace(previous) as trace:
             trace.defers_writes = defers_writes
-            recorder = Recorder(trace, history, symbolic_ints)
+            recorder = Recorder(trace, history, symbolic_ints, lessons)
             captured = Capture(recorder.script, recorder.reads)
             try:
                 _trace(recorder, captured, function, args, kwargs, can_rerun)
@@ -66,6 +73,11 @@ def capture(
                     continue
                 refusal.location = refusal.location or definition(function)
                 captured.error, captured.boundary = refusal, None
+        if isinstance(captured.error, CanelaError) and lessons.unroll_more():
+            previous, first_refusal = None, first_refusal or captured.error
+            continue
+        if isinstance(captured.error, LimitError):
+            captured.error = first_refusal or captured.error
         if captured.error is None or not recorder.lifted_an_int:
             return captured
         # Tracing has no effects, so if a symbolic int was in the way it can simply start again.
@@ -112,12 +124,16 @@ def _trace(
             raise recorder.refusal
         if isinstance(error, CanelaError):
             raise error
+        driver.conclude(recorder, result)
         if error is not None:
             result = [(each.args, vars(each)) for each in holding_traced_values(error)] or None
         ending = results.Ending(recorder, result, definition(function))
     captured.error, captured.has_effects = error, bool(recorder.effects)
     if error is not None and not (trace.has_effects or recorder.effects or result):
         return
+    arrays = (x for x in ending.outputs if isinstance(x, TracedArray) and x.ndim)
+    recorder.session.require_distinct({x.storage for x in arrays})
+    captured.unrolled = recorder.session.unrolled
     positions = {node: position for position, node in enumerate(trace.builder.nodes)}
     captured.boundary = trace.finish(ending.outputs)
     captured.recovery = failures.plan(

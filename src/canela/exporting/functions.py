@@ -12,16 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from canela.arrays.boundary.trace import Trace, is_traced
+from canela.arrays.boundary.trace import Retrace, Trace, is_traced
 from canela.arrays.values.array import TracedArray, TracedScalar
 from canela.arrays.values.numbers import PYTHON_NUMBERS, weakened
 from canela.arrays.values.operands import as_traced, native
 from canela.arrays.values.storage import Storage, interleaved, part_type
+from canela.arrays.values.tagged import Tagged
 from canela.capture.history import History
 from canela.capture.hooks import calls, foreign
 from canela.capture.recorder import Recorder
 from canela.capture.specialising import definition
-from canela.errors import UnsupportedError
+from canela.capture.staging import driver
+from canela.capture.staging.session import Lessons
+from canela.errors import CanelaError, UnsupportedError
 from canela.exporting.axes import Axes
 from canela.exporting.writing import NamedGraph
 from canela.frontends.numpy.containers import Structure, flatten
@@ -34,6 +37,20 @@ from canela.types.sizes import Shape
 
 
 def function_graph(function: Callable[..., Any], examples: Any, axes: Axes) -> NamedGraph:
+    lessons = Lessons()
+    while True:
+        try:
+            return _traced(function, examples, axes, lessons)
+        except Retrace:
+            pass
+        except CanelaError:
+            if not lessons.unroll_more():
+                raise
+
+
+def _traced(
+    function: Callable[..., Any], examples: Any, axes: Axes, lessons: Lessons
+) -> NamedGraph:
     if isinstance(examples, Mapping):
         args, kwargs = (), dict(examples)
     else:
@@ -49,7 +66,7 @@ def function_graph(function: Callable[..., Any], examples: Any, axes: Axes) -> N
             name: _Parameter(f"input{position}", value, shapes[name])
             for position, (name, value) in enumerate(inputs.items())
         }
-        recorder = Recorder(trace, History(), symbolic_ints=False)
+        recorder = Recorder(trace, History(), False, lessons)
         with recorder.recording():
             seen = [
                 parameters[name].traced
@@ -58,6 +75,7 @@ def function_graph(function: Callable[..., Any], examples: Any, axes: Axes) -> N
                 for name, leaf in zip(names, leaves, strict=True)
             ]
             result = _call(recorder, function, structure, seen)
+            driver.conclude(recorder, result)
         results = dict(zip(_leaf_names(["result"], result), flatten(result)[0], strict=True))
         outputs = [_output(name, value) for name, value in results.items()]
         for parameter in parameters.values():
@@ -128,6 +146,7 @@ def _call(
 
 
 def _output(name: str, value: Any) -> Node:
+    value = value.promoted() if isinstance(value, Tagged) else value
     if is_traced(value) or isinstance(value, (np.ndarray, np.generic, *PYTHON_NUMBERS)):
         return interleaved(as_traced(value).parts)
     raise UnsupportedError(

@@ -92,6 +92,9 @@ class Builder:
                 self.shared[key] = node
         return node
 
+    def owns(self, node: Node) -> bool:
+        return node.scope is self._scope
+
     def localise(self, node: Node) -> Node:
         """The node itself or, if it belongs to an enclosing graph, an input that carries it."""
         if node.scope is self._scope:
@@ -175,6 +178,13 @@ def throughout(gap: Size) -> bool:
     hints = current().hints
     least = sizes.lower_bound(gap, hints.keys())
     return least is not None and _needed_hint(least) >= 0 and at_least(least, 0)
+
+
+def decided(a: Size, b: Size) -> bool | None:
+    """`a >= b`, unless that depends on data or changes from pass to pass."""
+    if hint(a - b) is not None:
+        return at_least(a, b)
+    return True if throughout(a - b) else False if throughout(b - a - 1) else None
 
 
 def same(a: Size, b: Size) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from canela.errors import CanelaError, Location
+from canela.errors import CanelaError, Location, Message
 from canela.types.dtypes import Array, DType
 from canela.types.sizes import Shape, Size, Symbol
 
@@ -87,7 +87,7 @@ class Failure:
             return
         if issubclass(kind, CanelaError):
             raise kind(message, location=location)
-        error = kind(message)
+        error = message.error if isinstance(message, Message) else kind(message)
         if location is not None:
             error.add_note(f"{location}: {location.text}" if location.text else str(location))
         raise error

@@ -57,6 +57,8 @@ class Trace:
         self.builder.before_check = self._before_check
         self.defers_writes = False
         """Whether writes wait for the end, so that a call which fails has changed nothing."""
+        self.before_write: Callable[[Storage], None] = lambda _: None
+        """Lets a branch or loop body see the writes to arrays that are older than it."""
         self.operations = 0
         self.parameters: list[Formula] = []
         """All that was lifted."""

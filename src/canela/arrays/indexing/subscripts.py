@@ -92,8 +92,7 @@ def _at_least(a: Size, b: Size) -> bool | None:
     """Decide `a >= b`, unless that depends on data."""
     if isinstance(a, int) and isinstance(b, int):
         return a >= b
-    settled = sizes.nonnegative(a - b) or sizes.nonnegative(b - a - 1)
-    return builder.at_least(a, b) if settled or builder.hint(a - b) is not None else None
+    return builder.decided(a, b)
 
 
 def _clamped(value: Size, low: Size, high: Size) -> Size:
@@ -155,6 +154,11 @@ def _position(item: Any, size: Size, axis: int) -> Size | Node:
         message = f"index {shown} is out of bounds for axis {axis} with size {{}}"
         ops.require_at_least(size, value + 1 if natural else -value, message, IndexError)
     return value if natural else value + size
+
+
+def _is_in_a_body(place: Node, size: Size) -> bool:
+    """There an index becomes a size for nothing. Outside, that would end a kernel."""
+    return builder.current().parent is not None and np.can_cast(place.dtype, INT64) and size != 0
 
 
 def _fitted_mask(mask: TracedArray, x: TracedArray, first: int) -> TracedArray:
@@ -246,7 +250,9 @@ def _parse(x: TracedArray, items: list[Any]) -> Subscript:
         else:
             position = len(shape) if position is None else position
             place = _position(item, x.sizes[axis], axis) if _is_integer(item) else item
-            if isinstance(place, Node) and not (advanced or is_element):
+            if isinstance(place, Node) and not advanced and _is_in_a_body(place, x.sizes[axis]):
+                place = ops.position(place, x.sizes[axis], axis)
+            elif isinstance(place, Node) and not (advanced or is_element):
                 inside = ops.checked_index(place, x.sizes[axis], axis)
                 place = context.tracing().size_from(inside, 0, x.sizes[axis] - 1)
             if isinstance(place, Node):

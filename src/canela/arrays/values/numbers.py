@@ -290,14 +290,6 @@ def _operate(name: str, operands: tuple[Any, ...]) -> Any:
     return METHODS["arithmetic"](name, *operands)
 
 
-_ORDERINGS: dict[str, Callable[[Size, Size], bool]] = {
-    "lt": lambda a, b: not builder.at_least(a, b),
-    "le": lambda a, b: builder.at_least(b, a),
-    "gt": lambda a, b: not builder.at_least(b, a),
-    "ge": builder.at_least,
-    "eq": builder.same,
-    "ne": lambda a, b: not builder.same(a, b),
-}
 _MAX_EXPONENT = 4
 
 
@@ -306,10 +298,7 @@ def _on_sizes(name: str, a: Size, b: Size = 0) -> Any:
     if any(isinstance(x, int) and not _is_modest(x) for x in (a, b)):
         return None
     if name in COMPARISONS:
-        certain = sizes.nonnegative(a - b - 1) or sizes.nonnegative(b - a - 1)
-        certain = certain or (name in ("lt", "ge") and sizes.nonnegative(a - b))
-        certain = certain or (name in ("le", "gt") and sizes.nonnegative(b - a))
-        return _ORDERINGS[name](a, b) if certain or builder.hint(a - b) is not None else None
+        return _compared(name, a, b)
     match name:
         case "add" | "sub" | "mul":
             return _within_int64(getattr(operator, name)(a, b))
@@ -326,6 +315,15 @@ def _on_sizes(name: str, a: Size, b: Size = 0) -> Any:
     return None
 
 
+def _compared(name: str, a: Size, b: Size) -> bool | None:
+    if name in ("eq", "ne"):
+        is_certain = builder.hint(a - b) is not None or a == b
+        is_certain = is_certain or sizes.nonnegative(a - b - 1) or sizes.nonnegative(b - a - 1)
+        return builder.same(a, b) == (name == "eq") if is_certain else None
+    holds = builder.decided(a, b) if name in ("lt", "ge") else builder.decided(b, a)
+    return None if holds is None else holds == (name in ("ge", "le"))
+
+
 def _is_positive(size: Size) -> bool:
     return sizes.nonnegative(size - 1) or (
         builder.hint(size) is not None and builder.at_least(size, 1)
@@ -337,12 +335,25 @@ def _within_int64(size: Size) -> Any:
     number = from_size(size)
     if isinstance(size, int):
         return number
-    reach = sum(abs(factor) * math.pow(INT_LIMIT, len(atoms)) for atoms, factor in size.terms)
-    if reach + abs(size.constant) < 2**63:
+    if _reach(size) < 2**63:
         return number
-    if (formula := number.formula) is None:
-        return None
-    return number if context.tracing().script.decide(_fits_int64, formula) else None
+    formula = number.formula
+    return number if formula and context.tracing().script.decide(_fits_int64, formula) else None
+
+
+def _reach(size: Size) -> float:
+    """A bound on the magnitude. One of the call's own sizes counts as a modest int."""
+    if isinstance(size, int):
+        return abs(size)
+    if isinstance(size, Symbol):
+        if size in builder.current().hints:
+            return INT_LIMIT
+        is_open = size.low is None or size.high is None
+        return 2.0**63 if is_open else max(_reach(size.low), _reach(size.high))
+    if isinstance(size, sizes.Operation):
+        return max(_reach(size.left), 0 if size.kind == "//" else _reach(size.right))
+    terms = (abs(factor) * math.prod(map(_reach, atoms)) for atoms, factor in size.terms)
+    return sum(terms) + abs(size.constant)
 
 
 def _fits_int64(value: int) -> bool:

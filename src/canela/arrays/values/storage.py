@@ -80,6 +80,15 @@ class Storage:
             self._strides = tuple(stride * self.dtype.itemsize for stride in dense)
         return self._strides
 
+    @property
+    def version(self) -> tuple[Parts, bool]:
+        """All that a write changes. Setting it is no write."""
+        return self.parts, self._whole
+
+    @version.setter
+    def version(self, version: tuple[Parts, bool]) -> None:
+        self.parts, self._whole = version
+
     def read(self) -> Parts:
         require_visible(self.owner)
         return self.parts
@@ -106,7 +115,7 @@ class Storage:
         memory = interleaved(self.parts)
         for position, value in enumerate(values, first):
             memory = ops.update(memory, value, (*index, position)[: memory.ndim], mask)
-        self._advance(self._parts_of(memory))
+        self._advance(self.parts_of(memory))
 
     def scatter(
         self, first: int, values: Parts, indices: Sequence[Node], combine: str | None
@@ -116,9 +125,9 @@ class Storage:
         for position, value in enumerate(values, first):
             places = [*indices, ops.constant(position, INT64)][: memory.ndim]
             memory = ops.scatter(memory, value, places, combine)
-        self._advance(self._parts_of(memory))
+        self._advance(self.parts_of(memory))
 
-    def _parts_of(self, memory: Node) -> Parts:
+    def parts_of(self, memory: Node) -> Parts:
         if len(self.parts) == 1:
             return (memory,)
         return tuple(ops.view(memory, self.shape, (*sizes.axes(self.shape), k)) for k in (0, 1))
@@ -129,11 +138,7 @@ class Storage:
         self._whole = True
 
     def _advance(self, parts: Parts) -> None:
-        if builder.current() is not self.owner:
-            raise context.unsupported(
-                "a branch or loop body writes to an array from outside of it.",
-                "Pass the array as an operand or as part of the loop's state, and return it.",
-            )
+        context.tracing().before_write(self)
         self.parts = parts
         if self.lent:
             context.tracing().unwritten[self] = None

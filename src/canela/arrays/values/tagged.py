@@ -5,7 +5,7 @@ Such a scalar carries a value for each type that it may have, and a tag that say
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -84,6 +84,18 @@ def is_scalar(value: Any) -> bool:
     return is_weak(value) or isinstance(value, Tagged | TracedScalar | np.generic)
 
 
+def as_index(key: Any) -> Any:
+    """A subscript with no tags on its integers, of which it cannot tell the types."""
+    if type(key) is tuple:
+        return tuple(map(as_index, key))
+    if type(key) is slice:
+        return slice(*map(as_index, (key.start, key.stop, key.step)))
+    is_whole = type(key) is Tagged and all(
+        np.dtype(kind).kind in "iu" and np.can_cast(kind, INT64) for kind, _ in alternatives(key)
+    )
+    return ReadInt(*key.parts_as(INT64)) if is_whole else key
+
+
 def truth(value: Any) -> Node:
     """A scalar's, as a 0-d bool."""
     return (value.parts_as(BOOL) if isinstance(value, Tagged) else parts_as(value, BOOL))[0]
@@ -98,7 +110,8 @@ def _cast(value: Any, dtype: DType) -> Parts:
 
 
 def _where(condition: Node, first: Parts, second: Parts) -> Parts:
-    return tuple(ops.where(condition, a, b) for a, b in zip(first, second, strict=True))
+    pairs = zip(first, second, strict=True)
+    return tuple(a if a is b else ops.where(condition, a, b) for a, b in pairs)
 
 
 def select(condition: Node, first: Any, second: Any) -> Any:
@@ -106,16 +119,26 @@ def select(condition: Node, first: Any, second: Any) -> Any:
     if (decided := ops.uniform_value(condition)) is not None or first is second:
         return first if decided else second
     arms = [_by_type(first), _by_type(second)]
-    kinds = sorted(arms[0] | arms[1], key=lambda kind: not issubclass(kind, np.generic))
-    alternatives = [_joined(condition, kind, *(arm.get(kind) for arm in arms)) for kind in kinds]
+    kinds = kinds_of((first, second))
+    joined = [_joined(condition, kind, *(arm.get(kind) for arm in arms)) for kind in kinds]
     if len(kinds) == 1:
-        return alternatives[0]
-    return Tagged(ops.where(condition, _tag(first, kinds), _tag(second, kinds)), alternatives)
+        return joined[0]
+    return Tagged(ops.where(condition, tag_among(first, kinds), tag_among(second, kinds)), joined)
 
 
 def _by_type(value: Any) -> dict[type, Any]:
-    alternatives = value.alternatives if isinstance(value, Tagged) else (value,)
-    return {apparent_type(each): each for each in alternatives}
+    return dict(alternatives(value))
+
+
+def alternatives(value: Any) -> list[tuple[type, Any]]:
+    found = value.alternatives if isinstance(value, Tagged) else (value,)
+    return [(apparent_type(each), each) for each in found]
+
+
+def kinds_of(values: Iterable[Any], others: Iterable[type] = ()) -> tuple[type, ...]:
+    """The types that any of the scalars may have, in the order of a `Tagged`."""
+    kinds = {*others, *(kind for value in values for kind, _ in alternatives(value))}
+    return tuple(sorted(kinds, key=lambda kind: (not issubclass(kind, np.generic), kind.__name__)))
 
 
 def _joined(condition: Node, kind: type, first: Any, second: Any) -> Any:
@@ -125,7 +148,7 @@ def _joined(condition: Node, kind: type, first: Any, second: Any) -> Any:
     return scalar(parts) if issubclass(kind, np.generic) else weakened(parts)
 
 
-def _tag(value: Any, kinds: Sequence[type]) -> Node:
+def tag_among(value: Any, kinds: Sequence[type]) -> Node:
     *others, last = (kinds.index(kind) for kind in _by_type(value))
     tag = ops.constant(last, INT64)
     for old, new in enumerate(others):

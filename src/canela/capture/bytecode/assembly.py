@@ -14,36 +14,48 @@ from bytecode.instr import BinaryOp, CellVar, FreeVar, Instr, Label, SetLineno, 
 
 from canela.capture.kinds import REWRITTEN
 from canela.capture.recorder import current
+from canela.capture.staging import choices
 from canela.errors import UnsupportedError
 
 Item: TypeAlias = Instr | Label | SetLineno | TryBegin | TryEnd
 
 VERSION = sys.version_info[:2]
 _NEWEST = (3, 15)
-_EXTRA_STACK = 4
+_EXTRA_STACK = 6
 
 POP = Instr("POP_TOP")
 SUBSCRIPT = Instr("BINARY_SUBSCR") if VERSION < (3, 14) else Instr("BINARY_OP", BinaryOp["SUBSCR"])
 
 
 class _Hook:
-    __slots__ = ("fixed", "handler")
+    __slots__ = ("fixed", "handler", "takes_choice")
 
-    def __init__(self, handler: Callable[..., Any], fixed: tuple[Any, ...]) -> None:
-        self.handler, self.fixed = handler, fixed
+    def __init__(
+        self, handler: Callable[..., Any], fixed: tuple[Any, ...], takes_choice: bool
+    ) -> None:
+        self.handler, self.fixed, self.takes_choice = handler, fixed, takes_choice
 
     def __getitem__(self, operands: tuple[Any, ...]) -> Any:
         recorder = current()
         try:
+            if recorder.session.choice is not None and not self.takes_choice:
+                raise choices.misplaced()
             return self.handler(recorder, *operands, *self.fixed)
         except BaseException as error:
             recorder.observe(error)
             raise
 
 
-def hook(count: int, handler: Callable[..., Any], *fixed: Any) -> list[Item]:
+def hook(
+    count: int, handler: Callable[..., Any], *fixed: Any, takes_choice: bool = False
+) -> list[Item]:
     """Replaces the top `count` values by `handler(recorder, *values, *fixed)`."""
-    return [Instr("BUILD_TUPLE", count), constant(_Hook(handler, fixed)), swap(2), SUBSCRIPT]
+    return [
+        Instr("BUILD_TUPLE", count),
+        constant(_Hook(handler, fixed, takes_choice)),
+        swap(2),
+        SUBSCRIPT,
+    ]
 
 
 def constant(value: Any) -> Instr:
@@ -100,10 +112,13 @@ def _with_distinct_names(code: CodeType) -> CodeType:
     )
 
 
-def assemble(original: CodeType, listing: Bytecode, body: Sequence[Item]) -> CodeType:
+def assemble(
+    original: CodeType, listing: Bytecode, body: Sequence[Item], marks: Sequence[Any] = ()
+) -> CodeType:
     """The code of a listing with new instructions, which leave the stack as the old ones did."""
     listing[:] = body
     code = listing.to_code(
-        stacksize=original.co_stacksize + _EXTRA_STACK, compute_exception_stack_depths=False
+        stacksize=original.co_stacksize + len(original.co_freevars) + _EXTRA_STACK,
+        compute_exception_stack_depths=False,
     )
-    return code.replace(co_consts=(*code.co_consts, REWRITTEN))
+    return code.replace(co_consts=(*code.co_consts, *marks, REWRITTEN))

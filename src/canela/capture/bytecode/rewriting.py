@@ -24,6 +24,8 @@ from canela.capture.bytecode.assembly import (
 )
 from canela.capture.hooks import attributes, calls, identity, items, operators, scopes
 from canela.capture.kinds import ABSENT
+from canela.capture.recorder import Recorder
+from canela.capture.staging import calling, raising, resuming
 
 _NULL = constant(ABSENT)
 """Stands for the NULL beside a callable, which could not be put in a tuple."""
@@ -46,10 +48,17 @@ def rewritten(code: CodeType) -> CodeType:
 def _rewritten(code: CodeType, identity: int) -> CodeType:
     listing = disassemble(code)
     rewriter = _Rewriter([item for item in listing if isinstance(item, Instr)])
+    if resuming.is_resumable(code):
+        return resuming.resumable(code, listing, rewriter.steps)
     body: list[Item] = []
     for item in listing:
         body += located(rewriter.steps(item), item) if isinstance(item, Instr) else [item]
-    return assemble(code, listing, body)
+    return assemble(code, listing, body, marks=(code,))
+
+
+def original(code: CodeType) -> CodeType:
+    """That of a generator's rewritten code."""
+    return code.co_consts[-2]
 
 
 class _Rewriter:
@@ -62,7 +71,11 @@ class _Rewriter:
             if (distance := {"FOR_ITER": 1, "SEND": 2}.get(each.name))
         }
 
-    def steps(self, instruction: Any) -> list[Item]:
+    def steps(self, instruction: Any, may_wait: bool | None = None) -> list[Item]:
+        """`may_wait` is None in code that cannot stop."""
+        self.caller = calls.call_from_stack if may_wait is None else calling.call
+        self.waiting = () if may_wait is None else (may_wait,)
+        self.formatter = raising.field if may_wait else operators.formatted
         name, argument = instruction.name, instruction.arg
         if name == "KW_NAMES":
             self.keywords = argument
@@ -141,9 +154,9 @@ class _Rewriter:
                 return [_NULL]
             case "CALL":
                 keywords, self.keywords = self.keywords, ()
-                return hook(argument + 2, calls.call_from_stack, keywords)
+                return hook(argument + 2, self.caller, keywords, *self.waiting)
             case "CALL_KW":
-                return hook(argument + 3, calls.call_from_stack)
+                return hook(argument + 3, self.caller, *self.waiting)
             case "CALL_FUNCTION_EX":
                 has_keywords = VERSION >= (3, 14) or argument & 1
                 return hook(3 + has_keywords, calls.call_unpacking)
@@ -165,13 +178,13 @@ class _Rewriter:
                 return hook(2, items.contains, bool(argument))
             case "FORMAT_VALUE":
                 specification = [] if argument & 4 else [constant("")]
-                return [*specification, *hook(2, operators.formatted, _CONVERSIONS[argument & 3])]
+                return [*specification, *hook(2, self.formatter, _CONVERSIONS[argument & 3])]
             case "CONVERT_VALUE":
-                return hook(1, operators.formatted, "", _CONVERSIONS[argument])
+                return hook(1, self.formatter, "", _CONVERSIONS[argument])
             case "FORMAT_SIMPLE":
-                return hook(1, operators.formatted, "", None)
+                return hook(1, self.formatter, "", None)
             case "FORMAT_WITH_SPEC":
-                return hook(2, operators.formatted, None)
+                return hook(2, self.formatter, None)
         return []
 
     def protocol(self, name: str, argument: Any, same: Instr) -> list[Item]:
@@ -195,6 +208,8 @@ class _Rewriter:
                 # The interpreter itself may call the pair, so neither place can be left absent.
                 load = hook(1, operators.manager_method, _SPECIAL_METHODS[argument])
                 return [*load, constant(operator.call), swap(2)]
+            case _ if name.endswith(("_NONE", "MATCH_SEQUENCE", "MATCH_MAPPING")):
+                return [*hook(1, _itself), same]
             case "GET_LEN":
                 return [copy(1), *hook(1, items.length)]
             case "MATCH_KEYS":
@@ -202,3 +217,8 @@ class _Rewriter:
             case "MATCH_CLASS":
                 return hook(3, operators.match_class, argument)
         return []
+
+
+def _itself(recorder: Recorder, value: Any) -> Any:
+    """Any hook refuses a choice of results that has not been taken apart."""
+    return value

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from canela.arrays.values.numbers import TracedNumber
+from canela.arrays.values.numbers import ReadBool, TracedNumber
 from canela.arrays.values.tagged import Tagged
 from canela.arrays.values.traced import is_traced
 from canela.capture.dispatcher import claims, failures
@@ -22,6 +22,8 @@ from canela.capture.kinds import (
     name_of,
 )
 from canela.capture.recorder import Recorder, Shadow
+from canela.capture.staging import tables
+from canela.capture.staging.choices import Choice
 from canela.errors import Location, UnsupportedError
 
 
@@ -132,6 +134,10 @@ class _Writer:
         self.needs_program |= not (issubclass(cls, tuple) or _is_foreseen(value))
         if cls is Tagged:
             return f"{self.values(value.alternatives)}[{self.value(value.position)}]"
+        if cls is Choice:
+            return self._choice(value)
+        if tables.is_grown(value):
+            return self._table(value)
         if is_traced(value) or cls is np.ndarray:
             self.outputs.append(value)
             self._written[id(value)] = f"results[{len(self.outputs) - 1}]", value
@@ -154,6 +160,18 @@ class _Writer:
                 self.location,
             )
         return self._mutable(value)
+
+    def _choice(self, choice: Choice) -> str:
+        *others, (_, last) = choice.options
+        tests = (f"{self.value(x)} if {self.value(ReadBool((flag,)))} else " for flag, x in others)
+        return f"({''.join(tests)}{self.value(last)})"
+
+    def _table(self, items: list[Any]) -> str:
+        variable, constant = self.script.variable(), self.script.constant
+        self._written[id(items)] = variable, items
+        arrays, columns = self.values(items[0].arrays()), constant(items[0].columns)
+        self.emit(f"{variable} = {constant(tables.listed)}({columns}, *{arrays})")
+        return variable
 
     def values(self, values: Any) -> str:
         return f"({''.join(f'{self.value(each)}, ' for each in values)})"

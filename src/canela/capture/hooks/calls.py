@@ -57,14 +57,18 @@ def adopt(recorder: Recorder, value: Any) -> Any:
     return attributes.constant(recorder, value, name_of(value))
 
 
-def call_from_stack(recorder: Recorder, first: Any, second: Any, *rest: Any) -> Any:
+def call_from_stack(recorder: Recorder, *operands: Any) -> Any:
+    return call(recorder, *from_stack(*operands))
+
+
+def from_stack(first: Any, second: Any, *rest: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """The interpreter's call: two places for the callable, the arguments, the keywords' names."""
     *values, names = rest
     if first is not ABSENT and second is not ABSENT:
         values.insert(0, second)
     split = len(values) - len(names)
     kwargs = dict(zip(names, values[split:], strict=True))
-    return call(recorder, second if first is ABSENT else first, tuple(values[:split]), kwargs)
+    return second if first is ABSENT else first, tuple(values[:split]), kwargs
 
 
 def call_unpacking(recorder: Recorder, first: Any, second: Any, args: Any, kwargs: Any = ()) -> Any:

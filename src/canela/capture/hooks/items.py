@@ -3,6 +3,7 @@
 import operator
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from dataclasses import replace
 from types import GeneratorType
 from typing import Any, cast
 
@@ -10,10 +11,13 @@ import numpy as np
 
 from canela.arrays.registry import substitute
 from canela.arrays.values.context import unsupported
+from canela.arrays.values.evaluation import is_evaluable
+from canela.arrays.values.tagged import as_index
 from canela.capture.hooks import attributes, calls, exposure, identity, operators, shadows
 from canela.capture.hooks.shadows import MAPPINGS
 from canela.capture.kinds import ABSENT, container_base, is_numerical, is_own, is_stateless, name_of
 from canela.capture.recorder import Recorder
+from canela.capture.staging import tables
 
 _READS = {"copy", "keys", "values", "items", "__iter__", "__reversed__", "__add__", "__mul__"}
 _READS |= {"__rmul__", "__or__", "__ror__", "__and__", "__sub__", "__xor__", "fromkeys"}
@@ -26,6 +30,8 @@ _KEYED = {"get", "add", "discard", "remove", "move_to_end", "__contains__", "__d
 
 
 def load(recorder: Recorder, container: Any, key: Any) -> Any:
+    if is_own(container) or type(container) in (list, tuple):
+        key = as_index(key)
     if is_own(container):
         return calls.call_own(recorder, operator.getitem, (container, key), {})
     if method := attributes.special(recorder, container, "__getitem__"):
@@ -34,6 +40,8 @@ def load(recorder: Recorder, container: Any, key: Any) -> Any:
         return _load_builtin(recorder, container, key)
     if attributes.special(recorder, key, "__index__") and not isinstance(key, type):
         key = operators.index(recorder, key)
+    if isinstance(container, tuple) and tables.takes_from_data(container, key):
+        return tables.item(container, key)
     if isinstance(container, tuple | type) or container is np.s_ or container is np.index_exp:
         return cast(Any, container)[key]
     if is_numerical(container):
@@ -50,6 +58,10 @@ def _load_builtin(recorder: Recorder, container: Any, key: Any) -> Any:
     shadow = shadows.shadow_of(recorder, container)
     if base is set:
         return container[key]
+    if base is list and (tables.is_grown(container) or not is_evaluable(key)):
+        whole = container if shadow is None else shadows.contents(recorder, container)
+        if tables.takes_from_data(whole, key):
+            return tables.item(whole, key)
     if not isinstance(key, int | slice):
         key = operators.index(recorder, key)
     if shadow is not None and not isinstance(key, slice):
@@ -75,6 +87,8 @@ def _missing(recorder: Recorder, mapping: Any, key: Any) -> Any:
 
 
 def store(recorder: Recorder, value: Any, container: Any, key: Any) -> None:
+    if is_own(container) or type(container) is list:
+        key = as_index(key)
     if is_own(container):
         calls.call_own(recorder, operator.setitem, (container, key, value), {})
     elif method := attributes.special(recorder, container, "__setitem__"):
@@ -113,12 +127,16 @@ def length(recorder: Recorder, value: Any) -> Any:
         return calls.call(recorder, method, (), {})
     if (shadow := shadows.shadow_of(recorder, value)) is not None:
         return shadows.size(recorder, shadow)
+    if tables.is_grown(value):
+        return tables.length(value)
     _check_inside(recorder, value, "Taking the length of")
     return (substitute(len) or len)(value)
 
 
 def iterable(recorder: Recorder, value: Any) -> Any:
     """Something that native code can iterate over, to get what the function should see."""
+    if isinstance(value, Iterator):
+        recorder.session.require_fresh(value)
     if type(value) in (tuple, range, GeneratorType) and recorder.source(value) is None:
         return value
     if method := attributes.special(recorder, value, "__iter__"):
@@ -185,7 +203,13 @@ def call_method(
     keyed = base in (*MAPPINGS, set)
     if keyed and args and name in _STORES | _KEYED:
         args = (exposure.as_key(recorder, args[0]), *args[1:])
+    if tables.is_grown(container) and name != "__getitem__":
+        return _call_on_table(recorder, container, name, args)
     match name, args:
+        case "__setitem__", (key, value) if (
+            type(container) is list and not shadow and tables.takes_from_data(container, key)
+        ):
+            return tables.store(container, key, value)
         case "__getitem__", (key,):
             return _load_builtin(recorder, container, key)
         case "__setitem__", (key, value) if not isinstance(key, slice):
@@ -276,6 +300,28 @@ def _is_same(recorder: Recorder, left: Any, right: Any) -> bool:
     return identity.identical(recorder, left, right) or operators.truth(
         recorder, operators.binary(recorder, left, right, operator.eq)
     )
+
+
+def _call_on_table(recorder: Recorder, container: Any, name: str, args: tuple[Any, ...]) -> Any:
+    match name, args:
+        case "append", (value,):
+            return tables.append(container, value)
+        case (("extend" | "__iadd__"), (values,)):
+            for value in list(iterable(recorder, values)):
+                tables.append(container, value)
+            return None if name == "extend" else container
+        case "pop", () | (_,):
+            return tables.pop(container, *args)
+        case "__setitem__", (key, value) if tables.takes_from_data(container, key):
+            return tables.store(container, key, value)
+        case "__len__", ():
+            return tables.length(container)
+        case "clear", ():
+            container[0] = replace(container[0], length=0)
+            return None
+        case "copy", ():
+            return container.copy()
+    raise tables.misused()
 
 
 def _items_of(recorder: Recorder, value: Any) -> Any:

@@ -204,6 +204,7 @@ def call_method(
         return exposure.run_pure(recorder, method, args, kwargs)
     if inside and owner.__module__ in _SELF_CONTAINED:
         # Generators, exceptions and the like, which the function made itself.
+        recorder.session.require_fresh(receiver)
         return exposure.received(recorder, method(*args, **kwargs))
     if (source := recorder.source(receiver)) and foreign.converter(receiver, source.name):
         kind = name_of(type(receiver))
@@ -226,6 +227,7 @@ def _evaluate(
     if function is np.errstate:
         _check_error_modes(kwargs.values())
     if own_generator:
+        recorder.session.require_fresh(receiver)
         recorder.allow_effect("Drawing random numbers")
     expose = exposure.Exposure(recorder, f"`{name}`", callee=function)
     try:

@@ -136,6 +136,7 @@ class Manager:
 
     def __init__(self, recorder: Recorder, manager: Any) -> None:
         self._recorder, self._manager = recorder, manager
+        self._has_exited = False
         self._sees_errors = not (isinstance(manager, _BLIND_MANAGERS) or is_own(manager))
 
     def __enter__(self) -> Any:
@@ -145,7 +146,14 @@ class Manager:
 
     def __exit__(self, *raised: Any) -> Any:
         self._recorder.managers -= self._sees_errors
+        if self._has_exited and isinstance(self._manager, _BLIND_MANAGERS):
+            return None  # Each arm of a branch may leave the `with`.
+        self._has_exited = True
         return self._call("__exit__", raised)
+
+    @property
+    def held(self) -> tuple[Any, ...]:
+        return (self._manager,)
 
     def _call(self, name: str, args: tuple[Any, ...]) -> Any:
         recorder, manager = self._recorder, self._manager

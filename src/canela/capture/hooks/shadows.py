@@ -13,6 +13,7 @@ from canela.arrays.values.context import unsupported
 from canela.capture.dispatcher import claims
 from canela.capture.kinds import ABSENT, ATOMS, container_base, is_stateless
 from canela.capture.recorder import Recorder, Shadow, Source
+from canela.capture.staging import tables
 
 MAPPINGS = (dict, OrderedDict, MappingProxyType)
 _CLAIMABLE = (list, deque, dict, OrderedDict, defaultdict)
@@ -157,6 +158,8 @@ def contents(recorder: Recorder, container: Any) -> Any:
     """A container of the items as the function sees them. One that is not outside is itself."""
     shadow = shadow_of(recorder, container)
     if shadow is None:
+        if tables.is_grown(container):
+            raise tables.misused()
         return container
     if shadow.copy is None:
         shadow.copy = _read_whole(recorder, shadow)

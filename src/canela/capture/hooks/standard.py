@@ -9,6 +9,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
+from types import CellType
 from typing import Any
 
 from canela.arrays.registry import substitute
@@ -185,7 +186,10 @@ def _super(recorder: Recorder, *args: Any) -> Any:
     frame = running_frame()
     if not frame.f_code.co_argcount or "__class__" not in frame.f_code.co_freevars:
         raise RuntimeError("super(): no arguments")
-    return super(frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]])
+    first = frame.f_locals[frame.f_code.co_varnames[0]]
+    return super(
+        frame.f_locals["__class__"], first.cell_contents if type(first) is CellType else first
+    )
 
 
 def _type(recorder: Recorder, *args: Any, **kwargs: Any) -> Any:

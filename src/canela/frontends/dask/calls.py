@@ -75,7 +75,7 @@ def call_function(
 ) -> Any:
     stand_ins = StandIns()
     captured = specialising.capture(
-        function, args, kwargs, History(), partial(_LazyTrace, stand_ins)
+        function, args, kwargs, History(), partial(_LazyTrace, stand_ins), prefers_unrolling=True
     )
     if captured.error is not None:
         raise specialising.without_hooks(captured.error)

@@ -193,7 +193,12 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
     def _capture(self, args: _Args, kwargs: _Kwargs) -> Capture:
         with faults_as_refusals(definition(self.function)):
             return specialising.capture(
-                self.function, args, kwargs, self._history, can_rerun=self._has_plain_form
+                self.function,
+                args,
+                kwargs,
+                self._history,
+                can_rerun=self._has_plain_form,
+                prefers_unrolling=self._device != "cpu",
             )
 
     def _link(self, captured: Capture) -> _Specialisation:

@@ -1,7 +1,7 @@
 """The functions that build nodes in the current `Builder`, each with its shape rule."""
 
 from canela.graph.ops.checks import bind, check, new_place, require_at_least, require_same, write
-from canela.graph.ops.control import cond, extern, loop, while_loop
+from canela.graph.ops.control import OpenLoop, cond, extern, joined, loop, while_loop
 from canela.graph.ops.elementwise import apply, bitcast, cast, saturate, where
 from canela.graph.ops.indexing import (
     checked_index,
@@ -13,7 +13,7 @@ from canela.graph.ops.indexing import (
     take_along_axis,
     through_view,
 )
-from canela.graph.ops.integers import exactly, position, require_64_bits
+from canela.graph.ops.integers import WITHIN, WRAPPED, exactly, position, require_64_bits
 from canela.graph.ops.linear import convolve, matmul
 from canela.graph.ops.reductions import reduce, scan, search, sort
 from canela.graph.ops.sources import (
@@ -44,6 +44,9 @@ from canela.graph.ops.views import (
 )
 
 __all__ = [
+    "WITHIN",
+    "WRAPPED",
+    "OpenLoop",
     "apply",
     "bind",
     "bitcast",
@@ -65,6 +68,7 @@ __all__ = [
     "gather",
     "indices_along",
     "iota",
+    "joined",
     "loop",
     "matmul",
     "move_axis",

@@ -22,7 +22,7 @@ def check(
 
 def require_at_least(a: Size, b: Size, message: str, error: type[Exception] = ValueError) -> None:
     """Raise `error(message.format(a, b))` unless `a >= b`: now if that is known, else when run."""
-    if not sizes.nonnegative(a - b):
+    if not builder.throughout(a - b):
         _require(builder.at_least, "less_equal", a, b, message, error)
 
 

@@ -20,6 +20,8 @@ _Part: TypeAlias = Callable[..., Sequence[Node]]
 _Types: TypeAlias = Sequence[tuple[Shape, DType]]
 Axis: TypeAlias = tuple[int, int]
 """Which array of several, and which axis of it."""
+Arm: TypeAlias = tuple[Builder, Sequence[Node], Sequence[Node]]
+"""A builder, its parameters and its outputs."""
 
 
 def _types(nodes: Sequence[Node]) -> _Types:
@@ -59,19 +61,13 @@ def _received(
     ] + measures
 
 
-def _parameters(types: _Types, varying: Sequence[Axis] = ()) -> list[Node]:
-    return _received(lambda _, shape, dtype: parameter("state", shape, dtype), types, varying)
-
-
 def _results(node: Node, types: _Types, varying: Sequence[Axis] = ()) -> list[Node]:
     made = _received(lambda k, *kind: emit(Result(k), (node,), *kind), types, varying)
     return made[: len(types)]
 
 
-def _close(
-    traced: Sequence[tuple[Builder, Sequence[Node], Sequence[Node]]],
-) -> tuple[list[Graph], list[Node]]:
-    """A graph for each (builder, parameters, outputs), and what any of them captured."""
+def _close(traced: Sequence[Arm]) -> tuple[list[Graph], list[Node]]:
+    """A graph for each, and what any of them captured."""
     captured = list(dict.fromkeys(node for inner, _, _ in traced for node in inner.captures))
     graphs = [
         inner.finish(outputs, [*parameters, *map(inner.localise, captured)])
@@ -95,11 +91,19 @@ def cond(
     The branches take the `lent` places, and give them back first among their results. With
     `ragged`, the other results' sizes may differ between the two.
     """
-    what, arms = "the results of both branches", []
+    arms: list[Arm] = []
     for part in (then, otherwise):
         with Builder(parent=current()) as inner:
-            places = _parameters(_types(lent))
+            places = [parameter("state", x.shape, x.dtype) for x in lent]
             arms.append((inner, places, [inner.localise(x) for x in part(*places)]))
+    return joined(predicate, arms, lent, ragged)
+
+
+def joined(
+    predicate: Node, traced: Sequence[Arm], lent: Sequence[Node], ragged: bool
+) -> list[Node]:
+    """`cond`, of two arms that have been made already."""
+    what, arms = "the results of both branches", list(traced)
     first, second = (outputs for _, _, outputs in arms)
     _require_alike(second, first, what)
     inner_symbols = arms[0][0].bound
@@ -131,17 +135,49 @@ def loop(
     that item of the state, a 0-d bool, is false. The first `lent` items are places. The `varying`
     axes of the state may change their sizes from pass to pass.
     """
-    outer, loose = current(), sorted(varying)
-    last = None if count is None or sizes.nonnegative(-count) else count - 1
-    counter = sizes.symbol(f"i{next(outer.serials)}", 0, last)
-    with Builder(parent=outer) as inner:
-        parameters = _parameters(_types(state), loose)
-        given = parameters[: len(state)]
-        outputs = _fit(body(counter, *given), given, loose, "a loop's state and its body's results")
-    (graph,), captured = _close([(inner, parameters, outputs)])
-    measures = [size_value(state[k].shape[axis]) for k, axis in loose]
-    node = emit(Loop(graph, counter, count, going, lent), (*state, *measures, *captured), (), BOOL)
-    return _results(node, _types(state), loose)
+    opened = OpenLoop(count)
+    given = [
+        opened.parameter([None if (k, a) in varying else n for a, n in enumerate(x.shape)], x.dtype)
+        for k, x in enumerate(state)
+    ]
+    with opened.inner:
+        outputs = body(opened.counter, *given)
+    return opened.close(state, outputs, going, lent)
+
+
+class OpenLoop:
+    """A loop whose body is being made in `inner`, and whose state can still be added to."""
+
+    def __init__(self, count: Size | None) -> None:
+        last = None if count is None or sizes.nonnegative(-count) else count - 1
+        self.count, self.counter = count, sizes.symbol(f"i{next(current().serials)}", 0, last)
+        self.inner = Builder(parent=current())
+        self._parameters: list[Node] = []
+        self._measures: dict[Axis, Node] = {}
+
+    def parameter(self, shape: Sequence[Size | None], dtype: DType) -> Node:
+        """The state's next item, in the body. A size of None may change from pass to pass."""
+        with self.inner:
+            known = [self._measure(a) if size is None else size for a, size in enumerate(shape)]
+            self._parameters.append(parameter("state", tuple(known), dtype))
+        return self._parameters[-1]
+
+    def _measure(self, axis: int) -> Size:
+        measure = self._measures[len(self._parameters), axis] = parameter("state", (), INT64)
+        return bind(measure)
+
+    def close(
+        self, state: Sequence[Node], outputs: Sequence[Node], going: int | None, lent: int
+    ) -> list[Node]:
+        loose, what = list(self._measures), "a loop's state and its body's results"
+        with self.inner:
+            outputs = _fit(outputs, self._parameters, loose, what)
+        current().before_check()  # Ctrl-C may end the loop.
+        parameters = [*self._parameters, *self._measures.values()]
+        (graph,), captured = _close([(self.inner, parameters, outputs)])
+        measures = [size_value(state[k].shape[axis]) for k, axis in loose]
+        op = Loop(graph, self.counter, self.count, going, lent)
+        return _results(emit(op, (*state, *measures, *captured), (), BOOL), _types(state), loose)
 
 
 def while_loop(condition: Callable[..., Node], body: _Part, state: Sequence[Node]) -> list[Node]:
@@ -151,7 +187,6 @@ def while_loop(condition: Callable[..., Node], body: _Part, state: Sequence[Node
         following = _fit(body(*values), values, (), "a loop's state and its body's results")
         return [condition(*following), *following]
 
-    current().before_check()  # Ctrl-C may end the loop.
     return loop(None, step, [condition(*state), *state], going=0)[1:]
 
 

@@ -1,0 +1,184 @@
+"""The calls of a function that can stop: those that may be put off, and those that hide a loop."""
+
+import inspect
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from canela.arrays.values.array import TracedArray, fresh
+from canela.arrays.values.context import here, locate
+from canela.arrays.values.operands import cast_parts, contains_traced
+from canela.capture.bytecode import rewriting
+from canela.capture.hooks import calls
+from canela.capture.kinds import is_numerical
+from canela.capture.recorder import Recorder
+from canela.capture.staging import branches, driver, folds, iteration, tables
+from canela.capture.staging.iteration import Deferred
+from canela.capture.staging.pushing import pushing
+from canela.errors import RareOutcomeError
+from canela.graph import builder, ops
+from canela.graph.nodes import Node
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class _Expression:
+    """A generator expression that has not been called with its iterable yet."""
+
+    function: FunctionType
+    iterable: Any
+
+    @property
+    def held(self) -> tuple[Any, ...]:
+        return self.function, self.iterable
+
+
+def call(recorder: Recorder, *operands: Any) -> Any:
+    """The last operand tells whether only a loop, or another call, gets the result."""
+    *stack, may_wait = operands
+    function, args, kwargs = calls.from_stack(*stack)
+    if may_wait and _is_expression(function):
+        return _Expression(function, *args)
+    if may_wait and (sequence := iteration.sequence_of(recorder, function, args, kwargs)):
+        return Deferred(function, args, kwargs, sequence)
+    return _call(recorder, function, args, kwargs)
+
+
+def _is_expression(function: Any) -> bool:
+    is_named = type(function) is FunctionType and function.__code__.co_name == "<genexpr>"
+    return is_named and inspect.isgeneratorfunction(function)
+
+
+def _call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if id(function) in folds.FOLDS and _is_worth_folding(recorder, function, args, kwargs):
+        return _fold(recorder, function, args, kwargs)
+    if any(map(tables.is_grown, args)) and _is_numpys(function):
+        return _call_with_table(recorder, function, args, kwargs)
+    return _call_plainly(recorder, function, args, kwargs)
+
+
+def _is_numpys(function: Any) -> bool:
+    return is_numerical(function) or getattr(function, "__module__", None) == "numpy"
+
+
+def _call_plainly(
+    recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    if type(function) is FunctionType and function.__code__.co_varnames[:1] == (".0",):
+        return function(*(x if type(x) is Deferred else _made(recorder, x) for x in args))
+    options = {name: _made(recorder, value) for name, value in kwargs.items()}
+    return calls.call(recorder, function, tuple(_made(recorder, x) for x in args), options)
+
+
+def _made(recorder: Recorder, value: Any) -> Any:
+    if type(value) is Deferred:
+        return _call_plainly(recorder, value.function, value.args, value.kwargs)
+    if type(value) is _Expression:
+        return _call_plainly(recorder, value.function, (value.iterable,), {})
+    return value
+
+
+def start(recorder: Recorder, value: Any) -> Any:
+    return iteration.start(
+        recorder, _made(recorder, value) if type(value) is _Expression else value
+    )
+
+
+_OPTIONS = {id(sum): {"start"}, id(min): {"key", "default"}, id(max): {"key", "default"}}
+
+
+def _is_worth_folding(
+    recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> bool:
+    if not 1 <= len(args) <= 1 + (function is sum) or kwargs.keys() - _OPTIONS.get(
+        id(function), ()
+    ):
+        return False
+    source = args[0]
+    if any(type(x) in (str, bytes, Deferred, _Expression) for x in (*args[1:], *kwargs.values())):
+        return False
+    if type(source) is _Expression or tables.is_grown(source):
+        return True
+    if type(source) in (list, tuple) and not recorder.source(source):
+        return (function is any or function is all or "key" in kwargs) and contains_traced(source)
+    if not (type(source) is Deferred or (isinstance(source, TracedArray) and source.ndim)):
+        return False
+    is_long = driver.is_wanted_for(iteration.start(recorder, source))
+    if function is list:  # Its items are wanted one by one, as long as their number is known.
+        return is_long and builder.hint(iteration.start(recorder, source).sequence.length) is None
+    return is_long or function is any or function is all or "key" in kwargs
+
+
+def _traced(function: Any) -> FunctionType:
+    code = rewriting.rewritten(function.__code__)
+    copy = FunctionType(code, function.__globals__, None, function.__defaults__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _fold(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    source, *others = args
+    if type(source) is _Expression:
+        made, original = source.function, rewriting.original(source.function.__code__)
+        code = rewriting.rewritten(pushing(original, id(original)))
+        body = FunctionType(code, made.__globals__, None, None, made.__closure__)
+        each = _traced(folds.through)(body, source.iterable)
+    else:
+        each = _traced(folds.over)(source)
+    if function is min or function is max:
+        others = [function]
+    return _traced(folds.FOLDS[id(function)])(each, *others, **kwargs)
+
+
+def _call_with_table(
+    recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """NumPy takes a list for an array, and an empty list for one of floats."""
+    locate()
+    position = next(k for k, value in enumerate(args) if tables.is_grown(value))
+    table: tables.Grown = args[position][0]
+
+    def called(value: Any) -> Any:
+        return _call(recorder, function, (*args[:position], value, *args[position + 1 :]), kwargs)
+
+    types = {np.dtype(kind) for kinds in table.columns.kinds for kind in kinds}
+    dtype = np.result_type(*types)
+    is_like_empty = dtype == np.float64 and not table.columns.are_tuples
+    if is_like_empty or builder.throughout(table.size - 1):
+        return called(_as_array(table, dtype))
+    variants = branches.branch(
+        recorder,
+        here(),
+        ops.size_value(table.size) > 0,
+        lambda: driver.returned(recorder, called(_as_array(table, dtype))),
+        lambda: driver.returned(recorder, called([])),
+        (args, kwargs),
+    )
+    return driver.result_of(recorder, variants)
+
+
+def _as_array(table: tables.Grown, dtype: Any) -> TracedArray:
+    arrays = dict(zip(table.columns.buffers, table.arrays(), strict=True))
+    columns, decide = [], list[Node]()
+    for column, kinds in enumerate(table.columns.kinds):
+        parts = cast_parts(arrays[column, np.dtype(kinds[0])].parts, dtype)
+        for k, kind in enumerate(kinds):
+            is_of = ops.apply("equal", arrays[column, None].node, k) if kinds[1:] else None
+            if k and is_of is not None:
+                others = cast_parts(arrays[column, np.dtype(kind)].parts, dtype)
+                parts = tuple(ops.where(is_of, *pair) for pair in zip(others, parts, strict=True))
+            if np.dtype(kind) == dtype:
+                whole = ops.full((table.size,), True, np.dtype(bool)) if is_of is None else is_of
+                decide.append(ops.reduce("maximum", whole, (0,)))
+        columns.append(parts)
+    if any(np.dtype(kind) != dtype for kinds in table.columns.kinds for kind in kinds):
+        holds = ops.apply("equal", ops.size_value(table.size), 0)
+        for node in decide:
+            holds = holds | node
+        message = "the type of this array depends on which kinds of number the list holds."
+        ops.check(holds, RareOutcomeError, message.format)
+    if not table.columns.are_tuples:
+        return fresh(columns[0])
+    by_part = zip(*columns, strict=True)
+    return fresh([ops.concatenate([ops.expand_dims(x, (1,)) for x in part], 1) for part in by_part])

@@ -1,0 +1,395 @@
+"""Runs the rest of a frame from stop to stop, and makes branches and loops of what data decides.
+
+At any time the frame is in one of several variants. The driver takes the one that is furthest
+behind, and runs it under its condition until it has caught up with another, with which it joins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from types import CellType, FunctionType
+from typing import Any, TypeAlias
+
+from canela.arrays.values.context import unsupported
+from canela.capture.kinds import ABSENT, ATOMS
+from canela.capture.recorder import Recorder
+from canela.capture.staging import branches, choices, iteration, loops, policy, raising, sequences
+from canela.capture.staging.choices import Choice
+from canela.capture.staging.flow import Rank
+from canela.capture.staging.heap import Place, Snapshot, is_same
+from canela.capture.staging.iteration import Cursor, Walk
+from canela.capture.staging.points import Kind, Layout, Point, Stop
+from canela.capture.staging.raising import Unreachable
+from canela.capture.staging.states import Arrival, Variant
+from canela.errors import CanelaError
+from canela.graph import builder
+from canela.graph.builder import Builder
+from canela.types import sizes
+from canela.types.sizes import Size, Symbol
+
+Scope: TypeAlias = Callable[[Variant], bool]
+"""Whether a variant is to be run further, here."""
+
+_HEADERS = (Kind.FOR, Kind.WHILE)
+_MOST_GUARDED_PASSES = 40
+"""Of a `while` that cannot be native, so many passes are unrolled that data may or may not run."""
+_TYPICAL_PASSES = 32
+
+
+def is_wanted_for(iterator: Any) -> bool:
+    """Whether a `for` that is about to begin might be native."""
+    return type(iterator) is Walk and not _must_unroll(iterator.sequence)
+
+
+def _must_unroll(sequence: sequences.Sequence) -> bool:
+    if not sequence.is_numeric or (length := sequence.length) is None:
+        return True
+    passes = builder.hint(length)
+    is_table = isinstance(sequence, sequences.Listed) or _holds_list(sequence)
+    return passes is not None and passes <= (policy.SHORT_TABLE if is_table else policy.SHORT)
+
+
+def _holds_list(sequence: Any) -> bool:
+    return bool(_lists(sequence))
+
+
+def _lists(sequence: Any) -> list[Any]:
+    if isinstance(sequence, sequences.Listed):
+        return [sequence.container]
+    return [each for part in getattr(sequence, "parts", ()) for each in _lists(part)]
+
+
+def drive(
+    recorder: Recorder,
+    layout: Layout,
+    scope: dict[str, Any],
+    closure: tuple[CellType, ...],
+    stop: Stop,
+) -> Any:
+    """The function's result, or a `Choice` of results."""
+    driver = _Driver(recorder, layout, FunctionType(layout.resumed(), scope, None, None, closure))
+    everywhere: Scope = lambda variant: variant.point is not None  # noqa: E731
+    return result_of(recorder, driver.run(driver.arrive(stop, None, everywhere), everywhere))
+
+
+def returned(recorder: Recorder, result: Any) -> Sequence[Variant]:
+    """The variants of a frame that has this result, which may be a `Choice`."""
+    variant = Variant(None, {0: result})
+    return _taken_apart(recorder, variant, 0) if type(result) is Choice else [variant]
+
+
+def _taken_apart(recorder: Recorder, variant: Variant, position: int) -> Sequence[Variant]:
+    choice, recorder.session.choice = variant.values[position], None
+    found = []
+    for each in choice.variants:
+        places = {key: value for key, value in each.values.items() if key != 0}
+        values = {**variant.values, **places, position: each.values[0]}
+        found.append(replace(variant, values=values, active=each.active))
+    return found
+
+
+def result_of(recorder: Recorder, variants: Sequence[Variant]) -> Any:
+    if not variants:
+        raise Unreachable
+    if len(variants) == 1:
+        return variants[0].install(recorder).values[0]
+    recorder.session.choice = Choice(tuple(variants))
+    return recorder.session.choice
+
+
+@dataclass(slots=True)
+class _Unrolling:
+    """A `while` that is being unrolled."""
+
+    owner: Builder
+    operations: int
+    most: float = 0
+    passes: int = 0
+    guarded: int = 0
+    refusal: CanelaError | None = None
+
+
+class _Driver:
+    def __init__(self, recorder: Recorder, layout: Layout, function: FunctionType) -> None:
+        self.recorder, self.session = recorder, recorder.session
+        self.layout, self.flow, self.function = layout, layout.flow, function
+        self._unrolling: dict[Point, _Unrolling] = {}
+
+    def rank(self, variant: Variant) -> Rank:
+        if variant.point is None:
+            return (float("inf"),)
+        rank = self.flow.rank(variant.point.node, variant.arrival is Arrival.AGAIN)
+        return (*rank, variant.point.kind is Kind.RETURNED)
+
+    def run(self, variants: Sequence[Variant], scope: Scope) -> Sequence[Variant]:
+        while ready := sorted(filter(scope, variants), key=self.rank):
+            variants = self.step(variants, ready[0], scope)
+        return variants
+
+    def step(self, variants: Sequence[Variant], first: Variant, scope: Scope) -> Sequence[Variant]:
+        others = [variant for variant in variants if variant is not first]
+        if not others:
+            return self.advance(first, scope)
+        assert first.active is not None and first.point is not None
+        rank, waiting = self.rank(first), [x for x in others if scope(x)]
+        if len(others) == 1:
+            others = [replace(others[0], active=None)]
+        tied = next((x for x in others if scope(x) and self.rank(x) == rank), None)
+        limit = min(filter(rank.__lt__, map(self.rank, waiting)), default=(float("inf"),))
+
+        def narrower(variant: Variant) -> bool:
+            if not scope(variant) or self.rank(variant) >= limit:
+                return False
+            return not self._closes_a_loop(first, variant) and not (
+                tied and self._is_join_beside(first, variant)
+            )
+
+        def then() -> Sequence[Variant]:
+            return self.run(self.advance(first, narrower), narrower)
+
+        def otherwise() -> Sequence[Variant]:
+            if tied is None:
+                return others
+            if len(others) > 1:
+                return self.step(others, tied, scope)
+            return self.run(self.advance(tied, narrower), narrower)
+
+        roots = [root for variant in variants for root in variant.roots]
+        return self._branch(first.point, first.active, then, otherwise, roots)
+
+    def _closes_a_loop(self, start: Variant, variant: Variant) -> bool:
+        """Whether it is about to go round a loop that `start` is in."""
+        assert start.point is not None and variant.point is not None
+        is_again = variant.arrival is Arrival.AGAIN
+        return is_again and start.point.node in self.flow.loops[variant.point.node]
+
+    def _is_join_beside(self, start: Variant, variant: Variant) -> bool:
+        """Whether it is at a join that is in no loop which has begun since `start`."""
+        assert start.point is not None and variant.point is not None
+        around = (nodes for nodes in self.flow.loops.values() if variant.point.node in nodes)
+        return variant.point.kind is Kind.JOIN and all(start.point.node in x for x in around)
+
+    def _branch(self, point: Point, predicate: Any, *rest: Any) -> Sequence[Variant]:
+        *arms, roots = rest
+        builder.current().location = point.location
+        roots = [*roots, *(self.function.__closure__ or ())]
+        return branches.branch(self.recorder, point, predicate, arms[0], arms[1], roots)
+
+    def advance(self, variant: Variant, scope: Scope) -> Sequence[Variant]:
+        """Takes one variant, which is now the true one, to its next stop."""
+        variant = replace(variant.install(self.recorder), active=None)
+        point = variant.point
+        assert point is not None
+        if point.kind in _HEADERS and variant.arrival is not Arrival.STARTED:
+            if point.kind is Kind.FOR:
+                cursor = iteration.cursor(self.recorder, variant.values[point.cursor], point.node)
+                variant = _with(variant, point.cursor, cursor)
+            native = self._for(variant) if point.kind is Kind.FOR else self._while(variant)
+            if native is not None:
+                return native
+        return self.resume(variant, scope)
+
+    def resume(self, variant: Variant, scope: Scope) -> Sequence[Variant]:
+        point, values = variant.point, variant.values
+        assert point is not None
+        variables = (values.get(name, ABSENT) for name in self.layout.variables)
+        stack = tuple(values[k] for k in reversed(range(point.depth)))
+        found = self.function(*variables, point, stack)
+        if type(found) is Stop:
+            return self.arrive(found, point, scope)
+        return returned(self.recorder, found)
+
+    def arrive(self, stop: Stop, last: Point | None, scope: Scope) -> Sequence[Variant]:
+        point, loops_ = stop.point, self.flow.loops
+        stack = (
+            ABSENT if type(x) is Cursor and point.node not in loops_[x.header] else x
+            for x in stop.stack
+        )
+        is_again = point.kind in _HEADERS and last is not None and last.node in loops_[point.node]
+        is_again = is_again and not (last and last.kind is Kind.JOIN and last.node == point.node)
+        arrival = Arrival.AGAIN if is_again else Arrival.ENTERED
+        variant = Variant(point, dict([*stop.variables.items(), *enumerate(stack)]), arrival)
+        if point.kind is Kind.TEST:
+            return self._test(variant, point, scope)
+        if point.kind is Kind.RETURNED:
+            return _taken_apart(self.recorder, variant, point.depth - 1)
+        return [variant]
+
+    def _test(self, variant: Variant, point: Point, scope: Scope) -> Sequence[Variant]:
+        def arm(verdict: bool) -> Sequence[Variant]:
+            start = point.ways[verdict]
+            is_own = self.flow.is_entered_once(start) and not self.flow.dominates(start, point.node)
+
+            def narrower(each: Variant) -> bool:
+                return is_own and scope(each) and self.flow.dominates(start, each.point.node)  # type: ignore[union-attr]
+
+            decided = _with(variant, point.depth - 1, verdict)
+            return self.run(self.resume(decided, narrower), narrower)
+
+        predicate = variant.values[point.depth - 1].node
+        arms = [partial(arm, True), partial(arm, False)]
+        if point.ways[False] not in self.layout.returning:
+            predicate, arms = ~predicate, arms[::-1]
+        return self._branch(point, predicate, *arms, variant.roots)
+
+    def _for(self, variant: Variant) -> Sequence[Variant] | None:
+        """The variants after the loop, or None if its next pass is to be unrolled."""
+        point = variant.point
+        assert point is not None
+        cursor: Cursor = variant.values[point.cursor]
+        if cursor.position or _must_unroll(cursor.sequence):
+            return None
+        count = cursor.sequence.length
+        assert count is not None
+        if (passes := builder.hint(count)) is None:
+            return self._native(variant, count, lambda _: None)
+        known = self.session.reasons.get((point, passes))
+        if reason := known or self._reason_to_unroll(point, passes):
+            self.session.unrolled[point.location] = reason
+            return None
+        try:
+            return self._optional(variant, count, passes)
+        except policy.Unroll as decision:
+            self.session.reasons[point, passes] = decision.reason
+            self.session.unrolled[point.location] = decision.reason
+            return None
+
+    def _reason_to_unroll(self, point: Point, passes: int | None) -> str | None:
+        lessons = self.session.lessons
+        if point in lessons.unrolled:
+            return "what it computes is needed while compiling"
+        if lessons.prefers_unrolling and (
+            passes is None or not policy.is_worth_keeping_on_the_host(passes)
+        ):
+            return "this target would start each pass from the host"
+        return None
+
+    def _while(self, variant: Variant) -> Sequence[Variant] | None:
+        point, trace = variant.point, self.recorder.trace
+        assert point is not None
+        if variant.arrival is Arrival.ENTERED or point not in self._unrolling:
+            self._unrolling[point] = _Unrolling(builder.current(), trace.operations)
+            if reason := self._reason_to_unroll(point, None):
+                self._unrolling[point].most, self.session.unrolled[point.location] = (
+                    float("inf"),
+                    reason,
+                )
+        state = self._unrolling[point]
+        is_guarded = builder.current() is not state.owner
+        if state.refusal is None and (is_guarded or state.passes >= state.most):
+            try:
+                if is_guarded or state.passes:
+                    return self._refusable(lambda: self._native(variant, None, lambda _: None))
+                return self._optional(variant, None, None)
+            except policy.Unroll as decision:
+                state.most, state.refusal = decision.passes, decision.refusal
+                self.session.unrolled[point.location] = decision.reason
+        state.passes += 1
+        state.guarded += is_guarded
+        if state.refusal is not None and state.guarded > _MOST_GUARDED_PASSES:
+            raise state.refusal
+        iteration.require_short(self.recorder, point.location, state.operations, state.passes, None)
+        return None
+
+    def _optional(
+        self, variant: Variant, count: Size | None, passes: int | None
+    ) -> Sequence[Variant]:
+        """Raises `Unroll` if the loop cannot be native, or had better not."""
+        point, size = variant.point, 0
+        assert point is not None
+        changing = self.layout.assigned(self.flow.loops[point.node])
+        is_constant = all(type(variant.values.get(name)) in ATOMS for name in changing)
+
+        def review(body: loops.Body) -> None:
+            nonlocal size
+            size = sum(1 for _ in policy.nodes_of(body))
+            policy.review(body, passes, is_constant and not isinstance(count, sizes.Symbolic))
+
+        variants = self._refusable(lambda: self._native(variant, count, review))
+        self.session.lessons.optional[point] = size * (passes or _TYPICAL_PASSES)
+        return variants
+
+    def _refusable(self, attempt: Callable[[], Sequence[Variant]]) -> Sequence[Variant]:
+        recorder = self.recorder
+        if recorder.refusal is not None:
+            raise recorder.refusal
+        unraised = set(self.session.unraised)
+        try:
+            return attempt()
+        except CanelaError as refusal:
+            if not isinstance(recorder.refusal, CanelaError | None):
+                raise
+            recorder.refusal, self.session.choice, self.session.unraised = None, None, unraised
+            at = f"at line {refusal.location.line}, " if refusal.location else ""
+            raise policy.Unroll(at + refusal.problem.rstrip("."), refusal=refusal) from None
+
+    def _native(
+        self, variant: Variant, count: Size | None, review: Callable[[loops.Body], None]
+    ) -> Sequence[Variant]:
+        point = variant.point
+        assert point is not None
+        members, returning = self.flow.loops[point.node], self.layout.returning
+        cursor = variant.values[point.cursor] if point.kind is Kind.FOR else None
+
+        def inside(each: Variant) -> bool:
+            if each.point is None or (each.point is point and each.arrival is Arrival.AGAIN):
+                return False
+            node = each.point.node
+            return node in members or (node not in returning and point.node in returning)
+
+        def at_header(each: Variant, **changes: Any) -> Variant:
+            if each.point is not point:
+                return each
+            each = _with(each, point.cursor, replace(cursor, **changes)) if cursor else each
+            return replace(each, arrival=Arrival.STARTED)
+
+        def run(counter: Symbol, variants: Sequence[Variant]) -> Sequence[Variant]:
+            started = [at_header(each, position=counter, has_more=True) for each in variants]
+            return [at_header(each, has_more=False) for each in self.run(started, inside)]
+
+        def reviewed(body: loops.Body) -> None:
+            changed = {place.identity for state in body.region.states for place in state.places}
+            if cursor and not changed.isdisjoint(map(id, _lists(cursor.sequence))):
+                raise unsupported("this loop changes the list that it runs over.", "Use a `while`.")
+            review(body)
+
+        builder.current().location = point.location
+        return loops.repeat(
+            self.recorder,
+            point,
+            at_header(variant, has_more=False),
+            count,
+            run,
+            self.function.__closure__ or (),
+            self.layout.assigned(members),
+            reviewed,
+        )
+
+
+def _with(variant: Variant, key: Hashable, value: Any) -> Variant:
+    return replace(variant, values={**variant.values, key: value})
+
+
+def conclude(recorder: Recorder, result: Any) -> None:
+    """At the end of the jitted function, whose caller can be given a choice too."""
+    session = recorder.session
+    raising.require_all_raised(recorder)
+    if (choice := session.choice) is None:
+        return
+    if choice is not result:
+        raise choices.misplaced()
+    for place in (key for key in choice.variants[0].values if isinstance(key, Place)):
+        first, *others = (variant.values[place] for variant in choice.variants)
+        if all(is_same(value, first) for value in others):
+            place.write(recorder, first)
+        elif recorder.source(place.owner) is not None and all(
+            x is not ABSENT for x in (first, *others)
+        ):
+            place.write(recorder, Choice(choice.variants, place))
+        elif Snapshot(recorder, [x.values[0] for x in choice.variants]).holds(place.owner):
+            raise unsupported(
+                "the values in an array decide what kind of object the result holds.",
+                "Let it hold a number on every path, or an array of one type and rank.",
+            )

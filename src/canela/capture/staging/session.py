@@ -1,0 +1,141 @@
+"""What one trace knows about its regions, and what it passes on when it has to start again."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from canela.arrays.boundary.trace import Retrace, Trace
+from canela.arrays.values.context import unsupported
+from canela.arrays.values.storage import Parts, Storage
+from canela.errors import Location
+from canela.graph import builder
+from canela.graph.builder import Builder
+
+_AFFORDABLE = (2_000, 50_000)
+"""Loops of up to so many nodes are unrolled in the second try, and in the third."""
+
+
+@dataclass(slots=True)
+class Lessons:
+    exact: set[Hashable] = field(default_factory=set)
+    """The joins at which two arrays may not be merged by copying."""
+    unrolled: set[Hashable] = field(default_factory=set)
+    """The loops whose results turned out to be needed while compiling."""
+    prefers_unrolling: bool = False
+    """For a target that runs each pass of a loop from the host."""
+    optional: dict[Hashable, int] = field(default_factory=dict)
+    """The last trace's native loops that could be unrolled, and about how many nodes that makes."""
+
+    def unroll_more(self) -> bool:
+        """After a refusal: whether there are loops left that are worth a try unrolled."""
+        for most in _AFFORDABLE:
+            cheap = {loop for loop, cost in self.optional.items() if cost <= most}
+            if not cheap <= self.unrolled:
+                self.unrolled |= cheap
+                return True
+        return False
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """An array that a join has copied, and that in Python may be one of some others."""
+
+    origins: frozenset[Storage] = frozenset()
+    joins: frozenset[Hashable] = frozenset()
+
+    def __or__(self, other: Doubt) -> Doubt:
+        return Doubt(self.origins | other.origins, self.joins | other.joins)
+
+
+@dataclass(slots=True)
+class Journal:
+    """What an open region may not touch, and what it has written to."""
+
+    opaque: Collection[int]
+    before: dict[Storage, tuple[Parts, bool]] = field(default_factory=dict)
+
+
+class Session:
+    def __init__(self, trace: Trace, lessons: Lessons) -> None:
+        self.lessons = lessons
+        self.journals: dict[Builder, Journal] = {}
+        self.regions: dict[Builder, Any] = {}
+        self.doubts: dict[Storage, Doubt] = {}
+        self._copies: dict[Storage, list[Storage]] = {}
+        self.unrolled: dict[Location, str] = {}
+        """Why each loop was, for `explain`."""
+        lessons.optional = {}
+        self.choice: Any = None
+        """A result that has come out of a call, and that the caller has still to take apart."""
+        self.fields: list[tuple[Any, str, Any]] = []
+        """The parts of error messages that are formatted when the program fails."""
+        self.unraised: set[int] = set()
+        """The positions of those that are in no check yet."""
+        self.reasons: dict[Hashable, str] = {}
+        """Why a loop with some number of passes was unrolled, to save trying again."""
+        self.carried: dict[Hashable, list[Storage]] = {}
+        """What each loop wrote to when it was last traced, as a first guess for the next time."""
+        trace.before_write = self.before_write
+
+    def before_write(self, storage: Storage) -> None:
+        live = (x for x in self._copies.get(storage, ()) if is_open(x.owner))
+        self.settle([storage, *live])
+        self.remember(storage)
+
+    def can_write(self, storage: Storage) -> bool:
+        scope: Any = builder.current()
+        while scope in self.journals and scope is not storage.owner:
+            scope = scope.parent
+        return scope is storage.owner
+
+    def remember(self, storage: Storage) -> None:
+        """Notes the value that each region which is younger than a storage began with."""
+        scope: Any = builder.current()
+        while scope is not storage.owner:
+            if scope not in self.journals:
+                raise unsupported(
+                    "this writes to an array from outside a function that is differentiated.",
+                    "Return the new value from that function.",
+                )
+            self.journals[scope].before.setdefault(storage, storage.version)
+            scope = scope.parent
+
+    def doubt(self, storage: Storage, doubt: Doubt) -> None:
+        if doubt.joins:
+            self.doubts[storage] = doubt
+            for origin in doubt.origins:
+                self._copies.setdefault(origin, []).append(storage)
+
+    def settle(self, storages: Iterable[Storage]) -> None:
+        """If any is a doubtful copy, that would now show. So trace again without the copying."""
+        if joins := {x for each in storages for x in self.doubts.get(each, Doubt()).joins}:
+            self.lessons.exact |= joins
+            raise Retrace
+
+    def require_distinct(self, results: Collection[Storage]) -> None:
+        """The caller can tell a result that is a copy from an argument or another result."""
+        for storage in results:
+            doubt = self.doubts.get(storage, Doubt())
+            others = (
+                self.doubts.get(x, Doubt()).origins | {x} for x in results if x is not storage
+            )
+            if any(x.lent for x in doubt.origins) or any(doubt.origins & x for x in others):
+                self.settle([storage])
+
+    def require_fresh(self, value: Any) -> None:
+        """For an object that is about to change in a way that cannot be undone."""
+        if any(id(value) in journal.opaque for journal in self.journals.values()):
+            raise unsupported(
+                f"this changes a {type(value).__name__} as often as the values in an array decide.",
+                "Use an index into an array or a list in its place.",
+            )
+
+
+def is_open(owner: Builder, scope: Builder | None = None) -> bool:
+    """Whether `owner` is the current builder, or else `scope`, or is around it."""
+    scope = scope or builder.current()
+    while scope is not None and scope is not owner:
+        scope = scope.parent
+    return scope is owner
