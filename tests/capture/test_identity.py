@@ -31,6 +31,11 @@ def test_two_arguments_may_be_one_object():
         assert [jitted(one, one), jitted(one, make()), jitted(one, one)] == [True, False, True]
 
 
+def test_a_size_is_looked_up_by_its_value():
+    function = lambda x, k: (len(x) in (2, 9), k * 2 is np.inf, x[0] == None)  # noqa: E711, E731
+    assert assert_twins(function, *((np.ones(n), 1.5) for n in range(2, 9))).compilations == 2
+
+
 def by_match(x):
     match bool(x.any()):
         case True:

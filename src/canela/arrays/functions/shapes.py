@@ -92,6 +92,8 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
     for k in dropped:
         message = "cannot select an axis to squeeze out which has size not equal to one"
         ops.require_same(x.sizes[k], 1, message)
+    if not dropped:
+        return x
     return x[(*(0 if k in dropped else slice(None) for k in range(x.ndim)), ...)]
 
 

@@ -277,6 +277,8 @@ def _apply(
 def operate(name: str, *operands: Any, out: TracedArray | None = None) -> Any:
     ufunc, first, last = OPERATORS[name], operands[0], operands[-1]
     if name in ("eq", "ne") and (last is None or isinstance(last, str)):
+        if isinstance(first, TracedScalar):
+            return getattr(operator, name)(first.dtype.type(0), last)
         return call(np.logical_or if name == "ne" else np.logical_and, first, name == "ne")
     if name == "mul" and isinstance(first, list | tuple) != isinstance(last, list | tuple):
         sequence, count = (first, last) if isinstance(first, list | tuple) else (last, first)

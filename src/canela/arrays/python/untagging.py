@@ -11,6 +11,7 @@ import numpy as np
 
 from canela.arrays.values import tagged
 from canela.arrays.values.array import TracedArray, TracedScalar, fresh, scalar
+from canela.arrays.values.context import locate
 from canela.arrays.values.numbers import weakened
 from canela.arrays.values.tagged import Tagged
 from canela.arrays.values.traced import ARITHMETIC, COMPARISONS
@@ -53,6 +54,7 @@ def call(
     function: Callable[..., Any], original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """`function` is what runs, while tracing, for the `original` that the user called."""
+    locate()
     is_array = bool(args) and isinstance(args[0], TracedArray)
     if original is operator.setitem and is_array and isinstance(args[2], Tagged):
         args = (*args[:2], tagged.for_each_type(partial(_stored, args[0].dtype), args[2]))

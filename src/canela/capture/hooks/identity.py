@@ -1,5 +1,6 @@
 """`is`, `isinstance` and attributes, which must see a traced value as the object it stands for."""
 
+import operator
 from abc import ABCMeta
 from functools import partial
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 
 from canela.arrays.values.array import TracedArray, TracedScalar
 from canela.arrays.values.context import unsupported
+from canela.arrays.values.numbers import derive, is_derivable
 from canela.arrays.values.tagged import Tagged, apparent_type, for_each_type, is_scalar
 from canela.arrays.values.traced import is_traced
 from canela.capture.hooks import attributes, calls, exposure, operators
-from canela.capture.kinds import ABSENT, is_library, name_of
+from canela.capture.kinds import ABSENT, is_library, is_own, name_of
 from canela.capture.recorder import Recorder, Source
 
 _TWO_OBJECTS = (bool, np.bool_)
@@ -29,6 +31,17 @@ def identical(recorder: Recorder, left: Any, right: Any, negated: bool = False) 
     return (left is right or _are_one(recorder, left, right)) != negated
 
 
+def is_or_equals(recorder: Recorder, left: Any, right: Any) -> bool:
+    """The test that containers make. Of numbers, only a NaN from outside can tell it from `==`."""
+    numbers = [x for x in (left, right) if is_traced(x) and is_scalar(x)]
+    if not numbers and identical(recorder, left, right):
+        return True
+    if operators.truth(recorder, operators.binary(recorder, left, right, operator.eq)):
+        return True
+    may_be_nan = all(_outside(recorder, x) and apparent_type(x) is not int for x in numbers)
+    return bool(numbers) and may_be_nan and identical(recorder, left, right)
+
+
 def _are_one(recorder: Recorder, left: Any, right: Any) -> bool:
     """Whether two objects of the trace stand for one, in this call and every other."""
     kinds = [{apparent_type(x) for x in _alternatives(side)} for side in (left, right)]
@@ -39,6 +52,8 @@ def _are_one(recorder: Recorder, left: Any, right: Any) -> bool:
         same = for_each_type(lambda a, b: apparent_type(a) is apparent_type(b) and a == b, *pair)
         return operators.truth(recorder, same)
     sources = [_outside(recorder, side) for side in pair]
+    if None in sources and any(map(is_traced, pair)) and is_derivable(*pair):
+        return derive(operator.is_, *pair)
     if any(is_traced(x) and is_scalar(x) for x in pair):
         sources = [found or _constant(recorder, x) for found, x in zip(sources, pair, strict=True)]
     first, second = sources
@@ -82,6 +97,8 @@ def is_instance(recorder: Recorder, value: Any, kinds: Any) -> bool:
     if is_traced(value):
         answers = {isinstance(_example(recorder, x), kinds) for x in _alternatives(value)}
         return answers.pop() if len(answers) == 1 else isinstance(apparent_type(value), kinds)
+    if is_own(value) and kinds in (np.flatiter, type(np.empty(0).flags)):
+        raise unsupported(f"this tests for a {name_of(kinds)}.", "Test it outside the function.")
     answer, source = isinstance(value, kinds), recorder.source(value)
     if source is not None and isinstance(kinds, ABCMeta):
         # A protocol looks at the instance, and a class may be registered at any time.

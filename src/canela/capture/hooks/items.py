@@ -118,7 +118,9 @@ def contains(recorder: Recorder, member: Any, container: Any, negated: bool = Fa
     elif is_own(container) or is_stateless(container) or type(container) is range:
         found = exposure.run_pure(recorder, operator.contains, (container, member), {})
     else:
-        found = any(_is_same(recorder, each, member) for each in iterable(recorder, container))
+        found = any(
+            identity.is_or_equals(recorder, each, member) for each in iterable(recorder, container)
+        )
     return found != negated
 
 
@@ -290,16 +292,10 @@ def _end(base: type, method: str, args: tuple[Any, ...]) -> int | None:
 
 def _position(recorder: Recorder, sequence: Any, member: Any) -> int:
     for position, each in enumerate(sequence):
-        if _is_same(recorder, each, member):
+        if identity.is_or_equals(recorder, each, member):
             return position
     kind = "deque" if isinstance(sequence, deque) else "list"
     raise ValueError(f"{kind}.remove(x): x not in {kind}")
-
-
-def _is_same(recorder: Recorder, left: Any, right: Any) -> bool:
-    return identity.identical(recorder, left, right) or operators.truth(
-        recorder, operators.binary(recorder, left, right, operator.eq)
-    )
 
 
 def _call_on_table(recorder: Recorder, container: Any, name: str, args: tuple[Any, ...]) -> Any:
