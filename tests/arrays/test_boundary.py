@@ -21,7 +21,7 @@ def test_the_plain_case_adds_no_python():
     with Trace() as trace:
         x = trace.lift("x", sample((3, 4)))
         boundary = trace.finish([x + 1, x * 2])
-    assert boundary.bind(print) is print
+    assert boundary.arguments == trace.parameters and not trace.script.after
 
 
 def test_results_have_numpys_layout_and_aliasing():

@@ -24,7 +24,7 @@ from canela.arrays.values.operands import (
 )
 from canela.arrays.values.tagged import Tagged, is_scalar
 from canela.arrays.values.traced import Traced
-from canela.capture.hooks.calls import recorded
+from canela.capture.hooks.exposure import recorded
 from canela.capture.recorder import current
 from canela.capture.staging import branches, loops
 from canela.capture.staging.points import Kind, Point

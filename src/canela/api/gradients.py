@@ -18,8 +18,9 @@ from canela.arrays.values import context
 from canela.arrays.values.array import TracedArray, TracedScalar, fresh, scalar, wrap
 from canela.arrays.values.numbers import TracedFloat
 from canela.arrays.values.operands import as_traced, is_weak, parts_as, weak_type
+from canela.capture.hooks.exposure import recorded
 from canela.frontends.numpy.containers import Structure, flatten
-from canela.frontends.numpy.jit import eager, recorded
+from canela.frontends.numpy.jit import eager
 from canela.graph import builder, ops
 from canela.graph.autodiff import Pullback, linearise
 from canela.graph.builder import Builder

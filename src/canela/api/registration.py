@@ -18,9 +18,10 @@ import numpy as np
 from canela.api import prototypes as calls
 from canela.arrays.values.array import wrap
 from canela.arrays.values.operands import from_size, parts_as, to_shape
+from canela.capture.hooks.exposure import recorded
 from canela.catalogue import CATALOGUE, Intrinsic
 from canela.catalogue.entries import Prototype
-from canela.frontends.numpy.jit import eager, recorded
+from canela.frontends.numpy.jit import eager
 from canela.graph import ops
 from canela.graph.builder import Builder
 from canela.graph.nodes import Extern, Node

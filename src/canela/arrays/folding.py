@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,23 +15,23 @@ from canela.arrays.values.evaluation import concrete
 from canela.arrays.values.operands import as_traced
 from canela.errors import TracingError, UnsupportedError
 
-_EFFECTS = (
-    "save",
-    "put",
-    "place",
-    "copyto",
-    "fill",
-    "set",
-    "resize",
-    "dump",
-    "tofile",
-    "partition",
+_IMPURE = re.compile(
+    r"numpy\.(random|testing|ctypeslib|f2py|ma|matlib)\b"
+    r"|scipy\.(?!(special|linalg|signal|ndimage|fft|interpolate|integrate|constants)\b)"
+    r"|numpy\.(.*\.)?(load|save|fromfile|genfromtxt|fromregex|memmap|open_memmap|DataSource|set_"
+    r"|seterr|setbufsize|get_|geterr|printoptions|info|show_|nditer|frombuffer|from_dlpack)"
+    r"|ndarray\.(set|resize|dump|tofile)"
 )
 
 
-def not_compiled(name: str) -> UnsupportedError:
+def is_impure(name: str) -> bool:
+    """Whether a function of NumPy's or SciPy's reads or changes more than its arguments."""
+    return _IMPURE.match(name) is not None
+
+
+def not_compiled(name: str, why: str = "") -> UnsupportedError:
     return unsupported(
-        f"{name} is not compiled.",
+        f"{name} is not compiled{why}.",
         "Call it outside the compiled function, or write it with the supported functions.",
     )
 
@@ -46,36 +47,54 @@ def adopt(value: Any) -> Any:
     return type(value)(map(adopt, value)) if type(value) in (list, tuple) else value
 
 
-def _plain(value: Any) -> Any:
-    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else concrete(value)
+def _plain(value: Any, arrays: list[tuple[Any, Any]]) -> Any:
+    """`arrays` gets each array that the callee is given, beside its value before the call."""
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [_plain(each, arrays) for each in value])
+    if type(value) is list:
+        return [_plain(each, arrays) for each in value]
+    if type(value) is dict:
+        return {key: _plain(each, arrays) for key, each in value.items()}
+    if (found := concrete(value)) is not value and isinstance(found, np.ndarray):
+        arrays.append((found.copy(), found))
+        return arrays[-1][0]
+    return found
 
 
 def fold(
     name: str, function: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
-    """The function sees read-only arrays, so a view that it returns is read-only too."""
-    if options.get("out") is not None or function.__name__.startswith(_EFFECTS):
-        raise not_compiled(name)
+    """The caller vouches that the function is not impure. It may still write to its arguments."""
+    arrays: list[tuple[Any, Any]] = []
     try:
-        plain = _plain(list(arguments))
-        settings = {key: _plain(value) for key, value in options.items()}
+        plain, settings = _plain((list(arguments), dict(options)), arrays)
     except TracingError:
-        raise not_compiled(name) from None
-    return adopt(function(*plain, **settings))
+        raise not_compiled(name, " for arrays that depend on the function's inputs") from None
+    result = function(*plain, **settings)
+    outputs = result if isinstance(result, tuple | list) else [result]
+    for copy, original in arrays:
+        if copy.tobytes() != original.tobytes():
+            raise not_compiled(name, ", and it writes to its argument")
+        if any(
+            isinstance(each, np.ndarray) and np.may_share_memory(each, copy) for each in outputs
+        ):
+            raise not_compiled(name, ", and it returns a view of its argument")
+    return adopt(result)
 
 
 @implements(method="function.unknown")
 def _function(function: Any, *arguments: Any, **options: Any) -> Any:
-    return fold(f"{function.__module__}.{function.__name__}", function, arguments, options)
+    if is_impure(name := f"{function.__module__}.{function.__name__}"):
+        raise not_compiled(name)
+    return fold(name, function, arguments, options)
 
 
 @implements(method="attribute.unknown")
 def _attribute(x: TracedArray, name: str) -> Any:
-    if not callable(getattr(np.ndarray, name)):
+    if is_impure(f"ndarray.{name}") or not callable(getattr(np.ndarray, name)):
         raise not_compiled(f"ndarray.{name}")
 
     def method(value: Any, *arguments: Any, **options: Any) -> Any:
         return getattr(value, name)(*arguments, **options)
 
-    method.__name__ = name
     return lambda *arguments, **options: fold(f"ndarray.{name}", method, (x, *arguments), options)

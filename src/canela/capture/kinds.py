@@ -52,6 +52,12 @@ _STATELESS = (
 _Answer = TypeVar("_Answer")
 
 
+class Transparent:
+    """A callable that, inside a trace, stands for a call of its `function`."""
+
+    function: Callable[..., Any]
+
+
 def _per_class(question: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
     return lru_cache(maxsize=1024)(question)
 

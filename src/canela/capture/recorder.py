@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,20 @@ import numpy as np
 from canela.arrays.boundary.chunked import is_chunked
 from canela.arrays.boundary.trace import Retrace, Trace, is_traced
 from canela.arrays.values.context import ACTIVE, unsupported
+from canela.arrays.values.operands import as_traced
 from canela.capture.dispatcher import failures
 from canela.capture.dispatcher.effects import Effect, Log
-from canela.capture.dispatcher.script import Script
 from canela.capture.history import History
 from canela.capture.hooks import foreign
-from canela.capture.kinds import ATOMS, SINGLETONS, is_fixed, is_rewritten, is_stateless, place
+from canela.capture.kinds import (
+    ATOMS,
+    SINGLETONS,
+    is_fixed,
+    is_rewritten,
+    is_stateless,
+    name_of,
+    place,
+)
 from canela.capture.staging.session import Lessons, Session
 from canela.errors import CanelaError, LimitError, TracingError
 from canela.graph.nodes import Check
@@ -63,10 +71,18 @@ class Recorder:
     """The state of one trace. An object is *outside* if it existed before the call."""
 
     def __init__(
-        self, trace: Trace, history: History, symbolic_ints: bool, lessons: Lessons
+        self,
+        trace: Trace,
+        history: History,
+        symbolic_ints: bool,
+        lessons: Lessons,
+        call: Callable[..., Any],
+        rewritten: Callable[[CodeType], CodeType],
     ) -> None:
-        self.trace, self.script, self.session = trace, Script(), Session(trace, lessons)
-        self.inputs: list[str] = []
+        self.trace, self.script, self.session = trace, trace.script, Session(trace, lessons)
+        self.call: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any] = MethodType(call, self)
+        """Calls as the traced function would. Any hook may need to, and this needs them all."""
+        self.rewritten = rewritten
         self.reads: list[Source] = []
         self.fixed: dict[str, Hashable] = {}
         """By name, the outside values of which another needs another program."""
@@ -149,6 +165,19 @@ class Recorder:
                 "body or a function to differentiate) would not run as often as it does in Python.",
                 "Return the value from that function, and do this afterwards.",
             )
+
+    def received(self, value: Any) -> Any:
+        """What the function sees of a value that comes from code that is not rewritten."""
+        if type(value) is np.ndarray:
+            return as_traced(value)
+        if isinstance(value, np.ndarray):
+            raise unsupported(
+                f"A {name_of(type(value))} cannot be made in a jitted function.",
+                "Use a plain array.",
+            )
+        if id(value) in self.originals:
+            return self.originals[id(value)][1]
+        return value
 
     def source(self, value: Any) -> Source | None:
         return self.sources.get(id(value))
@@ -296,8 +325,7 @@ class Recorder:
     def _lift(self, source: Source, value: Any, variable: str) -> Any:
         self.require_type(source.expression, type(source.value))
         varying = self._history.varying_axes(source.name, getattr(value, "shape", ()))
-        traced = self.trace.lift(source.name, value, varying)
-        self.inputs.append(variable)
+        traced = self.trace.lift(source.name, value, varying, variable)
         self.input_names.append(source.name)
         self.lifted[id(traced)] = source
         return traced

@@ -9,10 +9,12 @@ from typing import Any
 
 from canela.arrays.boundary.trace import Boundary, Retrace, Trace, is_traced
 from canela.arrays.values.array import TracedArray
+from canela.arrays.values.script import Script
+from canela.capture.bytecode.rewriting import rewritten
 from canela.capture.dispatcher import ambient, failures, results
-from canela.capture.dispatcher.script import Script
 from canela.capture.history import History
 from canela.capture.hooks import calls
+from canela.capture.hooks.exposure import adopt, recorded
 from canela.capture.kinds import is_own, place
 from canela.capture.recorder import Recorder, Source, is_raised_by_code
 from canela.capture.staging import driver
@@ -60,7 +62,8 @@ def capture(
     while True:
         with new_trace(previous) as trace:
             trace.defers_writes = defers_writes
-            recorder = Recorder(trace, history, symbolic_ints, lessons)
+            recorder = Recorder(trace, history, symbolic_ints, lessons, calls.call, rewritten)
+            trace.recorded = recorded
             captured = Capture(recorder.script, recorder.reads)
             try:
                 _trace(recorder, captured, function, args, kwargs, can_rerun)
@@ -90,8 +93,7 @@ def entry_arguments(
     """What the captured call would hand to its program. Nothing is run."""
     assert captured.boundary is not None
     seen: list[tuple[Any, ...]] = []
-    call = captured.boundary.bind(lambda *values: seen.append(values))
-    (dispatch,) = captured.script.link(call, lambda *_: None)
+    (dispatch,) = captured.script.link(lambda *values: seen.append(values), lambda *_: None)
     dispatch(*args, **kwargs)
     if not seen:
         raise TracingError(
@@ -115,7 +117,7 @@ def _trace(
             _require_quiet_float_errors(captured)
         seen = _read_arguments(recorder, function, args, kwargs)
         try:
-            result = calls.call(recorder, calls.adopt(recorder, function), *seen)
+            result = calls.call(recorder, adopt(recorder, function), *seen)
         except BaseException as raised:
             if isinstance(raised, Retrace) or not is_raised_by_code(raised):
                 raise
@@ -145,7 +147,7 @@ def _trace(
         can_rerun,
         trace.defers_writes,
     )
-    ending.write(captured.recovery)
+    ending.write(captured.boundary, captured.recovery)
     captured.fixed = recorder.fixed | _pinned(recorder)
     elements = max((getattr(x.value, "size", 0) for x in trace.parameters), default=0)
     captured.saving = trace.operations * (_OPERATION_SECONDS + elements * _ELEMENT_SECONDS)

@@ -18,8 +18,10 @@ from canela.arrays.values.numbers import PYTHON_NUMBERS, weakened
 from canela.arrays.values.operands import as_traced, native
 from canela.arrays.values.storage import Storage, interleaved, part_type
 from canela.arrays.values.tagged import Tagged
+from canela.capture.bytecode.rewriting import rewritten
 from canela.capture.history import History
 from canela.capture.hooks import calls, foreign
+from canela.capture.hooks.exposure import adopt, recorded
 from canela.capture.recorder import Recorder
 from canela.capture.specialising import definition
 from canela.capture.staging import driver
@@ -66,7 +68,8 @@ def _traced(
             name: _Parameter(f"input{position}", value, shapes[name])
             for position, (name, value) in enumerate(inputs.items())
         }
-        recorder = Recorder(trace, History(), False, lessons)
+        recorder = Recorder(trace, History(), False, lessons, calls.call, rewritten)
+        trace.recorded = recorded
         with recorder.recording():
             seen = [
                 parameters[name].traced
@@ -123,7 +126,7 @@ def _call(
     recorder: Recorder, function: Callable[..., Any], structure: Structure, leaves: list[Any]
 ) -> Any:
     arguments = structure(leaves)
-    result = calls.call(recorder, calls.adopt(recorder, function), *arguments)
+    result = calls.call(recorder, adopt(recorder, function), *arguments)
     if recorder.refusal is not None:
         raise recorder.refusal
     after, structure_after = flatten(arguments)

@@ -171,7 +171,8 @@ class _Planner:
     def launch(self, caller: Group) -> plan.Launch:
         number, storages = self.use(caller)
         kernel = self.kernels[number]
-        arguments = (*(Address(self.block(storage)) for storage in storages), *kernel.sizes)
+        addresses = [Address(self.block(storage)) for storage in storages]
+        arguments: tuple[Address | Size, ...] = (*addresses, *kernel.sizes)
         return plan.Launch(number, arguments, kernel.units, kernel.work, kernel.scratch_bytes)
 
     def nest(self, nest: Nest) -> plan.Serial:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -13,54 +11,21 @@ from canela.arrays.boundary import marshalling
 from canela.arrays.values import layout
 from canela.arrays.values.array import TracedArray
 from canela.arrays.values.context import unsupported
-from canela.arrays.values.formulas import Formula
+from canela.arrays.values.ledger import Argument, Identity, Ledger, Loan, Plan
 from canela.arrays.values.operands import native, require_plain
+from canela.arrays.values.script import Formula
 from canela.arrays.values.storage import Storage, part_type
 from canela.graph import builder
 from canela.graph.nodes import Input, Node, View
 from canela.types import sizes
-from canela.types.dtypes import Array, DType
+from canela.types.dtypes import Array
 from canela.types.sizes import Shape, Size
-
-if TYPE_CHECKING:
-    from canela.arrays.boundary.trace import Trace
-
-Identity: TypeAlias = tuple[int, tuple[int, ...], tuple[int, ...], DType]
-"""An array's address, shape, strides and type."""
 
 _SPARSE = 1.5
 """Interleaved arguments that span this many times their size, as two columns do, are copied."""
 
 _FIXED_STRIDE = 4
 """An innermost stride up to this, such as that of a colour channel, is never made symbolic."""
-
-
-@dataclass(frozen=True, slots=True)
-class Loan:
-    """The caller's memory behind a storage."""
-
-    input: Node
-    memory: Formula
-    """An array whose first element is the storage's."""
-    copy: Formula | None = None
-    """What the program gets, if it cannot work on the memory itself."""
-
-
-@dataclass(frozen=True, slots=True)
-class Plan:
-    """What an earlier trace found out about arguments whose bounds overlap."""
-
-    groups: tuple[tuple[Identity, ...], ...] = ()
-    """Each is traced as views of one storage."""
-    copied: frozenset[Identity] = frozenset()
-    """Interleaved with another argument, but sharing no element."""
-
-
-@dataclass(frozen=True, slots=True)
-class Argument:
-    array: TracedArray
-    storage: Storage
-    formula: Formula
 
 
 def identity(array: Array) -> Identity:
@@ -82,7 +47,7 @@ def _overlaps_itself(array: Array) -> bool:
 
 
 def _lend(
-    trace: Trace,
+    trace: Ledger,
     name: str,
     memory: Formula,
     shape: Shape,
@@ -110,7 +75,7 @@ def _lend(
     return storage
 
 
-def _strides(trace: Trace, array: Array, shape: Shape, symbolic: bool) -> Shape:
+def _strides(trace: Ledger, array: Array, shape: Shape, symbolic: bool) -> Shape:
     """In bytes, for an array in memory order. A stride that leaves a gap varies with the sizes."""
     strides: list[Size] = []
     unit = part_type(array.dtype).itemsize
@@ -133,7 +98,7 @@ def _strides(trace: Trace, array: Array, shape: Shape, symbolic: bool) -> Shape:
     return tuple(reversed(strides))
 
 
-def _alone(trace: Trace, name: str, formula: Formula, varying: frozenset[int]) -> TracedArray:
+def _alone(trace: Ledger, name: str, formula: Formula, varying: frozenset[int]) -> TracedArray:
     array, script = formula.value, trace.script
     order = _memory_order(array)
     memory = formula
@@ -154,7 +119,9 @@ def _alone(trace: Trace, name: str, formula: Formula, varying: frozenset[int]) -
     return TracedArray(storage, *layout.transposed(shape, layout.inverse(order)))
 
 
-def _grouped(trace: Trace, name: str, formula: Formula, group: tuple[Identity, ...]) -> TracedArray:
+def _grouped(
+    trace: Ledger, name: str, formula: Formula, group: tuple[Identity, ...]
+) -> TracedArray:
     """A view of a vector that spans the whole group. The geometry is guarded exactly."""
     array, script = formula.value, trace.script
     start, stop = _span(group)
@@ -179,7 +146,7 @@ def _span(group: Sequence[Identity]) -> tuple[int, int]:
     return min(lows), max(highs)
 
 
-def lift_array(trace: Trace, name: str, formula: Formula, varying: frozenset[int]) -> TracedArray:
+def lift_array(trace: Ledger, name: str, formula: Formula, varying: frozenset[int]) -> TracedArray:
     array, script = formula.value, trace.script
     require_plain(array)
     native(array.dtype)
@@ -233,7 +200,7 @@ def _share_a_grid(arrays: Sequence[Array]) -> bool:
     )
 
 
-def plan_for(trace: Trace) -> Plan:
+def plan_for(trace: Ledger) -> Plan:
     """How the arguments must be traced, now that it is known which are written.
 
     A plan only grows, or tracing might never settle: fixed sizes can make a write vanish.
@@ -267,7 +234,7 @@ def plan_for(trace: Trace) -> Plan:
     return Plan(tuple(dict.fromkeys(groups)), frozenset(copied))
 
 
-def guard_writes(trace: Trace) -> None:
+def guard_writes(trace: Ledger) -> None:
     """Check what the program's entry cannot see of arrays that it gets copies of."""
     script = trace.script
     for storage in trace.written:

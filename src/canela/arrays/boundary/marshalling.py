@@ -60,10 +60,6 @@ def from_pairs(array: Array, dtype: DType) -> Array:
     return array.view(dtype)[..., 0]
 
 
-def pack(*values: float) -> Array:
-    return np.array(values, np.float64)
-
-
 def _window(
     base: Array, offset: int, shape: Any, strides: Any, dtype: DType, writeable: bool
 ) -> Array:

@@ -4,42 +4,38 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from canela.arrays.boundary import marshalling
 from canela.arrays.values import layout
 from canela.arrays.values.array import TracedArray, TracedScalar
-from canela.arrays.values.formulas import Formula
+from canela.arrays.values.ledger import Ledger
 from canela.arrays.values.numbers import TracedNumber, from_size
 from canela.arrays.values.operands import as_traced
 from canela.arrays.values.reinterpreting import root
+from canela.arrays.values.script import Formula
 from canela.arrays.values.storage import Parts, Storage, interleaved, type_of
 from canela.graph.nodes import Graph, Node
 from canela.types.sizes import Size
-
-if TYPE_CHECKING:
-    from canela.arrays.boundary.trace import Trace
 
 
 @dataclass(frozen=True, slots=True)
 class Boundary:
     graph: Graph
-    bind: Callable[[Callable[..., Any]], Callable[..., Any]]
-    """From the compiled graph's entry to `call(*values)`, which takes what was lifted, in order.
-
-    That returns a tuple of the results as NumPy would give them or, having done nothing, None if
-    the values do not fit this trace.
-    """
+    arguments: list[Formula]
+    """What the script hands to the graph's entry."""
+    results: list[Formula]
+    """How it then gets each result, as NumPy would give it."""
 
 
 class _Results:
     """Gives each result the formula that makes it, and collects the outputs that those need."""
 
-    def __init__(self, trace: Trace, results: Sequence[Any]) -> None:
+    def __init__(self, trace: Ledger, results: Sequence[Any]) -> None:
         self.trace, self.script = trace, trace.script
         self.outputs: list[Node] = []
         distinct = {id(x): x for x in results}
@@ -97,20 +93,8 @@ class _Results:
         return self.script.afterwards(marshalling.view, base, x.declared_dtype, writeable, *numbers)
 
 
-def _unwrapped(entry: Callable[..., Any]) -> Callable[..., Any]:
-    return entry
-
-
-def close(trace: Trace, values: Sequence[Any]) -> Boundary:
+def close(trace: Ledger, values: Sequence[Any]) -> Boundary:
     results = _Results(trace, values)
     feeds = trace.close_feeds()
     graph = trace.builder.finish(results.outputs, list(feeds))
-    names = [formula.name for formula in results.formulas]
-    if (
-        trace.script.is_empty
-        and list(feeds.values()) == trace.parameters
-        and all(type(x.value) is np.ndarray and x.value.ndim for x in trace.parameters)
-        and names == [trace.script.output(k).name for k in range(len(results.outputs))]
-    ):
-        return Boundary(graph, _unwrapped)
-    return Boundary(graph, trace.script.close(list(feeds.values()), results.formulas))
+    return Boundary(graph, list(feeds.values()), results.formulas)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from canela.api.control import while_loop
 from canela.arrays.derivatives import with_pullback
 from canela.arrays.functions.creation import ones
 from canela.arrays.functions.matrices import eye
 from canela.arrays.functions.ranges import positions
 from canela.arrays.functions.shapes import broadcast_to
 from canela.arrays.values.operands import result_type
+from canela.arrays.values.repeating import repeated
 from canela.graph import builder
 from canela.types.dtypes import FLOAT64
 
@@ -56,14 +56,13 @@ def _diagonalised(a: Any) -> tuple[Any, Any, Any, Any]:
     """(left, pivots, right, sign), where the sign is the determinant of `left @ right`."""
     size = builder.specialise(a.sizes[-1])
     left, right = (broadcast_to(eye(size, dtype=a.dtype), a.sizes).copy() for _ in range(2))
-    state = 0, left, a.copy(), right, ones(a.sizes[:-2])
-    _, left, table, right, sign = while_loop(lambda state: state[0] < size - 1, _eliminate, state)
+    state = left, a, right, ones(a.sizes[:-2])
+    left, table, right, sign = repeated(size - 1, _eliminate, state) if size > 1 else state
     return left, np.linalg.diagonal(table), right.mT, sign
 
 
-def _eliminate(state: tuple[Any, ...]) -> tuple[Any, ...]:
+def _eliminate(k: Any, left: Any, table: Any, right: Any, sign: Any) -> tuple[Any, ...]:
     """Clears row and column `k`. Here `right` is transposed, so that both factors work on rows."""
-    k, left, table, right, sign = state
     size = builder.specialise(table.sizes[-1])
     at = positions(size)
     sizes = np.where((at[:, None] >= k) & (at >= k), abs(table.real) + abs(table.imag), -1)
@@ -81,7 +80,6 @@ def _eliminate(state: tuple[Any, ...]) -> tuple[Any, ...]:
         for line in (table[..., k], table[..., k, :])
     )
     return (
-        k + 1,
         left - down * left[..., k, None, :],
         table - down * table[..., k, None, :],
         right - across * right[..., k, None, :],

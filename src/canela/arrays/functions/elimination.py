@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from canela.api.control import while_loop
 from canela.arrays.derivatives import differentiated_as, held_constant, with_pullback
 from canela.arrays.functions.cofactors import cofactors
 from canela.arrays.functions.creation import ones
@@ -19,11 +18,12 @@ from canela.arrays.functions.shapes import broadcast_to
 from canela.arrays.registry import implements
 from canela.arrays.values.array import fresh
 from canela.arrays.values.broadcasting import broadcast_shapes
+from canela.arrays.values.numbers import size_of
 from canela.arrays.values.operands import from_size, result_type
+from canela.arrays.values.repeating import repeated
 from canela.arrays.values.storage import part_type
 from canela.graph import builder, ops
 from canela.graph.library import factorisation
-from canela.graph.nodes import Node
 from canela.types.dtypes import FLOAT64, HALVES, DType
 from canela.types.sizes import Size
 
@@ -72,9 +72,8 @@ def _reordered(x: Any, sources: Any) -> Any:
     return fresh([ops.take_along_axis(part, index, x.ndim - 2) for part in x.parts])
 
 
-def _eliminate(state: tuple[Any, Any, Any, Any]) -> tuple[Any, Any, Any, Any]:
+def _eliminate(k: Any, panel: Any, origins: Any, sign: Any) -> list[Any]:
     """Clears column `k` below the diagonal, and keeps the multipliers there."""
-    k, panel, origins, sign = state
     rows, columns = positions(panel.sizes[-2]), positions(panel.sizes[-1])
     column = _at(panel, k, -1)
     best = np.where(rows >= k, abs(column.real) + abs(column.imag), -1).argmax(-1, keepdims=True)
@@ -85,20 +84,20 @@ def _eliminate(state: tuple[Any, Any, Any, Any]) -> tuple[Any, Any, Any, Any]:
     multipliers = column / np.where(pivot == 0, 1, pivot)
     reduced = np.where(columns == k, multipliers, panel - multipliers * row)
     panel = np.where((rows[:, None] > k) & (columns >= k), reduced, panel)
-    return k + 1, panel, origins, np.where(best[..., 0] == k, sign, -sign)
+    return [panel, origins, np.where(best[..., 0] == k, sign, -sign)]
 
 
 def _factorised_panel(panel: Any, sign: Any) -> tuple[Any, Any, Any]:
     """With the row that each row came from, and the sign after the exchanges."""
     *batch, height, width = panel.sizes
     origins = broadcast_to(positions(height)[:, None], (*batch, height, 1)).copy()
-    state = 0, panel, origins, sign
+    state = [panel, origins, sign]
     if width > _UNROLLED:
-        state = while_loop(lambda state: state[0] < width, _eliminate, state)
+        state = repeated(width, _eliminate, state)
     else:
-        for _ in range(width):
-            state = _eliminate(state)
-    _, panel, origins, sign = state
+        for k in range(width):
+            state = _eliminate(k, *state)
+    panel, origins, sign = state
     return panel, origins[..., 0], sign
 
 
@@ -136,17 +135,15 @@ def _clear_panel(table: Any, sign: Any, start: Size, width: int) -> Any:
 def _factorised(table: Any) -> tuple[Any, Any]:
     """Makes the left square upper triangular, in a copy. Gives the permutation's sign too."""
 
-    def one_panel(number: Size, sign: Node, *parts: Node) -> list[Node]:
-        inner = fresh(parts)
-        following = _clear_panel(inner, fresh(sign), number * _PANEL, _PANEL)
-        return [array_of(following).node, *inner.parts]
+    def one_panel(number: Any, table: Any, sign: Any) -> list[Any]:
+        return [table, _clear_panel(table, sign, size_of(number) * _PANEL, _PANEL)]
 
     table = table.astype(result_type(table, FLOAT64), "C")
     size, sign = builder.specialise(table.sizes[-2]), ones(table.sizes[:-2])
     start = 0
     if size > _PANEL:
-        sign, *parts = ops.loop(size // _PANEL, one_panel, [sign.node, *table.parts])
-        table, sign, start = fresh(parts), fresh(sign), size - size % _PANEL
+        table, sign = repeated(size // _PANEL, one_panel, [table, sign])
+        start = size - size % _PANEL
     return table, _clear_panel(table, sign, start, size - start) if start < size else sign
 
 

@@ -10,8 +10,8 @@ from canela.arrays.functions.creation import zeros_like
 from canela.arrays.functions.grids import indices
 from canela.arrays.functions.parameters import array_of, axis_of, is_empty
 from canela.arrays.registry import implements
+from canela.arrays.values import context
 from canela.errors import RareOutcomeError
-from canela.frontends.numpy.jit import recorded
 from canela.graph import builder, ops
 from canela.graph.nodes import Check, Node
 from canela.types.dtypes import BOOL
@@ -21,7 +21,7 @@ from canela.types.dtypes import BOOL
 def _fromfunction(
     function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any
 ) -> Any:
-    return recorded(function)(*indices(shape, dtype), **kwargs)
+    return context.tracing().recorded(function)(*indices(shape, dtype), **kwargs)
 
 
 @implements(np.apply_along_axis)
@@ -29,7 +29,7 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
     """The calls are unrolled, as those of a Python loop are."""
     x = array_of(arr)
     axis = axis_of(axis, x.ndim)
-    rows, function = np.moveaxis(x, axis, -1), recorded(func1d)
+    rows, function = np.moveaxis(x, axis, -1), context.tracing().recorded(func1d)
     outer = tuple(map(int, rows.shape[:-1]))
     results = [array_of(function(rows[k], *args, **kwargs)).copy() for k in np.ndindex(outer)]
     if not results:
@@ -74,7 +74,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
         elif not is_empty(x):
             chosen = x[holds]
             with _skipped_unless(holds.any().node):
-                result[holds] = recorded(piece)(chosen, *args, **kw)
+                result[holds] = context.tracing().recorded(piece)(chosen, *args, **kw)
     return result
 
 

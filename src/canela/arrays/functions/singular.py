@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from canela.api.control import while_loop
 from canela.arrays import folding
 from canela.arrays.derivatives import differentiated_as, held_constant, with_pullback
 from canela.arrays.functions import spectra
@@ -25,6 +24,7 @@ from canela.arrays.functions.reductions import squared_magnitude
 from canela.arrays.functions.shapes import broadcast_to
 from canela.arrays.registry import implements
 from canela.arrays.values.operands import result_type
+from canela.arrays.values.repeating import repeated
 from canela.arrays.values.storage import part_type
 from canela.graph import builder, ops
 from canela.types.dtypes import FLOAT64
@@ -69,16 +69,13 @@ def _next_pairs(top: Any, bottom: Any) -> tuple[Any, Any]:
 def _swept(one_round: Callable[..., Any], state: list[Any], count: int, what: str) -> list[Any]:
     """Repeats a round, which also says if it turned anything, until no pair of `count` is left."""
 
-    def is_unsettled(state: tuple[Any, ...]) -> Any:
-        rounds, calm, *_ = state
-        return (calm < count - 1) & (rounds < _MOST_SWEEPS * count)
+    def counted(_: Any, __: Any, calm: Any, *arrays: Any) -> list[Any]:
+        *following, turned = one_round(*arrays)
+        calm = (calm + 1) * ~turned
+        return [calm < count - 1, calm, *following]
 
-    def counted(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        rounds, calm, *arrays = state
-        *arrays, turned = one_round(*arrays)
-        return rounds + 1, (calm + 1) * ~turned, *arrays
-
-    _, calm, *state = while_loop(is_unsettled, counted, (0, 0, *state))
+    state = [np.bool_(count > 1), np.int64(0), *state]
+    _, calm, *state = repeated(_MOST_SWEEPS * count, counted, state, going=0)
     require(calm >= count - 1, f"{what} did not converge", np.linalg.LinAlgError)
     return state
 

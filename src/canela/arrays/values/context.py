@@ -7,16 +7,13 @@ import sys
 from contextvars import ContextVar
 from functools import cache
 from types import FrameType
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from canela import errors
+from canela.arrays.values.ledger import Ledger
 from canela.errors import LimitError, Location, TracingError, UnsupportedError
 from canela.graph import builder
-
-if TYPE_CHECKING:
-    from canela.arrays.boundary.trace import Trace
 
 OPERATION_LIMIT = 250_000
 """The most NumPy operations that the user's code may make in one trace."""
@@ -24,14 +21,14 @@ OPERATION_LIMIT = 250_000
 _NODES_PER_OPERATION = 16
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (errors, np))
 
-ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+ACTIVE: ContextVar[Ledger | None] = ContextVar("trace", default=None)
 
 
-def active() -> Trace | None:
+def active() -> Ledger | None:
     return ACTIVE.get()
 
 
-def tracing() -> Trace:
+def tracing() -> Ledger:
     """The active trace, for an operation on a traced value."""
     if (trace := ACTIVE.get()) is None:
         raise escaped()

@@ -16,7 +16,8 @@ import numpy as np
 
 from canela.arrays.registry import METHODS
 from canela.arrays.values import context
-from canela.arrays.values.formulas import Formula
+from canela.arrays.values.ledger import INT_LIMIT, is_modest
+from canela.arrays.values.script import Formula
 from canela.arrays.values.storage import Parts, require_visible
 from canela.arrays.values.traced import COMPARISONS, Traced, forwarded
 from canela.graph import builder, ops
@@ -24,9 +25,6 @@ from canela.graph.nodes import Node
 from canela.types import sizes
 from canela.types.dtypes import BOOL, FLOAT64, INT64
 from canela.types.sizes import Size, Symbol
-
-INT_LIMIT = 2**31
-"""An int beyond this is specialised, which keeps a product of two within int64."""
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 
@@ -233,18 +231,14 @@ def size_of(number: int | TracedInt) -> Size:
 def from_formula(formula: Formula) -> Any:
     """The traced number that a formula gives. A value of any other kind is specialised."""
     trace, value = context.tracing(), formula.value
-    if type(value) is int and trace.script.decide(_is_modest, formula):
-        return from_size(trace.int_input(formula))
+    if type(value) is int:
+        return from_size(trace.size_of(formula))
     if type(value) in (float, complex):
         return (TracedFloat if type(value) is float else TracedComplex)(formula)
     if type(value) is tuple:
         items = (trace.script.apply(operator.getitem, formula, k) for k in range(len(value)))
         return tuple(map(from_formula, items))
     return trace.script.pin(formula)
-
-
-def _is_modest(value: int) -> bool:
-    return -INT_LIMIT <= value <= INT_LIMIT
 
 
 def is_derivable(*operands: Any) -> bool:
@@ -295,7 +289,7 @@ _MAX_EXPONENT = 4
 
 def _on_sizes(name: str, a: Size, b: Size = 0) -> Any:
     """The result where the algebra of sizes has it, or else None."""
-    if any(isinstance(x, int) and not _is_modest(x) for x in (a, b)):
+    if any(isinstance(x, int) and not is_modest(x) for x in (a, b)):
         return None
     if name in COMPARISONS:
         return _compared(name, a, b)
@@ -348,8 +342,9 @@ def _reach(size: Size) -> float:
     if isinstance(size, Symbol):
         if size in builder.current().hints:
             return INT_LIMIT
-        is_open = size.low is None or size.high is None
-        return 2.0**63 if is_open else max(_reach(size.low), _reach(size.high))
+        if size.low is None or size.high is None:
+            return 2.0**63
+        return max(_reach(size.low), _reach(size.high))
     if isinstance(size, sizes.Operation):
         return max(_reach(size.left), 0 if size.kind == "//" else _reach(size.right))
     terms = (abs(factor) * math.prod(map(_reach, atoms)) for atoms, factor in size.terms)

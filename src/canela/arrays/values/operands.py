@@ -13,7 +13,6 @@ from canela.arrays.values import context, layout
 from canela.arrays.values.array import TracedArray, TracedScalar, fresh, from_memory, scalar
 from canela.arrays.values.broadcasting import broadcast_shapes, stretched
 from canela.arrays.values.context import unsupported
-from canela.arrays.values.formulas import fingerprint
 from canela.arrays.values.layout import Order
 from canela.arrays.values.numbers import (
     PYTHON_NUMBERS,
@@ -23,6 +22,7 @@ from canela.arrays.values.numbers import (
     from_size,
     size_of,
 )
+from canela.arrays.values.script import fingerprint
 from canela.arrays.values.storage import COMPLEX64, COMPLEX128, Parts, part_type
 from canela.arrays.values.traced import Traced
 from canela.catalogue.casts import cast_array

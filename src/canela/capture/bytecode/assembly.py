@@ -122,3 +122,8 @@ def assemble(
         compute_exception_stack_depths=False,
     )
     return code.replace(co_consts=(*code.co_consts, *marks, REWRITTEN))
+
+
+def original_of(code: CodeType) -> CodeType:
+    """That of a generator's rewritten code, which holds it as a mark."""
+    return code.co_consts[-2]

@@ -22,7 +22,7 @@ from canela.capture.bytecode.assembly import (
     located,
     swap,
 )
-from canela.capture.hooks import attributes, calls, identity, items, operators, scopes
+from canela.capture.hooks import attributes, identity, items, operators, scopes, stack
 from canela.capture.kinds import ABSENT
 from canela.capture.recorder import Recorder
 from canela.capture.staging import calling, raising, resuming
@@ -56,11 +56,6 @@ def _rewritten(code: CodeType, identity: int) -> CodeType:
     return assemble(code, listing, body, marks=(code,))
 
 
-def original(code: CodeType) -> CodeType:
-    """That of a generator's rewritten code."""
-    return code.co_consts[-2]
-
-
 class _Rewriter:
     def __init__(self, instructions: list[Instr]) -> None:
         self.keywords: tuple[str, ...] = ()
@@ -73,7 +68,7 @@ class _Rewriter:
 
     def steps(self, instruction: Any, may_wait: bool | None = None) -> list[Item]:
         """`may_wait` is None in code that cannot stop."""
-        self.caller = calls.call_from_stack if may_wait is None else calling.call
+        self.caller = stack.call_from_stack if may_wait is None else calling.call
         self.waiting = () if may_wait is None else (may_wait,)
         self.formatter = raising.field if may_wait else operators.formatted
         name, argument = instruction.name, instruction.arg
@@ -159,7 +154,7 @@ class _Rewriter:
                 return hook(argument + 3, self.caller, *self.waiting)
             case "CALL_FUNCTION_EX":
                 has_keywords = VERSION >= (3, 14) or argument & 1
-                return hook(3 + has_keywords, calls.call_unpacking)
+                return hook(3 + has_keywords, stack.call_unpacking)
         return []
 
     def operation(self, name: str, argument: Any, instruction: Instr) -> list[Item]:
@@ -211,9 +206,9 @@ class _Rewriter:
             case _ if name.endswith(("_NONE", "MATCH_SEQUENCE", "MATCH_MAPPING")):
                 return [*hook(1, _itself), same]
             case "GET_LEN":
-                return [copy(1), *hook(1, items.length)]
+                return [copy(1), *hook(1, operators.length)]
             case "MATCH_KEYS":
-                return [copy(2), copy(2), *hook(2, operators.match_keys)]
+                return [copy(2), copy(2), *hook(2, items.match_keys)]
             case "MATCH_CLASS":
                 return hook(3, operators.match_class, argument)
         return []

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from canela.capture.dispatcher.script import Script
+from canela.arrays.values.script import Script
 
 _ERROR_STATE = import_module("numpy._core.umath")._extobj_contextvar
 """Holds an immutable object for each state, and is thirty times as fast as `np.geterr`."""

@@ -1,5 +1,6 @@
 """Writes the body of a dispatcher: the program's call, the function's effects, and its result."""
 
+import re
 from collections import defaultdict, deque
 from itertools import accumulate
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from canela.arrays.boundary.outputs import Boundary
 from canela.arrays.values.numbers import ReadBool, TracedNumber
 from canela.arrays.values.tagged import Tagged
 from canela.arrays.values.traced import is_traced
@@ -25,6 +27,9 @@ from canela.capture.recorder import Recorder, Shadow
 from canela.capture.staging import tables
 from canela.capture.staging.choices import Choice
 from canela.errors import Location, UnsupportedError
+
+_RESULT = re.compile(r"\bresults\[(\d+)\]")
+"""Stands for a traced value until the trace has been finished."""
 
 
 class Ending:
@@ -49,44 +54,44 @@ class Ending:
     def independent(self) -> int:
         return len(self._early)
 
-    def write(self, recovery: failures.Recovery) -> None:
-        script, inputs = self._recorder.script, ", ".join(self._recorder.inputs)
-        call, undo, start = f"results = call({inputs})", "", []
+    def write(self, boundary: Boundary, recovery: failures.Recovery) -> None:
+        script = self._recorder.script
+        call = [f"outputs = call({', '.join(x.name for x in boundary.arguments)})"]
+        if script.cleanup:
+            cleanup = f"    if outputs is not None: {'; '.join(script.cleanup)}"
+            call = ["outputs = ()", f"try: {call[0]}", "finally:", cleanup]
+        start, undo = [], ""
         if self._claims:
             make, give_back = script.constant(claims.make), script.constant(claims.give_back)
             start = [f"claimed = {make}({', '.join(self._claims)})", "if claimed is None: break"]
             undo = f"{give_back}(claimed); "
-        end = [f"if results is None: {undo}break", *self._lines]
+        end = [f"if outputs is None: {undo}break", *script.after, *self._lines]
         end += [f"{script.constant(failures.resume)}()"] * recovery.finishes
         end += [f"return {self._result}"]
-        if not (self._claims or recovery.reruns or recovery.replayed):
-            script.body = [call, *end]
-            return
-        script.body = [
-            *start,
-            f"try: {call}",
-            "except BaseException as error:",
-            f"    landed = {script.constant(failures.landed)}({recovery.interrupted})",
-            f"    if landed != {failures.RERUN}:",
-            *(f"        {line}" for line in self._replay(recovery.replayed, inputs)),
-            "        raise",
-            f"    {undo}failure = error",
-            "else:",
-            *(f"    {line}" for line in end),
-            "return rerun(failure, args, kwargs)",
-        ]
+        body = [*call, *end]
+        if self._claims or recovery.reruns or recovery.replayed:
+            body = [
+                *start,
+                "try:",
+                *(f"    {line}" for line in call),
+                "except BaseException as error:",
+                f"    landed = {script.constant(failures.landed)}({recovery.interrupted})",
+                f"    if landed != {failures.RERUN}:",
+                *(f"        {line}" for line in self._replay(recovery.replayed)),
+                "        raise",
+                f"    {undo}failure = error",
+                "else:",
+                *(f"    {line}" for line in end),
+                "return rerun(failure, args, kwargs)",
+            ]
+        script.body = [_RESULT.sub(lambda x: boundary.results[int(x[1])].name, y) for y in body]
 
-    def _replay(self, most: int, inputs: str) -> list[str]:
+    def _replay(self, most: int) -> list[str]:
         """The statements that leave the first `landed` effects done, and the others undone."""
         recorder, script, lines = self._recorder, self._recorder.script, []
         if self._claims:
             kept = script.constant((0, *accumulate(x.is_claim for x in recorder.effects)))
             lines.append(f"{script.constant(claims.give_back)}(claimed[{kept}[landed]:])")
-        if most:
-            numbers = {k: x for k, x in enumerate(self.outputs) if isinstance(x, TracedNumber)}
-            formulas = {k: formula for k, x in numbers.items() if (formula := x.formula)}
-            preview = script.constant(recorder.trace.script.preview(formulas))
-            lines.append(f"results = {preview}({inputs})")
         return lines + [f"if landed > {k}: {line}" for k, line in enumerate(self._early[:most])]
 
 

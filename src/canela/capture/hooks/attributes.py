@@ -17,10 +17,11 @@ from typing import Any
 
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.traced import is_traced
-from canela.capture.hooks import calls, exposure, identity, shadows
+from canela.capture.hooks import shadows, stand_ins
 from canela.capture.kinds import (
     ABSENT,
     ATOMS,
+    Transparent,
     container_base,
     declared,
     home,
@@ -44,9 +45,9 @@ def load(recorder: Recorder, owner: Any, name: str) -> Any:
     if issubclass(cls, type):
         return _load_from_class(recorder, owner, name)
     if is_traced(owner):
-        return identity.attribute(recorder, owner, name)
+        return stand_ins.attribute(recorder, owner, name)
     if cls in ATOMS or (is_fixed(cls) and cls is not super and _is_settled(recorder, owner)):
-        return exposure.received(recorder, getattr(owner, name))
+        return recorder.received(getattr(owner, name))
     if cls is super:
         return _load_inherited(recorder, owner.__thisclass__, owner.__self__, name)
     if issubclass(cls, Enum) and name in ("name", "value"):
@@ -56,19 +57,19 @@ def load(recorder: Recorder, owner: Any, name: str) -> Any:
         return _load_natively(recorder, source, name)
     try:
         if type(declared(cls, "__getattribute__")) is FunctionType:
-            return calls.call(recorder, special(recorder, owner, "__getattribute__"), (name,), {})
+            return recorder.call(special(recorder, owner, "__getattribute__"), (name,), {})
         return load_plainly(recorder, owner, name)
     except AttributeError:
         if (fallback := class_attribute(recorder, cls, "__getattr__")) is ABSENT:
             raise
-    return calls.call(recorder, _bind(recorder, fallback, owner, cls, "__getattr__"), (name,), {})
+    return recorder.call(_bind(recorder, fallback, owner, cls, "__getattr__"), (name,), {})
 
 
 def _is_settled(recorder: Recorder, owner: Any) -> bool:
     """Whether reading its attributes needs no guard. A jitted function can hold the user's."""
     if recorder.source(owner) is None:
         return True
-    return is_stateless(owner) and not isinstance(owner, calls.Transparent)
+    return is_stateless(owner) and not isinstance(owner, Transparent)
 
 
 def find(recorder: Recorder, owner: Any, name: str) -> Any:
@@ -77,6 +78,12 @@ def find(recorder: Recorder, owner: Any, name: str) -> Any:
         return load(recorder, owner, name)
     except AttributeError:
         return ABSENT
+
+
+def has(recorder: Recorder, owner: Any, name: str) -> bool:
+    if is_traced(owner):
+        return stand_ins.has_attribute(recorder, owner, name)
+    return find(recorder, owner, name) is not ABSENT
 
 
 def constant(recorder: Recorder, value: Any, name: str) -> Any:
@@ -213,7 +220,7 @@ def _bind(recorder: Recorder, found: Any, owner: Any, cls: type, name: str) -> A
     if kind is classmethod:
         return MethodType(_inner(recorder, found, "__func__"), cls)
     if get := special(recorder, found, "__get__") if kind is not cached_property else None:
-        return calls.call(recorder, get, (None if owner is ABSENT else owner, cls), {})
+        return recorder.call(get, (None if owner is ABSENT else owner, cls), {})
     if declared(kind, "__get__") is ABSENT:
         return found
     if owner is ABSENT:
@@ -221,9 +228,9 @@ def _bind(recorder: Recorder, found: Any, owner: Any, cls: type, name: str) -> A
     if issubclass(kind, property):
         if found.fget is None:
             raise AttributeError(f"property {name!r} of {cls.__name__!r} object has no getter")
-        return calls.call(recorder, _inner(recorder, found, "fget"), (owner,), {})
+        return recorder.call(_inner(recorder, found, "fget"), (owner,), {})
     if kind is cached_property:
-        value = calls.call(recorder, _inner(recorder, found, "func"), (owner,), {})
+        value = recorder.call(_inner(recorder, found, "func"), (owner,), {})
         shadows.assign(recorder, namespace(recorder, owner), name, value)
         return value
     if kind in _FIELDS and recorder.source(owner) is not None and name != "__class__":
@@ -271,7 +278,7 @@ def _load_from_module(recorder: Recorder, module: ModuleType, name: str) -> Any:
     if (value := shadows.entry(recorder, variables, name, label)) is not ABSENT:
         return value
     if (fallback := shadows.entry(recorder, variables, "__getattr__")) is not ABSENT:
-        return calls.call(recorder, fallback, (name,), {})
+        return recorder.call(fallback, (name,), {})
     return getattr(module, name)
 
 
@@ -291,7 +298,7 @@ def _load_from_class(recorder: Recorder, cls: type, name: str) -> Any:
     if (found := class_attribute(recorder, meta, name)) is not ABSENT:
         return _bind(recorder, found, cls, meta, name)
     if fallback := special(recorder, cls, "__getattr__"):
-        return calls.call(recorder, fallback, (name,), {})
+        return recorder.call(fallback, (name,), {})
     raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
 
 
@@ -311,9 +318,9 @@ def store(recorder: Recorder, owner: Any, name: str, value: Any) -> None:
     """`owner.name = value`, or `del owner.name` if `value` is ABSENT."""
     hook, operands = ("__delattr__", (name,)) if value is ABSENT else ("__setattr__", (name, value))
     if is_own(owner) and recorder.source(owner) is None:
-        calls.call_own(recorder, getattr(owner, hook), operands, {})
+        recorder.call(getattr(owner, hook), operands, {})
     elif method := special(recorder, owner, hook):
-        calls.call(recorder, method, operands, {})
+        recorder.call(method, operands, {})
     else:
         store_plainly(recorder, owner, name, value)
 
@@ -332,10 +339,10 @@ def store_plainly(recorder: Recorder, owner: Any, name: str, value: Any) -> None
     if overrides is not ABSENT:
         found = class_attribute(recorder, cls, name)
         if method := special(recorder, found, "__delete__" if deleting else "__set__"):
-            return calls.call(recorder, method, (owner, *operands), {})
+            return recorder.call(method, (owner, *operands), {})
         if isinstance(found, property):
             if (function := _inner(recorder, found, "fdel" if deleting else "fset")) is not None:
-                return calls.call(recorder, function, (owner, *operands), {})
+                return recorder.call(function, (owner, *operands), {})
         elif (source := recorder.source(owner)) is not None:
             if type(found) is not MemberDescriptorType or is_fixed(found.__objclass__):
                 raise _cannot_set(source, name)

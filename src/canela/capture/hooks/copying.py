@@ -5,7 +5,7 @@ from typing import Any
 
 from canela.arrays.values.array import TracedArray, TracedScalar
 from canela.arrays.values.context import unsupported
-from canela.capture.hooks import attributes, calls, shadows
+from canela.capture.hooks import attributes, shadows
 from canela.capture.kinds import ATOMS, container_base, is_fixed, is_stateless, name_of
 from canela.capture.recorder import Recorder
 
@@ -21,7 +21,7 @@ def duplicate(recorder: Recorder, value: Any, memo: dict[int, Any] | None = None
         return memo[id(value)][0]
     hook, operands = ("__copy__", ()) if memo is None else ("__deepcopy__", (memo,))
     if method := attributes.special(recorder, value, hook):
-        return calls.call(recorder, method, operands, {})
+        return recorder.call(method, operands, {})
 
     def part(each: Any) -> Any:
         return each if memo is None else duplicate(recorder, each, memo)

@@ -7,7 +7,7 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from functools import partial
+from functools import partial, update_wrapper
 from types import FrameType, FunctionType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -16,13 +16,13 @@ import numpy as np
 from canela.arrays.values.array import TracedArray, TracedScalar
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.evaluation import concrete
-from canela.arrays.values.operands import as_traced
 from canela.arrays.values.tagged import Tagged
 from canela.arrays.values.traced import is_traced
 from canela.capture.dispatcher import ambient
-from canela.capture.hooks import attributes, calls, foreign, shadows
+from canela.capture.hooks import attributes, foreign, shadows
 from canela.capture.kinds import (
     ATOMS,
+    Transparent,
     container_base,
     home,
     is_fixed,
@@ -32,7 +32,7 @@ from canela.capture.kinds import (
     is_stateless,
     name_of,
 )
-from canela.capture.recorder import Recorder
+from canela.capture.recorder import Recorder, recording
 
 _VIEWS: set[type] = {
     type(view(kind())) for kind in (dict, OrderedDict) for view in (kind.values, kind.items)
@@ -54,8 +54,6 @@ class Exposure:
     ) -> None:
         self.recorder, self.needer, self.records, self.callee = recorder, needer, records, callee
         self.met_user_object = self.met_tagged = False
-        self.arrays: list[tuple[Any, Any]] = []
-        """(copy, original) for each concrete array, to tell if the callee wrote to it."""
         self._open: set[int] = set()
 
     def __call__(self, value: Any) -> Any:
@@ -66,7 +64,7 @@ class Exposure:
             return self._traced(value)
         if cls is slice:
             return slice(self(value.start), self(value.stop), self(value.step))
-        if issubclass(cls, (FunctionType, MethodType, partial, calls.Transparent)):
+        if issubclass(cls, (FunctionType, MethodType, partial, Transparent)):
             return self._callable(value)
         if is_stateless(value):
             if isinstance(value, Decimal):
@@ -100,7 +98,7 @@ class Exposure:
         if source and (convert := foreign.converter(value, source.name)):
             return recorder.as_array(value, convert)
         method = attributes.special(recorder, value, "__array__")
-        return method and calls.call(recorder, method, (), {})
+        return method and recorder.call(method, (), {})
 
     def _traced(self, value: Any) -> Any:
         if not self.needer:
@@ -109,17 +107,14 @@ class Exposure:
             self.met_tagged |= isinstance(value, Tagged)
             return value
         found = concrete(value, self.needer)
-        if self.callee is None and isinstance(found, np.ndarray | np.generic):
+        if isinstance(found, np.ndarray | np.generic):
             ambient.require_same_printing(self.recorder.script)
-        if isinstance(found, np.ndarray):
-            self.arrays.append((found.copy(), found))
-            return self.arrays[-1][0]
-        return found
+        return found.copy() if isinstance(found, np.ndarray) else found
 
     def _callable(self, function: Any) -> Any:
         if type(function) is FunctionType and (is_own(function) or is_rewritten(function.__code__)):
             return function
-        return calls.recorded(function)
+        return recorded(function)
 
     def _holder(self, value: Any) -> Any:
         recorder, cls = self.recorder, type(value)
@@ -196,17 +191,35 @@ def _same(new: Any, old: Any) -> bool:
     return all(a is b for a, b in zip(new, old, strict=True))
 
 
-def received(recorder: Recorder, value: Any) -> Any:
-    """What the function sees of a value that comes from code that is not rewritten."""
-    if type(value) is np.ndarray:
-        return as_traced(value)
-    if isinstance(value, np.ndarray):
-        raise unsupported(
-            f"A {name_of(type(value))} cannot be made in a jitted function.", "Use a plain array."
-        )
-    if id(value) in recorder.originals:
-        return recorder.originals[id(value)][1]
-    return value
+def recorded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A stand-in for a user's callable that records what it reads whenever it runs in a trace.
+
+    Canela's own functions are not rewritten, so one that takes a callable calls it through this.
+    It can be made inside a trace or outside, and outside a trace it just calls `function`.
+    """
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if (recorder := recording()) is None:
+            return function(*args, **kwargs)
+        args = tuple(recorder.received(each) for each in args)
+        kwargs = {name: recorder.received(each) for name, each in kwargs.items()}
+        result = recorder.call(adopt(recorder, function), args, kwargs)
+        return Exposure(recorder, records=True)(result)
+
+    named = isinstance(function, FunctionType | MethodType | Transparent)
+    return update_wrapper(run, function, updated=()) if named else run
+
+
+def adopt(recorder: Recorder, value: Any) -> Any:
+    """Something that reached the trace through Canela's own code, and may be from outside."""
+    value = recorder.received(value)
+    if type(value) is MethodType:
+        return MethodType(adopt(recorder, value.__func__), adopt(recorder, value.__self__))
+    if recorder.source(value) or id(value) in recorder.made or is_traced(value):
+        return value
+    if type(value) is FunctionType and (is_rewritten(value.__code__) or is_own(value)):
+        return value
+    return attributes.constant(recorder, value, name_of(value))
 
 
 def as_key(recorder: Recorder, key: Any) -> Any:
@@ -222,22 +235,6 @@ def as_key(recorder: Recorder, key: Any) -> Any:
     return concrete(key, "a dict key")
 
 
-def sort_key(recorder: Recorder, key: Any) -> Callable[[Any], Any]:
-    """A `key=` under which comparing is recorded, while the items themselves are kept."""
-    return lambda item: _Ordered(
-        recorder, item if key is None else calls.call(recorder, key, (item,), {})
-    )
-
-
-@dataclasses.dataclass(slots=True)
-class _Ordered:
-    recorder: Recorder
-    value: Any
-
-    def __lt__(self, other: "_Ordered") -> bool:
-        return calls.less(self.recorder, self.value, other.value)
-
-
 def run_pure(
     recorder: Recorder,
     function: Callable[..., Any],
@@ -249,10 +246,10 @@ def run_pure(
     if function is Decimal:
         ambient.require_same_decimals(recorder.script)
     if not kwargs and all(type(each) in ATOMS for each in args):
-        return received(recorder, function(*args, **kwargs))
+        return recorder.received(function(*args, **kwargs))
     expose = Exposure(recorder, f"`{name_of(function)}`" if concretely else "")
     args, kwargs = expose(args), {name: expose(value) for name, value in kwargs.items()}
-    return received(recorder, watched(recorder, function, args, kwargs, expose.met_user_object))
+    return recorder.received(watched(recorder, function, args, kwargs, expose.met_user_object))
 
 
 def watched(

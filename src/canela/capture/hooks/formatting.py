@@ -4,7 +4,7 @@ import _string  # type: ignore[import-not-found]
 import string
 from typing import Any
 
-from canela.capture.hooks import attributes, calls, items, operators
+from canela.capture.hooks import attributes, items, operators
 from canela.capture.recorder import Recorder
 
 
@@ -30,9 +30,7 @@ class _Formatter(string.Formatter):
     def convert_field(self, value: Any, conversion: str | None) -> Any:
         if conversion is None:
             return value
-        return calls.call(
-            self.recorder, {"s": str, "r": repr, "a": ascii}[conversion], (value,), {}
-        )
+        return self.recorder.call({"s": str, "r": repr, "a": ascii}[conversion], (value,), {})
 
     def format_field(self, value: Any, format_spec: str) -> str:
         return operators.formatted(self.recorder, value, format_spec, None)

@@ -9,13 +9,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from canela.arrays.registry import substitute
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.evaluation import is_evaluable
-from canela.arrays.values.tagged import as_index
-from canela.capture.hooks import attributes, calls, exposure, identity, operators, shadows
+from canela.arrays.values.tagged import apparent_type, as_index, is_scalar
+from canela.arrays.values.traced import is_traced
+from canela.capture.hooks import attributes, exposure, identity, operators, shadows
+from canela.capture.hooks.own import call_own
 from canela.capture.hooks.shadows import MAPPINGS
-from canela.capture.kinds import ABSENT, container_base, is_numerical, is_own, is_stateless, name_of
+from canela.capture.kinds import ABSENT, container_base, is_numerical, is_own, is_stateless
 from canela.capture.recorder import Recorder
 from canela.capture.staging import tables
 
@@ -33,9 +34,9 @@ def load(recorder: Recorder, container: Any, key: Any) -> Any:
     if is_own(container) or type(container) in (list, tuple):
         key = as_index(key)
     if is_own(container):
-        return calls.call_own(recorder, operator.getitem, (container, key), {})
+        return call_own(recorder, operator.getitem, (container, key), {})
     if method := attributes.special(recorder, container, "__getitem__"):
-        return calls.call(recorder, method, (key,), {})
+        return recorder.call(method, (key,), {})
     if container_base(type(container)):
         return _load_builtin(recorder, container, key)
     if attributes.special(recorder, key, "__index__") and not isinstance(key, type):
@@ -45,7 +46,7 @@ def load(recorder: Recorder, container: Any, key: Any) -> Any:
     if isinstance(container, tuple | type) or container is np.s_ or container is np.index_exp:
         return cast(Any, container)[key]
     if is_numerical(container):
-        return calls.call(recorder, container.__getitem__, (key,), {})
+        return recorder.call(container.__getitem__, (key,), {})
     return exposure.run_pure(recorder, operator.getitem, (container, key), {})
 
 
@@ -73,11 +74,11 @@ def _load_builtin(recorder: Recorder, container: Any, key: Any) -> Any:
 
 def _missing(recorder: Recorder, mapping: Any, key: Any) -> Any:
     if method := attributes.special(recorder, mapping, "__missing__"):
-        return calls.call(recorder, method, (key,), {})
+        return recorder.call(method, (key,), {})
     if isinstance(mapping, defaultdict):
         factory = attributes.load(recorder, mapping, "default_factory")
         if factory is not None:
-            value = calls.call(recorder, factory, (), {})
+            value = recorder.call(factory, (), {})
             if type(mapping) is defaultdict:
                 shadows.add_key(recorder, mapping, key, value)
             else:
@@ -90,49 +91,53 @@ def store(recorder: Recorder, value: Any, container: Any, key: Any) -> None:
     if is_own(container) or type(container) is list:
         key = as_index(key)
     if is_own(container):
-        calls.call_own(recorder, operator.setitem, (container, key, value), {})
+        call_own(recorder, operator.setitem, (container, key, value), {})
     elif method := attributes.special(recorder, container, "__setitem__"):
-        calls.call(recorder, method, (key, value), {})
+        recorder.call(method, (key, value), {})
     elif container_base(type(container)) not in (None, set):
         call_method(recorder, container, "__setitem__", (key, value), {})
     else:
-        _check_inside(recorder, container, "Assigning into")
+        operators.check_inside(recorder, container, "Assigning into")
         container[key] = value
 
 
 def delete(recorder: Recorder, container: Any, key: Any) -> None:
     if method := attributes.special(recorder, container, "__delitem__"):
-        calls.call(recorder, method, (key,), {})
+        recorder.call(method, (key,), {})
     elif container_base(type(container)):
         call_method(recorder, container, "__delitem__", (key,), {})
     else:
-        _check_inside(recorder, container, "Deleting from")
+        operators.check_inside(recorder, container, "Deleting from")
         del container[key]
 
 
 def contains(recorder: Recorder, member: Any, container: Any, negated: bool = False) -> bool:
     if method := attributes.special(recorder, container, "__contains__"):
-        found = operators.truth(recorder, calls.call(recorder, method, (member,), {}))
+        found = operators.truth(recorder, recorder.call(method, (member,), {}))
     elif container_base(type(container)) in (*MAPPINGS, set):
         found = call_method(recorder, container, "__contains__", (member,), {})
     elif is_own(container) or is_stateless(container) or type(container) is range:
         found = exposure.run_pure(recorder, operator.contains, (container, member), {})
     else:
-        found = any(
-            identity.is_or_equals(recorder, each, member) for each in iterable(recorder, container)
-        )
+        found = any(_is_or_equals(recorder, each, member) for each in iterable(recorder, container))
     return found != negated
 
 
-def length(recorder: Recorder, value: Any) -> Any:
-    if method := attributes.special(recorder, value, "__len__"):
-        return calls.call(recorder, method, (), {})
-    if (shadow := shadows.shadow_of(recorder, value)) is not None:
-        return shadows.size(recorder, shadow)
-    if tables.is_grown(value):
-        return tables.length(value)
-    _check_inside(recorder, value, "Taking the length of")
-    return (substitute(len) or len)(value)
+def _is_or_equals(recorder: Recorder, left: Any, right: Any) -> bool:
+    """The test that containers make. Of numbers, only a NaN from outside can tell it from `==`."""
+    numbers = [x for x in (left, right) if is_traced(x) and is_scalar(x)]
+    if not numbers and identity.identical(recorder, left, right):
+        return True
+    if operators.truth(recorder, operators.binary(recorder, left, right, operator.eq)):
+        return True
+    may_be_nan = all(identity.outside(recorder, x) and apparent_type(x) is not int for x in numbers)
+    return bool(numbers) and may_be_nan and identity.identical(recorder, left, right)
+
+
+def match_keys(recorder: Recorder, subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    if not all(contains(recorder, key, subject) for key in keys):
+        return None
+    return tuple(load(recorder, subject, key) for key in keys)
 
 
 def iterable(recorder: Recorder, value: Any) -> Any:
@@ -142,7 +147,7 @@ def iterable(recorder: Recorder, value: Any) -> Any:
     if type(value) in (tuple, range, GeneratorType) and recorder.source(value) is None:
         return value
     if method := attributes.special(recorder, value, "__iter__"):
-        iterator = calls.call(recorder, method, (), {})
+        iterator = recorder.call(method, (), {})
         if step := attributes.special(recorder, iterator, "__next__"):
             return _until(recorder, step, StopIteration)
         return iterable(recorder, iterator)
@@ -155,7 +160,7 @@ def iterable(recorder: Recorder, value: Any) -> Any:
         item := attributes.special(recorder, value, "__getitem__")
     ):
         return _until(recorder, item, IndexError)
-    _check_inside(recorder, value, "Iterating over")
+    operators.check_inside(recorder, value, "Iterating over")
     return value
 
 
@@ -172,7 +177,7 @@ def _until(recorder: Recorder, method: Any, end: type[Exception]) -> Iterator[An
     position = 0
     while True:
         try:
-            value = calls.call(recorder, method, (position,) if end is IndexError else (), {})
+            value = recorder.call(method, (position,) if end is IndexError else (), {})
         except end:
             return
         yield value
@@ -185,7 +190,7 @@ def mapping(recorder: Recorder, value: Any) -> Any:
         return shadows.contents(recorder, value)
     if (keys := attributes.find(recorder, value, "keys")) is ABSENT:
         return value
-    listed = iterable(recorder, calls.call(recorder, keys, (), {}))
+    listed = iterable(recorder, recorder.call(keys, (), {}))
     return {key: load(recorder, value, key) for key in listed}
 
 
@@ -264,7 +269,7 @@ def call_method(
                 shadows.assign(recorder, container, key, value)
             return container if name == "__ior__" else None
         case "sort", ():
-            kwargs = {**kwargs, "key": exposure.sort_key(recorder, kwargs.get("key"))}
+            kwargs = {**kwargs, "key": operators.sort_key(recorder, kwargs.get("key"))}
             if shadow:
                 ordered = sorted(shadows.contents(recorder, container), **kwargs)
                 name, args, kwargs = "__setitem__", (slice(len(ordered)), ordered), {}
@@ -292,7 +297,7 @@ def _end(base: type, method: str, args: tuple[Any, ...]) -> int | None:
 
 def _position(recorder: Recorder, sequence: Any, member: Any) -> int:
     for position, each in enumerate(sequence):
-        if identity.is_or_equals(recorder, each, member):
+        if _is_or_equals(recorder, each, member):
             return position
     kind = "deque" if isinstance(sequence, deque) else "list"
     raise ValueError(f"{kind}.remove(x): x not in {kind}")
@@ -327,18 +332,3 @@ def _items_of(recorder: Recorder, value: Any) -> Any:
     # A copy, since a replay must see the items that there are now.
     whole = iterable(recorder, value)
     return container_base(type(whole)).copy(whole) if isinstance(whole, set | dict) else list(whole)
-
-
-def _check_inside(recorder: Recorder, value: Any, action: str) -> None:
-    source = recorder.source(value)
-    if source is not None and not is_stateless(value) and _is_native_collection(value):
-        raise unsupported(
-            f"{action} `{source.name}`, a {name_of(type(value))} from outside the function, "
-            "cannot be repeated on each call.",
-            "Do it before the call, and pass in the result as an array, list or dict.",
-        )
-
-
-def _is_native_collection(value: Any) -> bool:
-    protocols = ("__iter__", "__next__", "__len__", "__getitem__", "__setitem__", "__delitem__")
-    return any(hasattr(type(value), name) for name in protocols)

@@ -12,7 +12,8 @@ from typing import Any
 
 from canela.arrays.values.context import unsupported
 from canela.capture.dispatcher import failures
-from canela.capture.hooks import calls, copying
+from canela.capture.hooks import copying
+from canela.capture.hooks.exposure import adopt
 from canela.capture.kinds import container_base, is_rewritten, is_stateless
 from canela.capture.recorder import Recorder
 
@@ -35,7 +36,7 @@ def _as_now(recorder: Recorder, value: Any, conversion: str = "s") -> Any:
         raise unsupported(
             f"this formats a {type(value).__name__} with %{conversion}.", "Convert it to a number."
         )
-    return _Text(calls.call(recorder, str if conversion == "s" else repr, (value,), {}))
+    return _Text(recorder.call(str if conversion == "s" else repr, (value,), {}))
 
 
 def _relay(level: int) -> Callable[..., Any]:
@@ -45,7 +46,7 @@ def _relay(level: int) -> Callable[..., Any]:
         level -= is_rewritten(frame.f_code)
         if level <= 0 and is_rewritten(code := frame.f_code):
             place = {"co_filename": code.co_filename, "co_firstlineno": frame.f_lineno}
-            return FunctionType(_RELAY.replace(co_name=code.co_name, **place), frame.f_globals)  # type: ignore[arg-type]
+            return FunctionType(_RELAY.replace(co_name=code.co_name, **place), frame.f_globals)
         frame = frame.f_back
     return partial(_from_caller, level)
 
@@ -88,7 +89,7 @@ def _log(function: Any, kept: int, recorder: Recorder, /, *args: Any, **options:
 
 
 def _get_logger(recorder: Recorder, name: str | None = None) -> Any:
-    return calls.adopt(recorder, logging.getLogger(name))
+    return adopt(recorder, logging.getLogger(name))
 
 
 def _warn(recorder: Recorder, message: Any, category: Any = None, stacklevel: int = 1) -> None:
@@ -96,7 +97,7 @@ def _warn(recorder: Recorder, message: Any, category: Any = None, stacklevel: in
         raise unsupported("A warning cannot be issued under catch_warnings.", "Move it out.")
     if isinstance(message, Warning):
         category = type(message)
-    text = calls.call(recorder, str, (message,), {})
+    text = recorder.call(str, (message,), {})
     if recorder.managers or failures.is_under_try():
         _require_no_error_filter(recorder)
     _replay(recorder, warnings.warn, (text, category), {"stacklevel": stacklevel})

@@ -26,13 +26,16 @@ from typing import Any
 
 import numpy as np
 
+from canela.arrays import folding
 from canela.arrays.registry import substitute
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.traced import is_traced
-from canela.capture.hooks import attributes, calls, exposure, foreign, formatting, items, standard
+from canela.capture.hooks import attributes, exposure, foreign, formatting, items, standard
+from canela.capture.hooks.exposure import adopt
+from canela.capture.hooks.own import call_own
 from canela.capture.kinds import ABSENT, container_base, home, is_numerical, is_stateless, name_of
 from canela.capture.recorder import Recorder
-from canela.errors import TracingError, UnsupportedError
+from canela.errors import UnsupportedError
 
 _PURE = {
     *(bin, chr, format, hash, hex, oct, ord, range, ascii, repr, round, divmod, pow, abs),
@@ -47,12 +50,6 @@ _HOLDERS = {
     *(dataclasses.field, typing.cast, issubclass, callable, inspect.isclass),
 }
 """They keep or inspect their arguments themselves, and look at nothing inside them."""
-_IMPURE_NUMERICAL = re.compile(
-    r"numpy\.(random|testing|ctypeslib|f2py|ma|matlib)\b"
-    r"|scipy\.(?!(special|linalg|signal|ndimage|fft|interpolate|integrate|constants)\b)"
-    r"|numpy\.(.*\.)?(load|save|fromfile|genfromtxt|fromregex|memmap|open_memmap|DataSource|set_"
-    r"|seterr|setbufsize|get_|geterr|printoptions|info|show_|nditer|frombuffer|from_dlpack)"
-)
 _CHANGEABLE = re.compile(
     r"(time|io|posix|os|socket|thread|threading|queue|sys|datetime)\.|(open|input|np\.datetime64)\b"
     r"|numpy\.(.*\.)?(load|save|fromfile|genfromtxt|set|get)"
@@ -80,7 +77,7 @@ def handler(function: Any) -> Callable[..., Any] | None:
     if function in _HOLDERS:
         return functools.partial(_hold, function)
     if (replacement := substitute(function)) is not None:
-        return lambda recorder, /, *args, **kwargs: calls.call_own(
+        return lambda recorder, /, *args, **kwargs: call_own(
             recorder, replacement, args, kwargs, function
         )
     if function in _PURE:
@@ -105,7 +102,7 @@ def _hold(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> An
 
 def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (replacement := substitute(function)) is not None:
-        return calls.call_own(recorder, replacement, args, kwargs, function)
+        return call_own(recorder, replacement, args, kwargs, function)
     if type(function) in (MethodDescriptorType, WrapperDescriptorType) and args:
         return call_method(recorder, function.__objclass__, function.__name__, args, kwargs)
     receiver = getattr(function, "__self__", None)
@@ -114,7 +111,7 @@ def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
     ):
         return _call_bound(recorder, function, receiver, args, kwargs)
     if isinstance(function, EnumType):
-        return calls.adopt(recorder, exposure.run_pure(recorder, function, args, kwargs))
+        return adopt(recorder, exposure.run_pure(recorder, function, args, kwargs))
     if isinstance(function, type) and issubclass(function, BaseException):
         return function(*args, **kwargs)
     if function is sys.exit:
@@ -130,10 +127,10 @@ def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
         if recorder.source(function) and not (
             is_stateless(function) or inspect.isroutine(function)
         ):
-            raise _not_compiled(name_of(type(function)), "objects from outside the function")
+            raise folding.not_compiled(f"A {name_of(type(function))} from outside the function")
         return _evaluate(recorder, function, args, kwargs)
     if isinstance(origin := typing.get_origin(function), type):
-        return calls.call(recorder, origin, args, kwargs)
+        return recorder.call(origin, args, kwargs)
     if module in _PURE_MODULES or home(function) == "typing":
         return exposure.run_pure(recorder, function, args, kwargs)
     if type(function) in standard.GETTERS:
@@ -173,6 +170,21 @@ def _call_bound(
     return call_method(recorder, owner, name, (receiver, *args), kwargs)
 
 
+def instantiate(
+    recorder: Recorder, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """What `type.__call__` does."""
+    instance = recorder.call(attributes.load(recorder, cls, "__new__"), (cls, *args), kwargs)
+    if cls in type(instance).__mro__:
+        if recorder.source(instance) is None:
+            recorder.made[id(instance)] = instance
+        if method := attributes.special(recorder, instance, "__init__"):
+            recorder.call(method, args, kwargs)
+        elif (initialise := type(instance).__init__) is not object.__init__:
+            recorder.call(initialise, (instance, *args), kwargs)
+    return instance
+
+
 def call_method(
     recorder: Recorder, owner: type, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
@@ -186,11 +198,11 @@ def call_method(
         case "__delattr__", [attribute]:
             return attributes.store_plainly(recorder, receiver, attribute, ABSENT)
         case "__call__", _ if owner is type:
-            return calls.instantiate(recorder, receiver, tuple(rest), kwargs)
+            return instantiate(recorder, receiver, tuple(rest), kwargs)
         case "__get__", _ if inspect.isfunction(receiver):
             return receiver.__get__(*rest)
     if is_traced(receiver) and owner is not object:
-        return calls.call_own(recorder, getattr(receiver, name), tuple(rest), kwargs)
+        return call_own(recorder, getattr(receiver, name), tuple(rest), kwargs)
     if container_base(owner) is not None:
         return items.call_method(recorder, receiver, name, tuple(rest), kwargs)
     method, inside = getattr(owner, name), recorder.source(receiver) is None
@@ -205,7 +217,7 @@ def call_method(
     if inside and owner.__module__ in _SELF_CONTAINED:
         # Generators, exceptions and the like, which the function made itself.
         recorder.session.require_fresh(receiver)
-        return exposure.received(recorder, method(*args, **kwargs))
+        return recorder.received(method(*args, **kwargs))
     if (source := recorder.source(receiver)) and foreign.converter(receiver, source.name):
         kind = name_of(type(receiver))
         raise unsupported(f"`{source.name}` is a {kind}, whose `{name}` is its own.", foreign.CURE)
@@ -220,7 +232,7 @@ def _evaluate(
     receiver = getattr(function, "__self__", args[0] if args else None)
     seeded = function in _SEEDED and [*args, *kwargs.values(), None][0] is not None
     own_generator = isinstance(receiver, _GENERATORS) and id(receiver) in recorder.made
-    if (_IMPURE_NUMERICAL.match(name) or isinstance(receiver, _GENERATORS)) and not (
+    if (folding.is_impure(name) or isinstance(receiver, _GENERATORS)) and not (
         seeded or own_generator
     ):
         raise _effect(name)
@@ -229,22 +241,16 @@ def _evaluate(
     if own_generator:
         recorder.session.require_fresh(receiver)
         recorder.allow_effect("Drawing random numbers")
-    expose = exposure.Exposure(recorder, f"`{name}`", callee=function)
-    try:
-        args = tuple(map(expose, args))
-        kwargs = {word: expose(value) for word, value in kwargs.items()}
-    except TracingError:
-        raise _not_compiled(name, "for arrays that depend on the function's inputs") from None
-    result = exposure.watched(recorder, function, args, kwargs, expose.met_user_object)
-    outputs = result if isinstance(result, tuple | list) else [result]
-    for copy, original in expose.arrays:
-        if copy.tobytes() != original.tobytes():
-            raise _not_compiled(name, "and it writes to its argument")
-        if any(isinstance(o, np.ndarray) and np.may_share_memory(o, copy) for o in outputs):
-            raise _not_compiled(name, "and it returns a view of its argument")
+    expose = exposure.Exposure(recorder, callee=function)
+    args, kwargs = tuple(map(expose, args)), {word: expose(x) for word, x in kwargs.items()}
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return exposure.watched(recorder, function, args, kwargs, expose.met_user_object)
+
+    result = recorder.received(folding.fold(name, run, args, kwargs))
     if seeded:
         recorder.made[id(result)] = result
-    return _traced_constants(recorder, result)
+    return result
 
 
 def _check_error_modes(modes: Iterable[Any]) -> None:
@@ -264,16 +270,16 @@ def _under_errstate(function: Any, recorder: Recorder, /, *args: Any, **kwargs: 
 
 def _dispatched(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> Any:
     """A functools.singledispatch function, whose choice the dispatcher asks for on each call."""
-    cls, script = calls.call(recorder, type, args[:1], {}), recorder.script
+    cls, script = recorder.call(type, args[:1], {}), recorder.script
     chosen = function.dispatch(cls)
     if recorder.source(function) is not None:
         fetch = f"{recorder.pin(function).expression}.dispatch({script.constant(cls)})"
         chosen = recorder.read(chosen, fetch, function.__name__)
-    return calls.call(recorder, chosen, args, kwargs)
+    return recorder.call(chosen, args, kwargs)
 
 
 def _unwrapped(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> Any:
-    return calls.call(recorder, calls.adopt(recorder, function.__wrapped__), args, kwargs)
+    return recorder.call(adopt(recorder, function.__wrapped__), args, kwargs)
 
 
 _WRAPPERS = {
@@ -284,21 +290,6 @@ _WRAPPERS = {
     np.errstate()(len).__code__: _under_errstate,
     typing.cast(FunctionType, functools.singledispatch(len)).__code__: _dispatched,
 }
-
-
-def _traced_constants(recorder: Recorder, result: Any) -> Any:
-    if type(result) is list:
-        return [_traced_constants(recorder, each) for each in result]
-    if isinstance(result, tuple):
-        return tuple.__new__(type(result), [_traced_constants(recorder, each) for each in result])
-    return exposure.received(recorder, result)
-
-
-def _not_compiled(name: str, why: str) -> UnsupportedError:
-    return unsupported(
-        f"Canela does not compile `{name}` {why}.",
-        "Write it with supported NumPy functions, or call it outside the jitted function.",
-    )
 
 
 def _effect(name: str) -> UnsupportedError:

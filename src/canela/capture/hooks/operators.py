@@ -3,18 +3,30 @@
 import operator
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from canela.arrays.registry import substitute
 from canela.arrays.values.array import TracedArray
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.evaluation import concrete
 from canela.arrays.values.tagged import Tagged
 from canela.arrays.values.traced import is_traced
-from canela.capture.hooks import attributes, calls, exposure, foreign, identity, items, shadows
-from canela.capture.kinds import ABSENT, ATOMS, container_base, is_fixed, is_own, name_of
+from canela.capture.hooks import attributes, exposure, foreign, identity, shadows
+from canela.capture.hooks.own import call_own
+from canela.capture.kinds import (
+    ABSENT,
+    ATOMS,
+    container_base,
+    is_fixed,
+    is_own,
+    is_stateless,
+    name_of,
+)
 from canela.capture.recorder import Recorder
+from canela.capture.staging import tables
 
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"}
 _ARITHMETIC |= {"**": "pow", "@": "matmul", "<<": "lshift", ">>": "rshift"}
@@ -34,7 +46,7 @@ def binary(recorder: Recorder, left: Any, right: Any, function: Callable[..., An
     if not (is_fixed(type(left)) and is_fixed(type(right))):
         for owner, name, other in _attempts(recorder, left, right, stem):
             if method := attributes.special(recorder, owner, name):
-                result = calls.call(recorder, method, (other,), {})
+                result = recorder.call(method, (other,), {})
                 if result is not NotImplemented:
                     negated = stem == "ne" and name == "__eq__"
                     return not truth(recorder, result) if negated else result
@@ -42,14 +54,16 @@ def binary(recorder: Recorder, left: Any, right: Any, function: Callable[..., An
         return exposure.run_pure(recorder, function, (left, right), {})
     if isinstance(left, TracedArray | Tagged) or isinstance(right, TracedArray | Tagged):
         _require_passive(recorder, left, stem)
-        return calls.call_own(recorder, function, (left, right), {})
+        return call_own(recorder, function, (left, right), {})
     if stem not in _MIRRORED and (_is_collection(left) or type(left) is int or is_own(left)):
         # Joining or repeating containers keeps the items themselves.
         if stem[0] == "i" and hasattr(container_base(type(left)), f"__{stem}__"):
-            return items.call_method(recorder, left, f"__{stem}__", (right,), {})
+            return recorder.call(
+                getattr(container_base(type(left)), f"__{stem}__"), (left, right), {}
+            )
         operands = (shadows.contents(recorder, left), shadows.contents(recorder, right))
         if _is_collection(left) or _is_collection(right):
-            return exposure.received(recorder, function(*operands))
+            return recorder.received(function(*operands))
     if stem in ("eq", "ne") and _is_objects(left, "__eq__") and _is_objects(right, "__eq__"):
         return identity.identical(recorder, left, right, stem == "ne")
     return exposure.run_pure(recorder, function, (left, right), {}, concretely=False)
@@ -96,7 +110,7 @@ def _attempts(recorder: Recorder, left: Any, right: Any, stem: str) -> list[tupl
 
 def unary(recorder: Recorder, value: Any, function: Callable[[Any], Any]) -> Any:
     if method := attributes.special(recorder, value, f"__{function.__name__}__"):
-        return calls.call(recorder, method, (), {})
+        return recorder.call(method, (), {})
     return exposure.run_pure(recorder, function, (value,), {}, concretely=False)
 
 
@@ -108,12 +122,52 @@ def truth(recorder: Recorder, value: Any) -> bool:
     if type(value) in ATOMS or is_own(value):
         return bool(value)
     if method := attributes.special(recorder, value, "__bool__"):
-        return truth(recorder, calls.call(recorder, method, (), {}))
+        return truth(recorder, recorder.call(method, (), {}))
     if not hasattr(type(value), "__bool__") and hasattr(type(value), "__len__"):
-        return bool(items.length(recorder, value) != 0)
+        return bool(length(recorder, value) != 0)
     if hasattr(type(value), "__bool__"):
         return exposure.run_pure(recorder, bool, (value,), {})
     return True
+
+
+def length(recorder: Recorder, value: Any) -> Any:
+    if method := attributes.special(recorder, value, "__len__"):
+        return recorder.call(method, (), {})
+    if (shadow := shadows.shadow_of(recorder, value)) is not None:
+        return shadows.size(recorder, shadow)
+    if tables.is_grown(value):
+        return tables.length(value)
+    check_inside(recorder, value, "Taking the length of")
+    return (substitute(len) or len)(value)
+
+
+def check_inside(recorder: Recorder, value: Any, action: str) -> None:
+    source = recorder.source(value)
+    if source is not None and not is_stateless(value) and _is_native_collection(value):
+        raise unsupported(
+            f"{action} `{source.name}`, a {name_of(type(value))} from outside the function, "
+            "cannot be repeated on each call.",
+            "Do it before the call, and pass in the result as an array, list or dict.",
+        )
+
+
+def _is_native_collection(value: Any) -> bool:
+    protocols = ("__iter__", "__next__", "__len__", "__getitem__", "__setitem__", "__delitem__")
+    return any(hasattr(type(value), name) for name in protocols)
+
+
+def sort_key(recorder: Recorder, key: Any) -> Callable[[Any], Any]:
+    """A `key=` under which comparing is recorded, while the items themselves are kept."""
+    return lambda item: _Ordered(recorder, item if key is None else recorder.call(key, (item,), {}))
+
+
+@dataclass(slots=True)
+class _Ordered:
+    recorder: Recorder
+    value: Any
+
+    def __lt__(self, other: "_Ordered") -> bool:
+        return truth(self.recorder, binary(self.recorder, self.value, other.value, operator.lt))
 
 
 def formatted(
@@ -123,11 +177,11 @@ def formatted(
         cure = "To show it, pass it to print or to a logger as an argument of its own."
         value = concrete(value, "formatting", cure)
     if conversion is not None:
-        value = calls.call(recorder, conversion, (value,), {})
+        value = recorder.call(conversion, (value,), {})
     if method := attributes.special(recorder, value, "__format__"):
-        return calls.call(recorder, method, (specification,), {})
+        return recorder.call(method, (specification,), {})
     if not specification and _is_objects(value, "__format__"):
-        return calls.call(recorder, str, (value,), {})
+        return recorder.call(str, (value,), {})
     return exposure.run_pure(recorder, format, (value, specification), {})
 
 
@@ -163,17 +217,11 @@ class Manager:
         method = attributes.special(recorder, manager, name) or getattr(manager, name)
         if is_fixed(type(manager)) and recorder.source(manager) is None:
             return method(*args)
-        return calls.call(recorder, method, args, {})
+        return recorder.call(method, args, {})
 
 
 def manager_method(recorder: Recorder, manager: Any, name: str) -> Any:
     return getattr(Manager(recorder, manager) if hasattr(Manager, name) else manager, name)
-
-
-def match_keys(recorder: Recorder, subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    if not all(items.contains(recorder, key, subject) for key in keys):
-        return None
-    return tuple(items.load(recorder, subject, key) for key in keys)
 
 
 def match_class(

@@ -18,14 +18,15 @@ from canela.arrays.values.numbers import derive, is_derivable
 from canela.arrays.values.traced import is_traced
 from canela.capture.hooks import (
     attributes,
-    calls,
     copying,
     exposure,
     identity,
     items,
     messages,
     operators,
+    stand_ins,
 )
+from canela.capture.hooks.own import call_own
 from canela.capture.kinds import ABSENT, running_frame
 from canela.capture.recorder import Recorder
 
@@ -36,7 +37,7 @@ Handler = Callable[..., Any]
 def _bound(recorder: Recorder, function: Any) -> Any:
     if function is None:
         return None
-    return lambda *args: calls.call(recorder, function, args, {})
+    return lambda *args: recorder.call(function, args, {})
 
 
 def _walking(function: Any, roles: str) -> Handler:
@@ -88,7 +89,7 @@ def _iter(recorder: Recorder, value: Any, *sentinel: Any) -> Any:
     if sentinel:
         return iter(_bound(recorder, value), *sentinel)
     if method := attributes.special(recorder, value, "__iter__"):
-        return calls.call(recorder, method, (), {})
+        return recorder.call(method, (), {})
     return iter(items.iterable(recorder, value))
 
 
@@ -97,7 +98,7 @@ def _next(recorder: Recorder, iterator: Any, *default: Any) -> Any:
     if method is None:
         return next(items.iterable(recorder, iterator), *default)
     try:
-        return calls.call(recorder, method, (), {})
+        return recorder.call(method, (), {})
     except StopIteration:
         if not default:
             raise
@@ -106,9 +107,9 @@ def _next(recorder: Recorder, iterator: Any, *default: Any) -> Any:
 
 def _reversed(recorder: Recorder, value: Any) -> Any:
     if method := attributes.special(recorder, value, "__reversed__"):
-        return calls.call(recorder, method, (), {})
+        return recorder.call(method, (), {})
     if attributes.special(recorder, value, "__getitem__"):
-        positions = reversed(range(items.length(recorder, value)))
+        positions = reversed(range(operators.length(recorder, value)))
         return (items.load(recorder, value, i) for i in positions)
     return reversed(items.iterable(recorder, value))
 
@@ -140,14 +141,14 @@ def _extreme(function: Any) -> Handler:
     def run(recorder: Recorder, /, *args: Any, key: Any = None, **kwargs: Any) -> Any:
         values = list(items.iterable(recorder, args[0]) if len(args) == 1 else args)
         if key is None and any(map(is_traced, values)) and (replacement := substitute(function)):
-            return calls.call_own(recorder, replacement, (values,), kwargs, function)
-        return function(values, key=exposure.sort_key(recorder, key), **kwargs)
+            return call_own(recorder, replacement, (values,), kwargs, function)
+        return function(values, key=operators.sort_key(recorder, key), **kwargs)
 
     return run
 
 
 def _sorted(recorder: Recorder, values: Any, /, key: Any = None, reverse: Any = False) -> Any:
-    order = exposure.sort_key(recorder, key)
+    order = operators.sort_key(recorder, key)
     return sorted(items.iterable(recorder, values), key=order, reverse=reverse)
 
 
@@ -163,11 +164,11 @@ def _converting(function: Any, *methods: str) -> Handler:
     def run(recorder: Recorder, /, *args: Any, **kwargs: Any) -> Any:
         for name in methods if args else ():
             if method := attributes.special(recorder, args[0], name):
-                return calls.call(recorder, method, args[1:], kwargs)
+                return recorder.call(method, args[1:], kwargs)
         if (replacement := substitute(function)) is not None:
-            return calls.call_own(recorder, replacement, args, kwargs, function)
+            return call_own(recorder, replacement, args, kwargs, function)
         if function in (round, divmod) and any(map(is_traced, args)):
-            return calls.call_own(recorder, function, args, kwargs)
+            return call_own(recorder, function, args, kwargs)
         return exposure.run_pure(recorder, function, args, kwargs)
 
     return run
@@ -194,7 +195,7 @@ def _super(recorder: Recorder, *args: Any) -> Any:
 
 def _type(recorder: Recorder, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1:
-        return identity.type_of(recorder, *args)
+        return stand_ins.type_of(recorder, *args)
     name, bases, body = args
     return _made(recorder, type(name, bases, dict(items.mapping(recorder, body)), **kwargs))
 
@@ -234,7 +235,7 @@ def call_getter(recorder: Recorder, getter: Any, value: Any) -> Any:
     if type(getter) is operator.methodcaller:
         name, *args = itertools.chain(getattr(maker, "args", ()), parts)
         method = attributes.load(recorder, value, name)
-        return calls.call(recorder, method, tuple(args), getattr(maker, "keywords", {}))
+        return recorder.call(method, tuple(args), getattr(maker, "keywords", {}))
     if type(getter) is operator.itemgetter:
         found = [items.load(recorder, value, key) for key in parts]
     else:
@@ -275,7 +276,7 @@ def handlers() -> dict[Any, Handler]:
             for each in (operator.neg, operator.pos, operator.invert, operator.abs, abs)
         },
         itertools.starmap: lambda recorder, function, rows: (
-            calls.call(recorder, function, tuple(items.iterable(recorder, row)), {})
+            recorder.call(function, tuple(items.iterable(recorder, row)), {})
             for row in items.iterable(recorder, rows)
         ),
         itertools.accumulate: lambda recorder, values, func=None, initial=None: (
@@ -285,8 +286,8 @@ def handlers() -> dict[Any, Handler]:
                 initial=initial,
             )
         ),
-        operator.call: lambda recorder, function, /, *args, **kwargs: calls.call(
-            recorder, function, args, kwargs
+        operator.call: lambda recorder, function, /, *args, **kwargs: recorder.call(
+            function, args, kwargs
         ),
         operator.getitem: items.load,
         operator.setitem: lambda recorder, where, key, value: items.store(
@@ -317,7 +318,7 @@ def handlers() -> dict[Any, Handler]:
             if mod is None
             else exposure.run_pure(recorder, pow, (base, exp, mod), {})
         ),
-        len: items.length,
+        len: operators.length,
         iter: _iter,
         next: _next,
         reversed: _reversed,
@@ -329,7 +330,7 @@ def handlers() -> dict[Any, Handler]:
         any: _quantifier(any),
         all: _quantifier(all),
         getattr: _getattr,
-        hasattr: identity.has_attribute,
+        hasattr: attributes.has,
         setattr: attributes.store,
         delattr: _applying(attributes.store, ABSENT),
         isinstance: identity.is_instance,

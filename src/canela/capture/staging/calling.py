@@ -10,8 +10,8 @@ import numpy as np
 from canela.arrays.values.array import TracedArray, fresh
 from canela.arrays.values.context import here, locate
 from canela.arrays.values.operands import cast_parts, contains_traced
-from canela.capture.bytecode import rewriting
-from canela.capture.hooks import calls
+from canela.capture.bytecode.assembly import original_of
+from canela.capture.hooks.stack import from_stack
 from canela.capture.kinds import is_numerical
 from canela.capture.recorder import Recorder
 from canela.capture.staging import branches, driver, folds, iteration, tables
@@ -37,7 +37,7 @@ class _Expression:
 def call(recorder: Recorder, *operands: Any) -> Any:
     """The last operand tells whether only a loop, or another call, gets the result."""
     *stack, may_wait = operands
-    function, args, kwargs = calls.from_stack(*stack)
+    function, args, kwargs = from_stack(*stack)
     if may_wait and _is_expression(function):
         return _Expression(function, *args)
     if may_wait and (sequence := iteration.sequence_of(recorder, function, args, kwargs)):
@@ -68,7 +68,7 @@ def _call_plainly(
     if type(function) is FunctionType and function.__code__.co_varnames[:1] == (".0",):
         return function(*(x if type(x) is Deferred else _made(recorder, x) for x in args))
     options = {name: _made(recorder, value) for name, value in kwargs.items()}
-    return calls.call(recorder, function, tuple(_made(recorder, x) for x in args), options)
+    return recorder.call(function, tuple(_made(recorder, x) for x in args), options)
 
 
 def _made(recorder: Recorder, value: Any) -> Any:
@@ -110,8 +110,8 @@ def _is_worth_folding(
     return is_long or function is any or function is all or "key" in kwargs
 
 
-def _traced(function: Any) -> FunctionType:
-    code = rewriting.rewritten(function.__code__)
+def _traced(recorder: Recorder, function: Any) -> FunctionType:
+    code = recorder.rewritten(function.__code__)
     copy = FunctionType(code, function.__globals__, None, function.__defaults__)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
@@ -120,15 +120,15 @@ def _traced(function: Any) -> FunctionType:
 def _fold(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     source, *others = args
     if type(source) is _Expression:
-        made, original = source.function, rewriting.original(source.function.__code__)
-        code = rewriting.rewritten(pushing(original, id(original)))
+        made, original = source.function, original_of(source.function.__code__)
+        code = recorder.rewritten(pushing(original, id(original)))
         body = FunctionType(code, made.__globals__, None, None, made.__closure__)
-        each = _traced(folds.through)(body, source.iterable)
+        each = _traced(recorder, folds.through)(body, source.iterable)
     else:
-        each = _traced(folds.over)(source)
+        each = _traced(recorder, folds.over)(source)
     if function is min or function is max:
         others = [function]
-    return _traced(folds.FOLDS[id(function)])(each, *others, **kwargs)
+    return _traced(recorder, folds.FOLDS[id(function)])(each, *others, **kwargs)
 
 
 def _call_with_table(

@@ -15,10 +15,11 @@ from typing import Any
 
 from canela.arrays.values.context import unsupported
 from canela.capture.dispatcher.effects import Effect, Log
-from canela.capture.hooks import attributes, calls, shadows
+from canela.capture.hooks import attributes, shadows
 from canela.capture.kinds import (
     ABSENT,
     ATOMS,
+    Transparent,
     container_base,
     declared,
     is_fixed,
@@ -241,7 +242,7 @@ def _held(value: Any) -> tuple[Any, ...]:
     """The user's objects inside one of Canela's, or inside a method such as `stack.append`."""
     if isinstance(value, BuiltinFunctionType):
         return (value.__self__,)
-    if isinstance(value, FunctionType | calls.Transparent):
+    if isinstance(value, FunctionType | Transparent):
         return (getattr(value, "__wrapped__", None),)
     return value.held if hasattr(type(value), "held") else ()
 

@@ -19,9 +19,9 @@ import numpy as np
 from canela.arrays.values import layout
 from canela.arrays.values.array import TracedArray, scalar
 from canela.arrays.values.context import unsupported
-from canela.arrays.values.formulas import fingerprint
 from canela.arrays.values.numbers import TracedInt, weakened
 from canela.arrays.values.operands import parts_as
+from canela.arrays.values.script import fingerprint
 from canela.arrays.values.storage import Storage, part_type
 from canela.arrays.values.tagged import Tagged, alternatives, kinds_of, tag_among
 from canela.arrays.values.traced import is_traced

@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 from canela.arrays.values import layout
 from canela.arrays.values.array import TracedArray, TracedScalar
 from canela.arrays.values.context import unsupported
-from canela.arrays.values.formulas import fingerprint
 from canela.arrays.values.layout import Order
 from canela.arrays.values.numbers import TracedInt, TracedNumber
 from canela.arrays.values.reinterpreting import Alias
+from canela.arrays.values.script import fingerprint
 from canela.arrays.values.storage import Parts, Storage
 from canela.arrays.values.tagged import Tagged, is_scalar
 from canela.capture.hooks import attributes

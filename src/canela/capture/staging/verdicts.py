@@ -9,7 +9,7 @@ from canela.arrays.values.numbers import ReadBool
 from canela.arrays.values.operands import cast_parts
 from canela.arrays.values.tagged import is_scalar, truth
 from canela.arrays.values.traced import is_traced
-from canela.capture.hooks import attributes, calls, items, operators
+from canela.capture.hooks import attributes, operators
 from canela.capture.kinds import ATOMS
 from canela.capture.recorder import Recorder
 from canela.capture.staging import tables
@@ -23,9 +23,9 @@ def verdict(recorder: Recorder, value: Any) -> bool | ReadBool:
         return bool(value)
     if not is_traced(value):
         if method := attributes.special(recorder, value, "__bool__"):
-            return verdict(recorder, calls.call(recorder, method, (), {}))
+            return verdict(recorder, recorder.call(method, (), {}))
         if tables.is_grown(value) or attributes.special(recorder, value, "__len__"):
-            return verdict(recorder, items.length(recorder, value))
+            return verdict(recorder, operators.length(recorder, value))
         return operators.truth(recorder, value)
     is_single = is_scalar(value) or (
         isinstance(value, TracedArray) and sizes.product(value.sizes) == 1

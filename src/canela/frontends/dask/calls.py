@@ -9,9 +9,9 @@ import numpy as np
 
 from canela.arrays.boundary import marshalling
 from canela.arrays.boundary.trace import Boundary, Trace
-from canela.arrays.values.formulas import Formula
 from canela.arrays.values.numbers import TracedNumber
 from canela.arrays.values.operands import as_traced
+from canela.arrays.values.script import Formula
 from canela.arrays.values.storage import interleaved, type_of
 from canela.capture import specialising
 from canela.capture.history import History
@@ -51,7 +51,7 @@ class _LazyTrace(Trace):
         formulas = list(map(formula_of, results))
         feeds = self.close_feeds()
         graph = self.builder.finish(outputs, list(feeds))
-        return Boundary(graph, self.script.close(list(feeds.values()), formulas))
+        return Boundary(graph, list(feeds.values()), formulas)
 
 
 def _complex(pairs: da.Array, dtype: DType) -> da.Array:
@@ -81,10 +81,9 @@ def call_function(
         raise specialising.without_hooks(captured.error)
     assert captured.boundary is not None
     graph = captured.boundary.graph
-    call = captured.boundary.bind(
-        lambda *values: distribute(graph, list(map(stand_ins.restore, values)), target)
+    (dispatch,) = captured.script.link(
+        lambda *values: distribute(graph, list(map(stand_ins.restore, values)), target), _changed
     )
-    (dispatch,) = captured.script.link(call, _changed)
     return dispatch(*args, **kwargs)
 
 

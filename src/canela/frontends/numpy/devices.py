@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from canela.capture.kinds import ATOMS
+from canela.capture.kinds import ATOMS, name_of
+from canela.capture.specialising import Capture
 from canela.errors import UnsupportedError
 from canela.frontends.numpy.containers import flatten
 from canela.runtime.gpu.mirrors import Mirrors, active, is_on_device
@@ -16,6 +17,14 @@ def has_device_arrays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         return any(map(is_on_device, flatten((args, kwargs))[0]))
     except RecursionError:
         return False  # A container that holds itself is the tracer's business.
+
+
+def require_no_effects(captured: Capture, function: Callable[..., Any]) -> None:
+    if captured.has_effects:
+        raise UnsupportedError(
+            f"`{name_of(function)}` is given device arrays, and changes outside state.",
+            "Return the new values, or write them into arrays that are arguments.",
+        )
 
 
 def _mirrored(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Mirrors, Any, Any]:

@@ -9,11 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from canela.capture.dispatcher.script import Script
+from canela.arrays.values.script import Script
+from canela.capture.dispatcher import failures
+from canela.capture.faults import origin
 from canela.capture.kinds import ABSENT, SINGLETONS, home, is_library, is_stateless, name_of
 from canela.capture.recorder import Source
-from canela.capture.specialising import Capture
-from canela.errors import CanelaError, FallbackWarning
+from canela.capture.specialising import Capture, definition
+from canela.errors import (
+    CanelaError,
+    FallbackWarning,
+    RareOutcomeError,
+    UnsupportedError,
+    is_switched_on,
+)
 
 _TESTED = 8
 """Of what a refused trace read, so many values at each end identify the calls like it."""
@@ -42,16 +50,53 @@ class Route:
 class Fallback:
     """Python is always right, so a route may be wider than its cause. That keeps it cheap."""
 
-    def __init__(self, function: Callable[..., Any], miss: Callable[..., Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], miss: Callable[..., Any], is_allowed: bool
+    ) -> None:
         self.routes: tuple[Route, ...] = ()
-        self._function, self._miss = function, miss
+        self._function, self._miss, self._is_allowed = function, miss, is_allowed
         self._warned: set[Hashable] = set()
         self._met: Counter[Hashable] = Counter()
+
+    @property
+    def is_strict(self) -> bool:
+        return not self._is_allowed or is_switched_on("CANELA_STRICT")
+
+    def take(self, refusal: CanelaError, captured: Capture | None, args: Any, kwargs: Any) -> Any:
+        """Makes a call in Python. Given its trace, the calls like it then go straight there."""
+        self.announce(refusal)
+        if captured is not None:
+            self.remember(refusal, captured)
+        return self._function(*args, **kwargs)
+
+    def let_raise(self, captured: Capture, args: Any, kwargs: Any) -> Any:
+        """The trace ended in an error. Python's own has the right message, frames and effects."""
+        result, error = self._function(*args, **kwargs), captured.error
+        assert error is not None
+        text = ", ".join(each if isinstance(each, str) else repr(each) for each in error.args)
+        refusal = UnsupportedError(
+            f"Canela cannot compile this: {type(error).__name__}: {text}",
+            "Write it with the supported functions and their usual arguments.",
+            origin(error) or definition(self._function),
+        )
+        self.announce(refusal)
+        self.remember(refusal, captured)
+        return result
+
+    def rerun(self, failure: Exception, args: Any, kwargs: Any) -> Any:
+        """The program has failed and changed nothing, and only Python can go on from there."""
+        if isinstance(failure, RareOutcomeError):
+            return self.take(failure, None, args, kwargs)
+        result = self._function(*args, **kwargs)
+        self.announce(failures.caught(failure))
+        return result
 
     def message(self, refusal: CanelaError) -> str:
         return f"`{name_of(self._function)}` runs in Python.\n{refusal}"
 
-    def warn(self, refusal: CanelaError) -> None:
+    def announce(self, refusal: CanelaError) -> None:
+        if self.is_strict:
+            raise refusal
         if (cause := _cause(refusal)) in self._warned:
             return
         at = refusal.location
@@ -64,10 +109,10 @@ class Fallback:
         met = self._met[cause] = self._met[cause] + 1
         level = _TYPES if by_type or met > len(_LEVELS) else _LEVELS[met - 1]
         conditions = [*captured.circumstances, *_likeness(captured, level)]
-        dispatchers = script.bypass(conditions, self._function, self._miss, lambda *_: ABSENT)
+        first, probe = script.bypass(conditions, self._function, self._miss, lambda *_: ABSENT)
         (fits,) = script.bypass(conditions, lambda *_, **__: True, lambda *_: False)
         kept = (x for x in self.routes if _cause(x.refusal) != cause or x.level >= level)
-        self.routes = (Route(refusal, level, *dispatchers, fits), *kept)[:_MOST_ROUTES]
+        self.routes = (Route(refusal, level, first, probe, fits), *kept)[:_MOST_ROUTES]
 
 
 def _cause(refusal: CanelaError) -> Hashable:

@@ -1,35 +1,31 @@
 """`canela.jit`: keeps a function's specialisations, and finds or compiles the one for each call."""
 
-import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce, update_wrapper, wraps
+from functools import cached_property, partial, update_wrapper, wraps
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar, overload
 
 from canela.arrays import registry
 from canela.arrays.boundary.chunked import ChunkedArrayError
 from canela.arrays.values.context import active, locate
 from canela.capture import specialising
 from canela.capture.dispatcher import failures
-from canela.capture.faults import faults_as_refusals, origin
+from canela.capture.faults import faults_as_refusals
 from canela.capture.history import History
-from canela.capture.hooks.calls import Transparent, recorded
-from canela.capture.kinds import ABSENT, is_own, name_of
+from canela.capture.hooks.exposure import recorded
+from canela.capture.kinds import ABSENT, Transparent, is_own, name_of
 from canela.capture.specialising import Capture, definition
 from canela.compiling import COMPILING
 from canela.errors import (
-    CanelaError,
     LimitError,
-    RareOutcomeError,
     TracingError,
     UnsupportedError,
     VerificationError,
     is_switched_on,
 )
-from canela.frontends.numpy import devices
+from canela.frontends.numpy import devices, pickling
 from canela.frontends.numpy.churn import Churn
 from canela.frontends.numpy.fallback import Fallback
 from canela.pipeline import Program, compile_graph
@@ -38,7 +34,6 @@ if TYPE_CHECKING:
     from canela.explanation import Explanation
     from canela.explanation.refusal import Refusal
 
-__all__ = ["Jitted", "eager", "jit", "recorded"]
 
 MOST_SPECIALISATIONS = 64
 _ATTEMPTS = 8
@@ -46,7 +41,8 @@ _REFUSALS = (UnsupportedError, TracingError, LimitError, VerificationError)
 """The errors that say nothing against the function, only against compiling it."""
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
-_Args, _Kwargs = tuple[Any, ...], dict[str, Any]
+_Args: TypeAlias = tuple[Any, ...]
+_Kwargs: TypeAlias = dict[str, Any]
 
 
 @dataclass(slots=True, eq=False)
@@ -91,11 +87,13 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         self.compilations = 0
         """How many times the function has been traced and compiled."""
         self._history, self._churn = History(), Churn()
-        self._fallback = Fallback(function, self._miss)
         self._specialisations: tuple[_Specialisation, ...] = ()
         self._has_plain_form = not is_own(function)
         """Canela's own functions have none: called in Python, they compile themselves."""
         self._device = str(target).partition(":")[0]
+        self._sees_mirrors = False
+        may_fall_back = self._has_plain_form and self._device == "cpu" and not strict
+        self._fallback = Fallback(function, self._miss, may_fall_back)
         self.__call__ = lambda *args, **kwargs: self._miss(args, kwargs)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
@@ -125,16 +123,11 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
                 captured = _complete(self._capture(args, kwargs))
                 program = self._keep(captured).program
         except _REFUSALS as refusal:
-            if self._is_strict or isinstance(refusal, ChunkedArrayError):
+            if self._fallback.is_strict or isinstance(refusal, ChunkedArrayError):
                 raise
             return Refusal(self._fallback.message(refusal))
         arguments = specialising.entry_arguments(captured, args, kwargs) if profile else None
         return explain(program, name_of(self.function), arguments)
-
-    @property
-    def _is_strict(self) -> bool:
-        may_fall_back = self._has_plain_form and self._device == "cpu" and not self.strict
-        return not may_fall_back or is_switched_on("CANELA_STRICT")
 
     def _miss(self, args: _Args, kwargs: _Kwargs) -> Any:
         if active() is not None:
@@ -165,7 +158,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
             "Pass the values that another thread is changing as arguments.",
             definition(self.function),
         )
-        return self._fall_back(refusal, None, args, kwargs)
+        return self._fallback.take(refusal, None, args, kwargs)
 
     def _compile_for_call(self, args: _Args, kwargs: _Kwargs) -> Callable[..., Any] | None:
         """Adds a specialisation, or else gives the function that is to make this call."""
@@ -179,12 +172,13 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
                 is_refusal = isinstance(error, _REFUSALS) and not isinstance(error, ValueError)
                 if is_refusal:
                     raise specialising.without_hooks(error)
-                return partial(self._raise if self._is_strict else self._let_python_raise, captured)
+                fallback = self._fallback
+                return partial(self._raise if fallback.is_strict else fallback.let_raise, captured)
             if (culprit := self._churn.culprit(captured.fixed)) is not None:
                 return partial(self._stop_compiling, culprit, captured)
             self._keep(captured)
         except _REFUSALS as refusal:
-            return partial(self._fall_back, refusal, captured)
+            return partial(self._fallback.take, refusal, captured)
         self._churn.note(captured.fixed, time.perf_counter() - started)
         for specialisation in self._specialisations if self._churn.is_suspected else ():
             specialisation.count_calls(self._churn)
@@ -203,14 +197,16 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
 
     def _link(self, captured: Capture) -> _Specialisation:
         assert captured.boundary is not None
+        if self._sees_mirrors:
+            devices.require_no_effects(captured, self.function)
         finishes = captured.recovery.finishes
         with faults_as_refusals(definition(self.function)):
             program = compile_graph(captured.boundary.graph, self.target)
             if finishes:
                 program = replace(program, plan=replace(program.plan, is_interruptible=False))
             entry = failures.finishing(program.entry) if finishes else program.entry
-        call = captured.boundary.bind(entry)
-        first, probe = captured.script.link(call, self._miss, lambda *_: ABSENT, rerun=self._rerun)
+        rerun = self._fallback.rerun
+        first, probe = captured.script.link(entry, self._miss, lambda *_: ABSENT, rerun=rerun)
         return _Specialisation(program, first, probe, captured.saving)
 
     def _keep(self, captured: Capture) -> _Specialisation:
@@ -228,20 +224,6 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
             self._specialisations = (chosen, *others)[:MOST_SPECIALISATIONS]
             COMPILING.release()
 
-    def _announce(self, refusal: CanelaError) -> None:
-        if self._is_strict:
-            raise refusal
-        self._fallback.warn(refusal)
-
-    def _fall_back(
-        self, refusal: CanelaError, captured: Capture | None, args: _Args, kwargs: _Kwargs
-    ) -> Any:
-        """With the trace that was refused, the calls like this one go straight to Python."""
-        self._announce(refusal)
-        if captured is not None:
-            self._fallback.remember(refusal, captured)
-        return self.function(*args, **kwargs)
-
     def _stop_compiling(self, culprit: str, captured: Capture, args: _Args, kwargs: _Kwargs) -> Any:
         refusal = LimitError(
             f"`{culprit.partition('#')[0]}` keeps changing, and each of its values needs another "
@@ -249,24 +231,11 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
             "Compute with it as an array, or move the code that needs its value outside.",
             definition(self.function),
         )
-        self._announce(refusal)
+        self._fallback.announce(refusal)
         self._fallback.remember(refusal, captured, by_type=True)
         self._specialisations = tuple(x for x in self._specialisations if (x.calls or 0) > 1)
         self.__call__ = lambda *args, **kwargs: self._miss(args, kwargs)
         return self.function(*args, **kwargs)
-
-    def _let_python_raise(self, captured: Capture, args: _Args, kwargs: _Kwargs) -> Any:
-        """The trace ended in an error. Python's own has the right message, frames and effects."""
-        result, error = self.function(*args, **kwargs), captured.error
-        assert error is not None
-        refusal = UnsupportedError(
-            f"Canela cannot compile this: {type(error).__name__}: {_text(error)}",
-            "Write it with the supported functions and their usual arguments.",
-            origin(error) or definition(self.function),
-        )
-        self._fallback.warn(refusal)
-        self._fallback.remember(refusal, captured)
-        return result
 
     def _raise(self, captured: Capture, args: _Args, kwargs: _Kwargs) -> Any:
         """As in NumPy, what the function did before its error has happened."""
@@ -276,18 +245,11 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
                 run = self._link(captured).probe
             contents = run(*args, **kwargs)
             errors = list(specialising.holding_traced_values(captured.error))
-            with suppress(TypeError):  # There are none to fill, or another thread came between.
-                for error, (error.args, state) in zip(errors, contents, strict=False):
-                    vars(error).update(state)
+            filled = contents if isinstance(contents, list) else []
+            for error, (arguments, state) in zip(errors, filled, strict=False):
+                error.args = arguments
+                vars(error).update(state)
         raise specialising.without_hooks(captured.error)
-
-    def _rerun(self, failure: Exception, args: _Args, kwargs: _Kwargs) -> Any:
-        """The program has failed and changed nothing, and only Python can go on from there."""
-        if isinstance(failure, RareOutcomeError):
-            return self._fall_back(failure, None, args, kwargs)
-        result = self.function(*args, **kwargs)
-        self._announce(failures.caught(failure))
-        return result
 
     def _call_lazily(self, args: _Args, kwargs: _Kwargs) -> Any:
         from canela.frontends.dask.calls import call_function
@@ -296,15 +258,20 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
             return call_function(self.function, args, kwargs, self.target)
         except _REFUSALS as error:
             refusal = error
-        return self._fall_back(refusal, None, args, kwargs)
+        return self._fallback.take(refusal, None, args, kwargs)
 
     def _is_on_device(self, args: _Args, kwargs: _Kwargs) -> bool:
-        return self._device == "cuda" and devices.has_device_arrays(args, kwargs)
+        return (
+            self._device == "cuda"
+            and not self._sees_mirrors
+            and devices.has_device_arrays(args, kwargs)
+        )
 
     @cached_property
-    def _mirrored(self) -> "_Mirrored":
-        mirrored = _Mirrored(self.function, self.target)
-        mirrored._has_plain_form = False
+    def _mirrored(self) -> "Jitted[..., Any]":
+        """The specialisations for the mirrors of device arrays."""
+        mirrored = Jitted(self.function, self.target)
+        mirrored._sees_mirrors, mirrored._has_plain_form = True, False
         return mirrored
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -316,59 +283,17 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         return f"<jitted {name_of(self.function)}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        name, module = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
-        found: Any = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
-        if found is not self:
-            return Jitted, (self.function, self.target, self.strict)
-        if self.__module__ != "__main__":
-            return name
-        return Jitted, (self._twin, self.target, self.strict)
+        return pickling.reduced(self, self.target, self.strict)
 
     @cached_property
     def _twin(self) -> Any:
-        """The function under a name that leads to it, as its own now leads to this object.
-
-        So pickle can refer to a function of the main script, while cloudpickle sends its code.
-        """
-        function: Any = self.function
-        twin = FunctionType(
-            function.__code__,
-            function.__globals__,
-            None,
-            function.__defaults__,
-            function.__closure__,
-        )
-        update_wrapper(twin, function)
-        del twin.__wrapped__  # type: ignore[attr-defined]
-        twin.__kwdefaults__ = function.__kwdefaults__
-        twin.__qualname__ += "._twin"
-        return twin
+        return pickling.twin(self.function)
 
 
 def _complete(captured: Capture) -> Capture:
     if captured.error is not None:
         raise specialising.without_hooks(captured.error)
     return captured
-
-
-def _text(error: BaseException) -> str:
-    return ", ".join(each if isinstance(each, str) else repr(each) for each in error.args)
-
-
-class _Mirrored(Jitted[..., Any]):
-    """The specialisations of a function for the mirrors of device arrays."""
-
-    def _is_on_device(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        return False
-
-    def _link(self, captured: specialising.Capture) -> _Specialisation:
-        if captured.has_effects:
-            raise UnsupportedError(
-                f"`{name_of(self.function)}` is given device arrays, and changes Python state "
-                "outside itself.",
-                "Return the new values, or write them into arrays that are arguments.",
-            )
-        return super()._link(captured)
 
 
 class _Method(partial[Any]):

@@ -120,7 +120,11 @@ def _recording(
             return inner.finish(outputs, [*inputs[:at], *given, *inputs[at:]])
 
     graphs = [recorded(body) for body in op.bodies(node)]
-    new = replace(node.op, body=graphs[0]) if isinstance(node.op, op.Loop) else op.Cond(*graphs[:2])
+    new: op.Loop | op.Cond
+    if isinstance(node.op, op.Loop):
+        new = replace(node.op, body=graphs[0])
+    else:
+        new = op.Cond(graphs[0], graphs[1])
     at += not is_loop
     result = emit(new, [*operands[:at], *extra, *operands[at:]], (), BOOL)
     finals = (emit(op.Result(k), [result], x.shape, x.dtype) for k, x in enumerate(extra, count))

@@ -1,4 +1,8 @@
-"""Builds the straight-line Python function that stands for one specialisation.
+"""The straight-line Python function that stands for one specialisation.
+
+It fetches what the function read and guards it, calls the program, and makes the effects and the
+result. Arithmetic on Python numbers, and the views that adapt arguments and results, are *formulas*
+in it, which run again on each call with Python's own semantics.
 
 Only names made here and ASCII identifiers reach its text. Everything else of the user's, strings
 included, is a constant in its namespace.
@@ -7,13 +11,48 @@ included, is a constant in its namespace.
 import builtins
 import keyword
 import re
+import struct
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from textwrap import indent
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 _VARIABLE = re.compile(r"\bv\d+\b")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Formula:
+    name: str
+    """Its variable in the generated code."""
+    value: Any = None
+    """In the call being traced, if that is known before the program runs."""
+    roots: frozenset[str] = frozenset()
+    """The names of the lifted values that it follows from."""
+
+
+def fingerprint(value: Any) -> Hashable:
+    """Equal only for values with the same bits, so -0.0 is not 0.0 and NaN is itself."""
+    if isinstance(value, np.generic):
+        return value.tobytes()
+    if isinstance(value, float | complex):
+        return struct.pack("dd", value.real, value.imag)
+    return value
+
+
+def _described(error: Exception) -> tuple[type, str]:
+    return type(error), str(error)
+
+
+def _failure(function: Callable[..., Any], *operands: Any) -> tuple[type, str] | None:
+    try:
+        function(*operands)
+    except Exception as error:
+        return _described(error)
+    return None
 
 
 class Script:
@@ -27,6 +66,13 @@ class Script:
         self._constants: dict[str, Any] = {}
         self._class_bodies: dict[type, str] = {}
         self._variables = 0
+        self._formulas: dict[Hashable, Formula] = {}
+        self.pins: dict[Formula, None] = {}
+        """The formulas that the trace is tied to."""
+        self.cleanup: list[str] = []
+        """Runs once the program has, even if that raised."""
+        self.after: list[str] = []
+        """Makes the results of the program's `outputs`."""
         self.body: list[str] = []
         """What follows the guards. It runs `call`, and then returns or, on a misfit, breaks."""
 
@@ -85,12 +131,54 @@ class Script:
     def require(self, condition: str) -> None:
         self._checks[_guard(condition)] = None
 
-    def require_failure(
-        self, error: Exception, function: Callable[..., Any], *operands: str
-    ) -> None:
-        """Guards that a call raises such an error, which the function may have caught."""
-        parts = ", ".join((self.constant(type(error)), self.constant(function), *operands))
-        self.require(f"{self.constant(_raises)}({parts})")
+    def require_failure(self, error: Exception, function: Any, *operands: str) -> None:
+        """Guards that a call raises this error again, since the function may have caught it."""
+        call = f"{self.constant(_failure)}({', '.join((self.constant(function), *operands))})"
+        self.require(f"{call} == {self.constant(_described(error))}")
+
+    def _texts(self, operands: Sequence[Any]) -> list[str]:
+        return [x.name if isinstance(x, Formula) else self.constant(x) for x in operands]
+
+    def _call(self, function: Callable[..., Any], operands: Sequence[Any]) -> str:
+        return f"{self.constant(function)}({', '.join(self._texts(operands))})"
+
+    def apply(self, function: Callable[..., Any], *operands: Any) -> Formula:
+        """Calls a pure function, now and before each run. Operands are formulas or hashable."""
+        key = (function, *((type(x), fingerprint(x)) for x in operands))
+        if key not in self._formulas:
+            try:
+                value = function(*(x.value if isinstance(x, Formula) else x for x in operands))
+            except Exception as error:
+                self.require_failure(error, function, *self._texts(operands))
+                raise
+            roots = frozenset().union(*(x.roots for x in operands if isinstance(x, Formula)))
+            variable = self.evaluate(self._call(function, operands))
+            self._formulas[key] = Formula(variable, value, roots)
+        return self._formulas[key]
+
+    def pin(self, formula: Formula) -> Any:
+        """The formula's value, to which the trace is then tied."""
+        is_inexact = isinstance(formula.value, np.generic | float | complex)
+        exact = self.apply(fingerprint, formula) if is_inexact else formula
+        if exact not in self.pins:
+            self.pins[exact] = None
+            self.require(f"{exact.name} == {self.constant(exact.value)}")
+        return formula.value
+
+    def decide(self, function: Callable[..., Any], *operands: Any) -> Any:
+        return self.pin(self.apply(function, *operands))
+
+    def always(self, function: Callable[..., Any], *operands: Any) -> None:
+        self.cleanup.append(self._call(function, operands))
+
+    def output(self, position: int) -> Formula:
+        return Formula(f"outputs[{position}]")
+
+    def afterwards(self, function: Callable[..., Any], *operands: Any) -> Formula:
+        """Calls a function once the program has returned."""
+        formula = Formula(self.variable())
+        self.after.append(f"{formula.name} = {self._call(function, operands)}")
+        return formula
 
     def link(
         self, call: Callable[..., Any], *misses: Callable[..., Any], rerun: Any = None
@@ -136,11 +224,3 @@ class Script:
 
 def _guard(condition: str) -> str:
     return f"if not ({condition}): break"
-
-
-def _raises(kind: type[Exception], function: Callable[..., Any], *operands: Any) -> bool:
-    try:
-        function(*operands)
-    except kind:
-        return True
-    return False

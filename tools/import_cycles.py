@@ -1,0 +1,18 @@
+"""A contract for import-linter: no modules import one another in a ring."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from importlinter import Contract, ContractCheck, output
+
+
+class NoCycles(Contract):
+    def check(self, graph, verbose):
+        imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+        try:
+            TopologicalSorter(imports).prepare()
+        except CycleError as error:
+            return ContractCheck(kept=False, metadata={"ring": error.args[1][::-1]})
+        return ContractCheck(kept=True)
+
+    def render_broken_contract(self, check):
+        output.print_error(" -> ".join(check.metadata["ring"]))
