@@ -1,0 +1,1 @@
+"""Calls of other packages' functions, which were listed before any of them was tried."""
