@@ -4,7 +4,6 @@ They mix numbers read from arrays, `try`, tests of identity and type, containers
 their arithmetic is exact, so plain Python gives the very bits to expect.
 """
 
-import contextlib
 import math
 from collections import deque
 from dataclasses import dataclass, field
@@ -12,7 +11,8 @@ from textwrap import indent
 
 import numpy as np
 
-SENTINEL = float("2.5")
+from tests.capture.grammar import SENTINEL, Grammar
+
 FLOATS = [0.0, -0.0, 1.0, -3.0, 0.5, 7.25, 300.0, SENTINEL] * 3 + [1e300, math.inf, math.nan]
 INTS = [0, 1, 2, -1, 3, 5, 200] * 4 + [2**31, 2**62, -(2**63)]
 ERRORS = ["ZeroDivisionError", "IndexError", "KeyError", "ValueError", "ArithmeticError"]
@@ -29,7 +29,6 @@ class State:
     jobs: deque = field(default_factory=lambda: deque(range(1, 9)))
 
 
-# In a rule, each {name} is drawn from the rules of that name. Leaves come first.
 LEAVES = {
     "number": [
         *("u", "v", "u", "v", "a", "b", "s.n", "s.t", "len(x)", "0", "1", "2", "-3", "200"),
@@ -81,33 +80,13 @@ BRANCHES = {
         "if {test}:\n    return {number}",
     ],
 }
-
-
-class _Drawing:
-    def __init__(self, random, depth):
-        self.random, self.depth = random, depth
-
-    def __getitem__(self, name):
-        if name == "block":
-            return indent(self.statements(self.random.randint(1, 2)), "    ")
-        branches = name in BRANCHES and self.depth > 0 and self.random.random() < 0.4
-        rule = self.random.choice((BRANCHES if branches else LEAVES)[name])
-        return rule.format_map(_Drawing(self.random, self.depth - branches))
-
-    def statements(self, count):
-        return "\n".join(self["statement"] for _ in range(count))
+_GRAMMAR = Grammar(LEAVES, BRANCHES, blocks={"block": ("statement", 2)}, branching=0.4)
 
 
 def draw_source(random):
-    drawing = _Drawing(random, 3)
-    body = f"u, v, y = a, b, x * 2\n{drawing.statements(random.randint(2, 5))}\nreturn u, v, y"
+    lines = [_GRAMMAR.draw("statement", random, depth=3) for _ in range(random.randint(2, 5))]
+    body = "\n".join(["u, v, y = a, b, x * 2", *lines, "return u, v, y"])
     return "def program(s, x, k, a, b, flag):\n" + indent(body, "    ")
-
-
-def defined(source):
-    names = {"contextlib": contextlib, "math": math, "np": np, "SENTINEL": SENTINEL}
-    exec(compile(source, "<random program>", "exec"), names)
-    return names["program"]
 
 
 def draw_calls(random, count=4):

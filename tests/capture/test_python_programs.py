@@ -1,6 +1,6 @@
 """Random Python programs against plain Python. Run as a module, it makes a long run:
 
-python -m tests.capture.test_python_programs FIRST_SEED COUNT [--interpret]
+python -m tests.capture.test_python_programs {python,loops} FIRST_SEED COUNT [--interpret]
 """
 
 import contextlib
@@ -16,43 +16,46 @@ from random import Random
 import pytest
 
 import canela
-from tests.capture.python_programs import defined, draw_calls, draw_source
+from tests.capture import loop_programs, python_programs
+from tests.capture.grammar import defined
 from tests.capture.twins import described, outcome
+
+KINDS = {"python": python_programs, "loops": loop_programs}
 
 
 def observed(function, arguments):
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         result = outcome(function, *arguments)
-    text = f"{result!r}, leaving {arguments!r}, after {printed.getvalue()!r}"
-    return text, (described(result), described(arguments), printed.getvalue())
+    return described(result), described(arguments), printed.getvalue()
 
 
-def run(seed):
+def run(kind, seed):
     """Compares one program's calls. Returns why it ran in Python, or "" if it never did."""
     random = Random(seed)
-    source, calls = draw_source(random), draw_calls(random)
+    source, calls = KINDS[kind].draw_source(random), KINDS[kind].draw_calls(random)
     function = defined(source)
     # Errors take another way under `strict`.
     jitted = canela.jit(function, strict=seed % 2 == 1)
     with warnings.catch_warnings(record=True, action="ignore") as caught:
         warnings.simplefilter("always", canela.FallbackWarning)
-        for plain, other in zip(copy.deepcopy(calls), copy.deepcopy(calls), strict=True):
-            shown, (wanted, want) = repr(plain), observed(function, plain)
+        for given, plain, other in zip(calls, *map(copy.deepcopy, [calls] * 2), strict=True):
+            want = observed(function, plain)
             try:
-                found, got = observed(jitted, other)
+                got = observed(jitted, other)
             except canela.CanelaError as refusal:
                 assert jitted.strict or isinstance(refusal, canela.RareOutcomeError), source
                 caught.append(refusal)
                 break
-            assert got == want, f"\n{source}\ncalled with {shown}\ngives {found}\nnot {wanted}"
+            assert got == want, f"\n{source}\ncalled with {given}\ngives {got}\nnot {want}"
     causes = [str(getattr(each, "message", each)) for each in caught]
-    assert not any("fault in Canela" in cause for cause in causes), f"\n{source}\n{causes}"
+    assert not re.search("fault in Canela|is malformed", str(causes)), f"\n{source}\n{causes}"
     return re.split(r":\d+: ", causes[0], maxsplit=1)[-1].splitlines()[0] if causes else ""
 
 
-@pytest.mark.parametrize("first", range(0, 120, 20))
-def test_random_programs_do_what_python_does(lenient, first):
-    causes = [run(seed) for seed in range(first, first + 20)]
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("first", range(0, 100, 20))
+def test_random_programs_do_what_python_does(lenient, kind, first):
+    causes = [run(kind, seed) for seed in range(first, first + 20)]
     assert causes.count("") >= 10
 
 
@@ -63,12 +66,15 @@ if __name__ == "__main__":
     os.environ.pop("CANELA_STRICT", None)
     if "--interpret" in sys.argv:
         jit.compile_graph = interpreted_program
-    start, count = map(int, sys.argv[1:3])
-    tally = Counter()
+    start, count = map(int, sys.argv[2:4])
+    tally, examples = Counter(), {}
     for seed in range(start, start + count):
         try:
-            tally[run(seed)[:70] or "compiled"] += 1
+            cause = run(sys.argv[1], seed)[:70] or "compiled"
+            tally[cause] += 1
+            examples.setdefault(cause, seed)
         except Exception as error:
             tally["FAILED"] += 1
             print(f"seed {seed}: {type(error).__name__}: {error}", flush=True)
-    print(*(f"{number:7} {cause}" for cause, number in tally.most_common(25)), sep="\n")
+    for cause, number in tally.most_common(25):
+        print(f"{number:7} {cause} (first at seed {examples.get(cause)})")

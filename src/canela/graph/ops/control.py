@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 from canela.graph.builder import Builder, current, emit
-from canela.graph.nodes import Cond, Extern, Graph, Loop, Node, Result, has_effect
+from canela.graph.nodes import Cond, Extern, Graph, Loop, Node, Result, bodies, has_effect
 from canela.graph.ops.checks import bind, require_same
 from canela.graph.ops.sources import parameter, size_value
 from canela.graph.ops.views import view
@@ -66,6 +66,14 @@ def _results(node: Node, types: _Types, varying: Sequence[Axis] = ()) -> list[No
     return made[: len(types)]
 
 
+def _may_stop(graph: Graph) -> bool:
+    """Whether the program can end inside it: at a failed check, or by Ctrl-C in a loop."""
+    return any(
+        has_effect(node) or isinstance(node.op, Loop) or any(map(_may_stop, bodies(node)))
+        for node in graph.nodes
+    )
+
+
 def _close(traced: Sequence[Arm]) -> tuple[list[Graph], list[Node]]:
     """A graph for each, and what any of them captured."""
     captured = list(dict.fromkeys(node for inner, _, _ in traced for node in inner.captures))
@@ -73,7 +81,7 @@ def _close(traced: Sequence[Arm]) -> tuple[list[Graph], list[Node]]:
         inner.finish(outputs, [*parameters, *map(inner.localise, captured)])
         for inner, parameters, outputs in traced
     ]
-    if any(has_effect(node) for graph in graphs for node in graph.nodes):
+    if any(map(_may_stop, graphs)):
         current().before_check()
     return graphs, captured
 
