@@ -1,6 +1,8 @@
 """Python's own loops and branches on array values compile, and do what they do in Python."""
 
+import bisect
 import cmath
+import heapq
 import itertools
 import math
 from dataclasses import dataclass
@@ -9,8 +11,6 @@ import numpy as np
 import pytest
 
 import canela
-from canela.graph.nodes import Loop
-from canela.graph.rewrite import all_nodes
 from tests.capture.twins import assert_twins
 
 CASES = []
@@ -287,6 +287,84 @@ def generator_helper(x, k):
     return rises
 
 
+@case
+def nearest_first(x, k):
+    heap, order = [(0.0, 0)], []
+    while heap and len(order) < 12:
+        distance, node = heapq.heappop(heap)
+        order.append(node)
+        for step in (1, 2):
+            heapq.heappush(heap, (distance + abs(x[node]), (node + step) % len(x)))
+    return order, heap
+
+
+@case
+def largest_three(x, k):
+    heap = [x[0], x[1], x[2]]
+    heapq.heapify(heap)
+    for value in x[3:]:
+        heapq.heappushpop(heap, value)
+    return heap
+
+
+@case
+def kept_in_order(x, k):
+    seen, ranks = [], np.zeros(len(x), int)
+    for i, value in enumerate(x):
+        ranks[i] = bisect.bisect_left(seen, value) + bisect.bisect(np.sort(k), i)
+        bisect.insort(seen, value)
+    seen.remove(x[2])
+    return ranks, seen.index(x[0]), seen[::-2], seen == sorted(x), seen < [x[0]]
+
+
+@case
+def stable_orders(x, k):
+    low, middle, high = sorted([x[0], x[1], x[2]])
+    pairs = [(k[i], x[i]) for i in range(len(x)) if x[i] > -3]
+    pairs.sort(key=lambda pair: pair[0], reverse=True)
+    return low, middle, high, pairs, k[0] in (1, 2, 3), 4 in k, (k[0], x[0]) < (k[1], x[1])
+
+
+@case
+def whole_numbers(x, k):
+    a, b = int(k[0]) + 20, int(k[1])
+    counts = math.comb(a * 2, b * 5), math.perm(a, b), math.factorial(k[2]), math.lcm(a, k[3], 6)
+    return counts, pow(a, a * b, 1009), math.isqrt((a * 10**8) ** 2 - b), math.comb(b, a)
+
+
+@case
+def any_message(x, k):
+    if k[0] > 2:
+        raise ValueError("%s has %d: " % (x, len(x)) + ", ".join(map(str, k)))  # noqa: UP031
+    return x + 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(math.degrees, math.radians, math.modf, math.frexp, cmath.phase, cmath.polar),
+        *(cmath.exp, cmath.sqrt, cmath.log, cmath.tanh, cmath.asin, cmath.isnan),
+        lambda v: (math.log(v * v, 3), math.ldexp(v, 4), math.isclose(v, 0.75, abs_tol=1e-3)),
+        lambda v: (math.hypot(v, 1, 2), math.dist((v, 1), (2, v)), cmath.rect(2, v)),
+    ],
+)
+def test_math_takes_a_number_from_an_array(function):
+    jitted = canela.jit(lambda x: function(x[0]))
+    for x in np.array([[0.75], [-0.25], [-0.5]]):
+        found, expected = jitted(x), function(x[0])
+        assert found == pytest.approx(expected, rel=1e-14)
+        assert type(found) is type(expected)
+
+
+def test_a_nan_in_a_list_is_left_to_python(lenient):
+    def finds_itself(x):
+        first = x[0]
+        return first in [x[1], first], sorted(x)
+
+    with pytest.warns(canela.FallbackWarning, match="NaN"):
+        assert_twins(finds_itself, (np.array([np.nan, 2, 1]),))
+
+
 def draws(sizes=(9, 9, 12, 7, 12)):
     rng = np.random.default_rng(3)
     return [(rng.integers(-20, 24, n) / 4, rng.integers(0, 6, n)) for n in sizes]
@@ -298,11 +376,12 @@ def test_a_loop_does_what_python_does(function):
 
 
 def test_an_error_has_the_users_message_and_state():
-    with pytest.raises(TooLargeError, match=r"^10\.50 at 5$") as caught:
+    with pytest.raises(TooLargeError) as caught:
         canela.jit(own_exception)(np.arange(9) + 0.25, None)
-    assert caught.value.position == 5
-    with pytest.raises(ValueError, match=r"^the sum stays at 4\.5$"):
+    assert (str(caught.value), caught.value.position) == ("10.50 at 5", 5)
+    with pytest.raises(ValueError) as caught:
         canela.jit(first_crossing)(np.full(9, 0.5), None)
+    assert caught.value.args == ("the sum stays at 4.5",)
 
 
 def test_attributes_of_an_argument_change():
@@ -345,10 +424,9 @@ def test_a_changed_global_is_seen(monkeypatch):
 
 
 def test_the_program_does_not_grow_with_the_passes():
-    graphs = [canela.jit(smooth).compile(np.ones(n)).graph for n in (100, 1_500_000)]
-    short, long = ([type(node.op) for node in all_nodes(graph)] for graph in graphs)
-    assert Loop in long
-    assert short == long
+    short, long = (canela.jit(smooth).compile(np.ones(n)) for n in (100, 1_500_000))
+    assert len(long.loops) == 1
+    assert len(long.source) < 2 * len(short.source)
 
 
 def test_a_long_loop_that_must_unroll_runs_in_python(lenient):

@@ -133,6 +133,13 @@ class Recorder:
             _CURRENT.reset(tokens[0])
             ACTIVE.reset(tokens[1])
 
+    def traced(self, function: Any) -> FunctionType:
+        """A recording copy of a restated function."""
+        code, closure = self.rewritten(function.__code__), function.__closure__
+        copy = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+        copy.__kwdefaults__ = function.__kwdefaults__
+        return copy
+
     def observe(self, error: BaseException) -> None:
         """Sees each error that passes a hook, of which the user's code may catch only its own."""
         is_interruption = not isinstance(error, Exception) and not is_raised_by_code(error)

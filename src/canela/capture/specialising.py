@@ -9,6 +9,7 @@ from typing import Any
 
 from canela.arrays.boundary.trace import Boundary, Retrace, Trace, is_traced
 from canela.arrays.values.array import TracedArray
+from canela.arrays.values.context import is_library_file
 from canela.arrays.values.script import Script
 from canela.capture.bytecode.rewriting import rewritten
 from canela.capture.dispatcher import ambient, failures, results
@@ -58,7 +59,7 @@ def capture(
 ) -> Capture:
     """`can_rerun` tells whether a call whose program fails can be made again in Python."""
     previous, symbolic_ints, defers_writes = None, True, False
-    lessons, first_refusal = Lessons(prefers_unrolling=prefers_unrolling), None
+    lessons, first_refusal = Lessons(can_rerun=can_rerun, prefers_unrolling=prefers_unrolling), None
     while True:
         with new_trace(previous) as trace:
             trace.defers_writes = defers_writes
@@ -135,7 +136,8 @@ def _trace(
         return
     arrays = (x for x in ending.outputs if isinstance(x, TracedArray) and x.ndim)
     recorder.session.require_distinct({x.storage for x in arrays})
-    captured.unrolled = recorder.session.unrolled
+    unrolled = recorder.session.unrolled.items()
+    captured.unrolled = {at: why for at, why in unrolled if not is_library_file(at.file)}
     positions = {node: position for position, node in enumerate(trace.builder.nodes)}
     captured.boundary = trace.finish(ending.outputs)
     captured.recovery = failures.plan(

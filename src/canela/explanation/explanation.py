@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from canela.errors import CanelaError
+from canela.errors import CanelaError, Location
 from canela.explanation import page, text
 from canela.explanation.profiling import Profile, profile
 from canela.explanation.summary import Summary, summarise
@@ -27,6 +27,8 @@ class Explanation:
     profile: Profile | None
     labels: Mapping[str, str]
     """The user's name for each parameter that the graph knows by another."""
+    unrolled: Mapping[Location, str]
+    """Why each loop that is not in the program was unrolled."""
 
     def __repr__(self) -> str:
         return self.text
@@ -37,7 +39,7 @@ class Explanation:
 
     @cached_property
     def text(self) -> str:
-        return text.report(self.program, self.summaries, self.profile, self.program.plan)
+        return text.report(self.program, self.summaries, self.profile, self.unrolled)
 
     def html(self) -> str:
         """One self-contained page."""
@@ -77,7 +79,8 @@ def explain(
     subject: str,
     arguments: Sequence[Any] | None = None,
     labels: Mapping[str, str] | None = None,
+    unrolled: Mapping[Location, str] | None = None,
 ) -> Explanation:
     """Given its entry's `arguments`, the program is profiled on them."""
     timed = None if arguments is None else profile(program, arguments)
-    return Explanation(program, subject, timed, labels or {})
+    return Explanation(program, subject, timed, labels or {}, unrolled or {})

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from canela.errors import Location
 from canela.explanation.profiling import Profile
@@ -66,15 +66,21 @@ def library_calls(plan: Plan) -> list[str]:
 
 
 def report(
-    program: Program, summaries: Sequence[Summary], profile: Profile | None, plan: Plan
+    program: Program,
+    summaries: Sequence[Summary],
+    profile: Profile | None,
+    unrolled: Mapping[Location, str],
 ) -> str:
     lines = [headline(program)]
     for summary in summaries:
         again = f", launched {summary.launches} times" if summary.launches > 1 else ""
         lines += ["", f"kernel {summary.number}{again}", *(f"  {x}" for x in _kernel(summary))]
-    if program.loops:
-        lines += ["", "loops", *(f"  {x}" for loop in program.loops for x in describe_loop(loop))]
-    if calls := library_calls(plan):
+    loops = [line for loop in program.loops for line in describe_loop(loop)]
+    for place, reason in unrolled.items():
+        loops += f"{place}: {place.text}".rstrip(": "), f"    unrolled: {reason}"
+    if loops:
+        lines += ["", "loops", *(f"  {line}" for line in loops)]
+    if calls := library_calls(program.plan):
         lines += ["", "library calls:", *(f"  {call}" for call in calls)]
     for name, callers in external_calls(program).items():
         again = f", called {len(callers)} times" if len(callers) > 1 else ""

@@ -36,12 +36,12 @@ def tracing() -> Ledger:
 
 
 @cache
-def _is_library(file: str) -> bool:
+def is_library_file(file: str) -> bool:
     return file.startswith(_LIBRARIES)
 
 
 def _user_location(frame: FrameType | None) -> Location | None:
-    while frame is not None and _is_library(frame.f_code.co_filename):
+    while frame is not None and is_library_file(frame.f_code.co_filename):
         frame = frame.f_back
     return None if frame is None else Location(frame.f_code.co_filename, frame.f_lineno)
 
@@ -51,7 +51,7 @@ def locate() -> None:
     trace, caller = tracing(), sys._getframe(1).f_back
     current = builder.current()
     current.location = _user_location(caller)
-    if caller is not None and not _is_library(caller.f_code.co_filename):
+    if caller is not None and not is_library_file(caller.f_code.co_filename):
         trace.operations += 1
     if max(trace.operations, len(current.nodes) // _NODES_PER_OPERATION) > OPERATION_LIMIT:
         raise LimitError(

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from canela.arrays.values.array import TracedArray
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.evaluation import is_evaluable
 from canela.arrays.values.tagged import apparent_type, as_index, is_scalar
@@ -18,6 +19,7 @@ from canela.capture.hooks.own import call_own
 from canela.capture.hooks.shadows import MAPPINGS
 from canela.capture.kinds import ABSENT, container_base, is_numerical, is_own, is_stateless
 from canela.capture.recorder import Recorder
+from canela.capture.restated import lists
 from canela.capture.staging import tables
 
 _READS = {"copy", "keys", "values", "items", "__iter__", "__reversed__", "__add__", "__mul__"}
@@ -59,6 +61,10 @@ def _load_builtin(recorder: Recorder, container: Any, key: Any) -> Any:
     shadow = shadows.shadow_of(recorder, container)
     if base is set:
         return container[key]
+    if base is list and type(key) is slice:
+        bounds = key.start, key.stop, key.step
+        if tables.is_grown(container) or tables.depends_on_data(bounds):
+            return recorder.traced(lists.sliced)(container, *bounds)
     if base is list and (tables.is_grown(container) or not is_evaluable(key)):
         whole = container if shadow is None else shadows.contents(recorder, container)
         if tables.takes_from_data(whole, key):
@@ -116,11 +122,22 @@ def contains(recorder: Recorder, member: Any, container: Any, negated: bool = Fa
         found = operators.truth(recorder, recorder.call(method, (member,), {}))
     elif container_base(type(container)) in (*MAPPINGS, set):
         found = call_method(recorder, container, "__contains__", (member,), {})
+    elif isinstance(container, TracedArray) and tables.depends_on_data((container, member)):
+        found = recorder.traced(lists.array_contains)(container, member)
+    elif _is_searched_by_the_program(recorder, container, member):
+        found = recorder.traced(lists.contains)(container, member)
     elif is_own(container) or is_stateless(container) or type(container) is range:
         found = exposure.run_pure(recorder, operator.contains, (container, member), {})
     else:
         found = any(_is_or_equals(recorder, each, member) for each in iterable(recorder, container))
     return found != negated
+
+
+def _is_searched_by_the_program(recorder: Recorder, container: Any, member: Any) -> bool:
+    if type(container) not in (list, tuple):
+        return False
+    whole = container if tables.is_grown(container) else shadows.contents(recorder, container)
+    return tables.depends_on_data((whole, member)) and tables.is_table([*whole, member])
 
 
 def _is_or_equals(recorder: Recorder, left: Any, right: Any) -> bool:
@@ -151,6 +168,8 @@ def iterable(recorder: Recorder, value: Any) -> Any:
         if step := attributes.special(recorder, iterator, "__next__"):
             return _until(recorder, step, StopIteration)
         return iterable(recorder, iterator)
+    if tables.is_grown(value):
+        return tables.each_item(value)
     if container_base(type(value)):
         whole = shadows.contents(recorder, value)
         if isinstance(whole, set) and whole is not value:
@@ -210,6 +229,8 @@ def call_method(
     keyed = base in (*MAPPINGS, set)
     if keyed and args and name in _STORES | _KEYED:
         args = (exposure.as_key(recorder, args[0]), *args[1:])
+    if type(container) is list and not shadow and _is_restated(container, name, args):
+        return recorder.traced(lists.METHODS[name])(container, *args, **kwargs)
     if tables.is_grown(container) and name != "__getitem__":
         return _call_on_table(recorder, container, name, args)
     match name, args:
@@ -217,6 +238,10 @@ def call_method(
             type(container) is list and not shadow and tables.takes_from_data(container, key)
         ):
             return tables.store(container, key, value)
+        case "pop", (key,) if (
+            type(container) is list and not shadow and tables.takes_from_data(container, key)
+        ):
+            return tables.pop(container, key)
         case "__getitem__", (key,):
             return _load_builtin(recorder, container, key)
         case "__setitem__", (key, value) if not isinstance(key, slice):
@@ -285,6 +310,18 @@ def call_method(
     whole = shadows.contents(recorder, container)
     result = getattr(base if isinstance(whole, base) else type(whole), name)(whole, *args, **kwargs)
     return container if result is whole else result
+
+
+def _is_restated(container: list[Any], method: str, args: tuple[Any, ...]) -> bool:
+    """Whether the values in an array steer what this method of a list does."""
+    if method not in lists.METHODS or any(type(x) is slice for x in args):
+        return False
+    if method in ("extend", "__iadd__"):
+        is_long = len(args) == 1 and isinstance(args[0], TracedArray)
+        return any(map(tables.is_grown, args)) or (is_long and tables.is_grown(container))
+    if method in ("reverse", "insert", "__delitem__"):
+        return tables.is_grown(container) or tables.depends_on_data(args[:1])
+    return tables.depends_on_data((container, args)) and tables.is_table([*container, *args])
 
 
 def _end(base: type, method: str, args: tuple[Any, ...]) -> int | None:

@@ -26,6 +26,7 @@ from canela.capture.kinds import (
     name_of,
 )
 from canela.capture.recorder import Recorder
+from canela.capture.restated import lists
 from canela.capture.staging import tables
 
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"}
@@ -55,6 +56,11 @@ def binary(recorder: Recorder, left: Any, right: Any, function: Callable[..., An
     if isinstance(left, TracedArray | Tagged) or isinstance(right, TracedArray | Tagged):
         _require_passive(recorder, left, stem)
         return call_own(recorder, function, (left, right), {})
+    if type(left) is type(right) and type(left) in (list, tuple):
+        if stem in _MIRRORED and tables.depends_on_data((left, right)):
+            return recorder.traced(lists.compare)(left, right, function)
+        if stem == "add" and (tables.is_grown(left) or tables.is_grown(right)):
+            return recorder.traced(lists.concatenated)(left, right)
     if stem not in _MIRRORED and (_is_collection(left) or type(left) is int or is_own(left)):
         # Joining or repeating containers keeps the items themselves.
         if stem[0] == "i" and hasattr(container_base(type(left)), f"__{stem}__"):

@@ -12,9 +12,10 @@ from canela.arrays.values.context import here, locate
 from canela.arrays.values.operands import cast_parts, contains_traced
 from canela.capture.bytecode.assembly import original_of
 from canela.capture.hooks.stack import from_stack
-from canela.capture.kinds import is_numerical
+from canela.capture.kinds import is_numerical, is_rewritten
 from canela.capture.recorder import Recorder
-from canela.capture.staging import branches, driver, folds, iteration, tables
+from canela.capture.restated import folds, is_restated, lists, numbers, searching
+from canela.capture.staging import branches, driver, iteration, tables
 from canela.capture.staging.iteration import Deferred
 from canela.capture.staging.pushing import pushing
 from canela.errors import RareOutcomeError
@@ -53,9 +54,25 @@ def _is_expression(function: Any) -> bool:
 def _call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if id(function) in folds.FOLDS and _is_worth_folding(recorder, function, args, kwargs):
         return _fold(recorder, function, args, kwargs)
+    if (restated := _restated(function, args)) is not None:
+        return _call_plainly(recorder, recorder.traced(restated), args, kwargs)
     if any(map(tables.is_grown, args)) and _is_numpys(function):
         return _call_with_table(recorder, function, args, kwargs)
     return _call_plainly(recorder, function, args, kwargs)
+
+
+def _restated(function: Any, args: tuple[Any, ...]) -> Any:
+    """What to trace in place of a function that would need the values in an array, or None."""
+    key = id(function)
+    if is_restated(function) and not is_rewritten(function.__code__):
+        return function
+    if key in searching.HEAPS:
+        return searching.HEAPS[key]
+    if function is sorted and len(args) == 1 and tables.holds_data(args[0]):
+        return lists.ordered
+    found = numbers.WITH_TWO_ARGUMENTS.get(key) if len(args) == 2 else None
+    found = found or numbers.FUNCTIONS.get(key) or searching.SEARCHES.get(key)
+    return found if found and any(map(tables.depends_on_data, args)) else None
 
 
 def _is_numpys(function: Any) -> bool:
@@ -110,25 +127,18 @@ def _is_worth_folding(
     return is_long or function is any or function is all or "key" in kwargs
 
 
-def _traced(recorder: Recorder, function: Any) -> FunctionType:
-    code = recorder.rewritten(function.__code__)
-    copy = FunctionType(code, function.__globals__, None, function.__defaults__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
-
-
 def _fold(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     source, *others = args
     if type(source) is _Expression:
         made, original = source.function, original_of(source.function.__code__)
         code = recorder.rewritten(pushing(original, id(original)))
         body = FunctionType(code, made.__globals__, None, None, made.__closure__)
-        each = _traced(recorder, folds.through)(body, source.iterable)
+        each = recorder.traced(folds.through)(body, source.iterable)
     else:
-        each = _traced(recorder, folds.over)(source)
+        each = recorder.traced(folds.over)(source)
     if function is min or function is max:
         others = [function]
-    return _traced(recorder, folds.FOLDS[id(function)])(each, *others, **kwargs)
+    return recorder.traced(folds.FOLDS[id(function)])(each, *others, **kwargs)
 
 
 def _call_with_table(

@@ -226,7 +226,12 @@ class _Driver:
                 return is_own and scope(each) and self.flow.dominates(start, each.point.node)  # type: ignore[union-attr]
 
             decided = _with(variant, point.depth - 1, verdict)
-            return self.run(self.resume(decided, narrower), narrower)
+
+            def run() -> Sequence[Variant]:
+                return self.run(self.resume(decided, narrower), narrower)
+
+            is_doomed = start not in self.layout.returning
+            return raising.doomed(self.recorder, run) if is_doomed else run()
 
         predicate = variant.values[point.depth - 1].node
         arms = [partial(arm, True), partial(arm, False)]

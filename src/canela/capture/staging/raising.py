@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from canela.arrays.values.context import here, unsupported
+from canela.arrays.values.context import here, is_library_file, unsupported
 from canela.arrays.values.evaluation import is_evaluable
 from canela.arrays.values.operands import parts_as
 from canela.arrays.values.storage import part_type
@@ -19,7 +19,7 @@ from canela.capture.kinds import ATOMS, is_rewritten
 from canela.capture.recorder import Recorder
 from canela.errors import CanelaError, Location, Message, TracingError
 from canela.graph import builder, ops
-from canela.graph.nodes import Node
+from canela.graph.nodes import Check, Node
 from canela.types import dtypes
 from canela.types.dtypes import BOOL, INT64, UINT8
 
@@ -67,6 +67,26 @@ def checked(recorder: Recorder, run: Callable[[], Sequence[_T]]) -> Sequence[_T]
     return found
 
 
+class _LeftToPythonError(Exception):
+    """Makes a call start again in Python, which then raises the user's own error."""
+
+
+def doomed(recorder: Recorder, run: Callable[[], Sequence[_T]]) -> Sequence[_T]:
+    """For code that can only raise. If that cannot be traced, Python makes the error."""
+    session, location = recorder.session, builder.current().location
+    unraised = set(session.unraised)
+    try:
+        return checked(recorder, run)
+    except CanelaError:
+        if not (session.lessons.can_rerun and isinstance(recorder.refusal, CanelaError | None)):
+            raise
+    recorder.refusal, session.choice, session.unraised = None, None, unraised
+    builder.current().location, check = location, Check(_LeftToPythonError, "".format)
+    recorder.handled.add(check)
+    builder.emit(check, (ops.constant(False, BOOL),), (), BOOL)
+    return ()
+
+
 def before_raise(recorder: Recorder, error: Any) -> Any:
     """A message with fields can be raised only by the program."""
     if not (recorder.session.unraised and isinstance(error, Exception)):
@@ -107,7 +127,8 @@ def _origin(error: Exception) -> tuple[Location | None, bool]:
     while entry is not None:
         code = entry.tb_frame.f_code
         if is_rewritten(code):
-            found = Location(code.co_filename, entry.tb_lineno)
+            if not is_library_file(code.co_filename):
+                found = Location(code.co_filename, entry.tb_lineno)
             is_deliberate = dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
             is_awaited |= code.co_name == "__getitem__"
         entry = entry.tb_next

@@ -25,6 +25,8 @@ class Lessons:
     """The loops whose results turned out to be needed while compiling."""
     prefers_unrolling: bool = False
     """For a target that runs each pass of a loop from the host."""
+    can_rerun: bool = False
+    """Whether a call whose program fails can be made again in Python."""
     optional: dict[Hashable, int] = field(default_factory=dict)
     """The last trace's native loops that could be unrolled, and about how many nodes that makes."""
 

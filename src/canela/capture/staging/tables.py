@@ -18,6 +18,7 @@ from canela.arrays.values.numbers import PYTHON_NUMBERS, ReadInt, TracedInt, fro
 from canela.arrays.values.operands import parts_as, to_size
 from canela.arrays.values.storage import Parts, part_type, type_of
 from canela.arrays.values.tagged import Tagged, alternatives, is_scalar, kinds_of, tag_among
+from canela.arrays.values.traced import is_traced
 from canela.errors import UnsupportedError
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
@@ -233,6 +234,27 @@ def is_table(items: Sequence[Any]) -> bool:
     return columns_of(items) is not None
 
 
+def depends_on_data(value: Any) -> bool:
+    """Whether it is, or is a list or tuple that holds, what only the program can know."""
+    if type(value) in (list, tuple):
+        return any(type(item) is Grown or depends_on_data(item) for item in value)
+    return is_traced(value) and not is_evaluable(value)
+
+
+def holds_data(items: Any) -> bool:
+    """Whether it is a vector, or could be a table, whose items only the program can know."""
+    is_vector = isinstance(items, TracedArray) and items.ndim == 1
+    is_sequence = is_vector or (type(items) in (list, tuple) and is_table(items))
+    return is_sequence and depends_on_data(items)
+
+
+def each_item(items: list[Any]) -> list[Any]:
+    """Those of a grown list, if it has turned out to have one length."""
+    if not isinstance(count := items[0].size, int):
+        raise misused()
+    return [items[0].at(position) for position in range(count)]
+
+
 def takes_from_data(items: Any, index: Any) -> bool:
     """Whether subscripting must happen in the program, and can."""
     if not isinstance(index, int | np.integer | TracedInt | TracedArray):
@@ -278,7 +300,7 @@ def append(items: list[Any], value: Any) -> None:
 
 def pop(items: list[Any], index: Any = -1) -> Any:
     locate()
-    table: Grown = items[0]
+    table = grown(items, columns_of(items))
     ops.check(ops.size_value(table.size) > 0, IndexError, "pop from empty list".format)
     is_last = type(index) is int and index == -1
     last = ops.bind(ops.size_value(table.size - 1))
@@ -291,7 +313,7 @@ def pop(items: list[Any], index: Any = -1) -> Any:
             for x in table.buffers
         )
         table = replace(table, buffers=tuple(buffers))
-    items[0] = table.shortened()
+    items[:] = [table.shortened()]
     return value
 
 

@@ -127,7 +127,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
                 raise
             return Refusal(self._fallback.message(refusal))
         arguments = specialising.entry_arguments(captured, args, kwargs) if profile else None
-        return explain(program, name_of(self.function), arguments)
+        return explain(program, name_of(self.function), arguments, unrolled=captured.unrolled)
 
     def _miss(self, args: _Args, kwargs: _Kwargs) -> Any:
         if active() is not None:

@@ -12,6 +12,7 @@ from canela.arrays.values.operands import is_weak, weak_type
 
 _Each = Callable[[Callable[[Any], Any]], None]
 _NOTHING: Any = object()
+_EMPTY = "iterable argument is empty" if sys.version_info >= (3, 12) else "arg is an empty sequence"
 
 
 def over(values: Any) -> _Each:
@@ -95,9 +96,9 @@ def _extreme(each: _Each, builtin: Any, key: Any = None, default: Any = _NOTHING
             best, score = value, new
 
     each(compare)
-    if best is _NOTHING:
-        return builtin(()) if default is _NOTHING else default
-    return best
+    if best is _NOTHING and default is _NOTHING:
+        raise ValueError(f"{builtin.__name__}() {_EMPTY}")
+    return default if best is _NOTHING else best
 
 
 FOLDS: dict[int, Callable[..., Any]] = {
