@@ -108,7 +108,9 @@ def prepare_graph(graph: Graph, backend: Target) -> Graph:
 
 
 def lower_graph(graph: Graph, backend: Target) -> Program:
-    lowered = lower(graph, backend.schedule, backend.objection, backend.has_serial_kernels)
+    lowered = lower(
+        graph, backend.schedule, backend.objection, backend.has_serial_kernels, backend.cache_bytes
+    )
     for kernel in lowered.kernels:
         if _LOG.isEnabledFor(_DUMP):
             _LOG.log(_DUMP, "%s", loop_printer.show(kernel))

@@ -96,6 +96,8 @@ def describe_loop(loop: LoopNote) -> tuple[str, str]:
     where = f"{loop.location}: {loop.location.text}".rstrip(": ") if loop.location else "a loop"
     if loop.kernel is None:
         return where, f"    native, with a launch for each kernel in it: {loop.hindrance}"
+    if loop.at_once:
+        return where, f"    tiled in kernel {loop.kernel}, with up to {loop.at_once} passes at once"
     return where, f"    native, inside kernel {loop.kernel}"
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from canela.fusion import legality, profit
-from canela.fusion.controls import Control, Item
+from canela.fusion.controls import Control, Item, Moves
 from canela.fusion.stages import Stage, Storage
+from canela.fusion.sweeps.geometry import Sweep
 from canela.graph import nodes as op
 from canela.graph.nodes import has_effect
 from canela.types.sizes import estimate
@@ -35,6 +36,12 @@ class Group:
     """What is written here and touched nowhere else."""
     cut: str = ""
     """Why it did not join an earlier kernel that it depends on."""
+    sweep: Sweep | None = None
+    """If given, the stages share no axis, and run as this says."""
+    loop: Control | None = None
+    """The loop whose work on arrays the sweep does."""
+    trades: Moves = ()
+    """The arrays that trade their memory after each pass of that loop."""
 
 
 @dataclass(eq=False)

@@ -5,16 +5,16 @@ Away from them the index is plain again, which a schedule can prove and use.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from canela.fusion.bends import THICKEST
 from canela.graph import nodes as op
 from canela.graph import ops
 from canela.graph.nodes import Graph, Node
-from canela.graph.rewrite import rewrite
+from canela.graph.rewrite import all_nodes, rewrite
 from canela.types import dtypes, sizes
-from canela.types.sizes import Operation, Shape, Size, Symbol, axes, estimate
+from canela.types.sizes import Shape, Size, axes, estimate
 
-_THICKEST = 16
 _MOST_NESTED = 3
 """Each border within another multiplies the terms of an index."""
 _INLINE = (op.Map, op.Cast, op.View, op.Concat)
@@ -36,7 +36,7 @@ def _is_bordered(parts: Sequence[Node], axis: int) -> bool:
     return (
         len(parts) <= 3
         and all(isinstance(width, int) for width in borders)
-        and max(map(estimate, borders)) <= min(_THICKEST, estimate(main) // 8)
+        and max(map(estimate, borders)) <= min(THICKEST, estimate(main) // 8)
         and len(set(real)) == 1
         and len(real) in (1, len(parts))
     )
@@ -73,7 +73,7 @@ def _as_view(parts: Sequence[Node], axis: int, shape: Shape) -> Node:
 def read_through(graph: Graph) -> Graph:
     """Leaves alone what a reduction or product reads, as their loops cannot be cut at a border."""
     swept: set[Node] = set()
-    for node in reversed(graph.nodes):
+    for node in reversed(nodes := list(all_nodes(graph))):
         if not isinstance(node.op, (*_INLINE, op.Update, op.Write)) or (
             node in swept and isinstance(node.op, _INLINE)
         ):
@@ -91,28 +91,7 @@ def read_through(graph: Graph) -> Graph:
 
     chosen = {
         node
-        for node in graph.nodes
+        for node in nodes
         if isinstance(node.op, op.Concat) and node not in swept and 0 not in node.shape
     }
     return rewrite(graph, rule) if chosen else graph
-
-
-def _bends(size: Size, counter: Symbol) -> Iterator[Operation]:
-    for atom in sizes.atoms_of(size):
-        if isinstance(atom, Operation) and counter in atom.symbols:
-            yield from (*_bends(atom.left, counter), *_bends(atom.right, counter))
-            if atom.kind != "//":
-                yield atom
-
-
-def interior(indices: Sequence[Size], counter: Symbol) -> Symbol | None:
-    """A counter that keeps clear of both ends, if the indices bend, and only near those."""
-    bends = {bend for index in indices for bend in _bends(index, counter)}
-    if not bends or counter.high is None:
-        return None
-    for margin in (1, 2, 3, 4, 6, 8, _THICKEST, 2 * _THICKEST):
-        inner = sizes.symbol(f"{counter}_inner", margin, counter.high - margin)
-        straightened = (sizes.substitute(bend, {counter: inner}) for bend in bends)
-        if not {bend for index in straightened for bend in _bends(index, inner)}:
-            return inner if estimate(counter.high) > 4 * margin else None
-    return None

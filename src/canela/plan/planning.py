@@ -14,6 +14,8 @@ from canela.fusion.controls import Control, Moves, Placed, as_swaps
 from canela.fusion.grouping import Group, Objection, group
 from canela.fusion.placement import place
 from canela.fusion.stages import Stage, Storage
+from canela.fusion.sweeps.choosing import with_sweeps
+from canela.fusion.sweeps.geometry import LAUNCH, Sweep
 from canela.graph import nodes as op
 from canela.graph import ops
 from canela.graph.nodes import Graph, Node
@@ -27,7 +29,7 @@ from canela.plan.sharing import form_of
 from canela.plan.steps import Address, Block, Failure, Plan, Step, Tensor
 from canela.types import sizes
 from canela.types.dtypes import Array
-from canela.types.sizes import Size
+from canela.types.sizes import Size, Symbol
 
 Schedule = Callable[[Group, str], tuple[Kernel, Sequence[Storage]]]
 """A target's lowering of a group: the kernel of that name, and the storage of each buffer."""
@@ -44,6 +46,8 @@ class LoopNote:
     """The serial kernel that it is part of, if any."""
     hindrance: str = ""
     """If there is none, why the driver runs it."""
+    at_once: int = 0
+    """If the kernel is a sweep, how many passes it takes on a tile before it moves on."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,9 @@ def _unreshaped(node: Node) -> Node:
     return node
 
 
-def lower(graph: Graph, schedule: Schedule, objection: Objection, serial: bool) -> Lowered:
+def lower(
+    graph: Graph, schedule: Schedule, objection: Objection, serial: bool, cache_bytes: int | None
+) -> Lowered:
     inputs = [Storage.like(node, "argument") for node in graph.inputs]
     for node, storage in zip(graph.inputs, inputs, strict=True):
         assert isinstance(node.op, op.Input)
@@ -73,7 +79,7 @@ def lower(graph: Graph, schedule: Schedule, objection: Objection, serial: bool) 
     placed = place(
         op.pruned(replace(graph, outputs=tuple(map(_unreshaped, graph.outputs)))), inputs
     )
-    planner = _Planner(placed, inputs, schedule, objection, serial)
+    planner = _Planner(placed, inputs, schedule, objection, serial, cache_bytes)
     steps = planner.steps(placed)
     written = {x for node in graph.nodes for x in op.places_written(node)}
     parameters = tuple(
@@ -100,7 +106,9 @@ class _Planner:
         schedule: Schedule,
         objection: Objection,
         serial: bool,
+        cache_bytes: int | None,
     ) -> None:
+        self.cache_bytes = cache_bytes
         self.schedule, self.objection, self.serial = schedule, objection, serial
         self.inputs = set(inputs)
         self.loops: list[LoopNote] = []
@@ -120,6 +128,8 @@ class _Planner:
     def arrange(self, placed: Placed) -> None:
         """Finds the driver's steps in a graph that it runs."""
         items = group(placed.items, placed.outputs, self.objection)
+        if self.cache_bytes is not None:
+            items = with_sweeps(items, placed.outputs, self.cache_bytes)
         self.driven[placed] = nests.with_nests(items) if self.serial else items
         for item in self.driven[placed]:
             self.users.update(nests.all_touched(item) if self.serial else ())
@@ -143,7 +153,7 @@ class _Planner:
         steps: list[Step] = []
         for item in self.driven[placed]:
             if isinstance(item, Group):
-                steps.append(self.launch(item))
+                steps += self.sweep(item, item.sweep) if item.sweep else [self.launch(item)]
             elif isinstance(item, Nest):
                 steps.append(self.nest(item))
             else:
@@ -174,6 +184,27 @@ class _Planner:
         addresses = [Address(self.block(storage)) for storage in storages]
         arguments: tuple[Address | Size, ...] = (*addresses, *kernel.sizes)
         return plan.Launch(number, arguments, kernel.units, kernel.work, kernel.scratch_bytes)
+
+    def repeated(self, counter: Symbol, count: Size, body: plan.Steps) -> plan.Steps:
+        if count == 0 or not body:
+            return ()
+        following = plan.Set(counter, counter + 1)
+        loop = plan.Loop((), sizes.maximum(count - counter, 0), (*body, following))
+        return plan.Set(counter, 0), loop
+
+    def sweep(self, caller: Group, sweep: Sweep) -> plan.Steps:
+        """Its launches. Arrays trade their memory only then, and whole periods of that cancel."""
+        launch = self.launch(caller)
+        if sweep.passes is None:
+            return (launch,)
+        if caller.loop:
+            at_once = sweep.passes.period * sweep.passes.repeats
+            self.loops.append(LoopNote(caller.loop.node.location, launch.kernel, at_once=at_once))
+        trades = self.swaps(caller.trades)
+        return (
+            *self.repeated(LAUNCH, sweep.launches, (launch,)),
+            *self.repeated(LAUNCH, sweep.passes.count % sweep.passes.period, trades),
+        )
 
     def nest(self, nest: Nest) -> plan.Serial:
         def is_shared(storage: Storage) -> bool:
@@ -239,5 +270,7 @@ class _Planner:
                 steps += plan.Set(passes, 0), plan.Loop(tuple(test), condition, body)
 
     def part(self, placed: Placed, moves: Moves) -> plan.Steps:
-        swaps = (plan.Swap(self.block(a), self.block(b)) for a, b in as_swaps(moves))
-        return (*self.steps(placed), *swaps)
+        return (*self.steps(placed), *self.swaps(moves))
+
+    def swaps(self, moves: Moves) -> plan.Steps:
+        return tuple(plan.Swap(self.block(a), self.block(b)) for a, b in as_swaps(moves))

@@ -30,6 +30,10 @@ class Target(Protocol):
         """Whether it renders them. If not, its driver runs every loop and branch."""
 
     @property
+    def cache_bytes(self) -> int | None:
+        """How much one thread can count on keeping near, if the target schedules sweeps."""
+
+    @property
     def objection(self) -> Objection:
         """Says why two kernels that may be merged should not be."""
 

@@ -37,6 +37,8 @@ class Code:
 @dataclass(frozen=True)
 class Cpu:
     machine: Machine = field(default_factory=host)
+    cache_bytes: int | None = 512 << 10
+    """The second-level cache of one core has at least this on most processors."""
 
     @property
     def has_serial_kernels(self) -> bool:

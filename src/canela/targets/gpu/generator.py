@@ -28,6 +28,10 @@ class Generator:
         return False
 
     @property
+    def cache_bytes(self) -> None:
+        return None
+
+    @property
     def objection(self) -> Objection:
         return partial(objection, self.architecture)
 

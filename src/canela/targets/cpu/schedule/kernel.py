@@ -17,12 +17,13 @@ from canela.targets.cpu.schedule import (
     product,
     reduction,
     sorting,
+    sweep,
     triangular,
     winograd,
 )
 from canela.targets.cpu.schedule.frame import Frame
 from canela.types import sizes
-from canela.types.sizes import Shape, Symbol, axes, counter
+from canela.types.sizes import Shape, Size, Symbol, axes, counter
 
 _OWN_NESTS: dict[type, Callable[[Frame, Stage], Body]] = {
     op.Scan: ordered.scan,
@@ -116,8 +117,8 @@ def _nests(frame: Frame) -> list[_Nest]:
     return nests
 
 
-def schedule(group: Group, name: str, machine: Machine) -> tuple[Kernel, Sequence[Storage]]:
-    frame = Frame(group, machine)
+def _tiles(frame: Frame, begin: Symbol, end: Symbol) -> tuple[Body, Size]:
+    """The kernel's body, and its units."""
     body: Body = ()
     for nest in _nests(frame):
         frame.forwarded.clear()
@@ -128,17 +129,23 @@ def schedule(group: Group, name: str, machine: Machine) -> tuple[Kernel, Sequenc
         else:
             body += pointwise.nest(frame, nest.maps)
     units = sizes.product(frame.counts)
-    begin, end, unit = (
-        sizes.symbol("begin"),
-        sizes.symbol("end"),
-        sizes.symbol("unit", 0, units - 1),
-    )
+    unit = sizes.symbol("unit", 0, units - 1)
     for number, value in reversed(
         list(zip(frame.numbers, sizes.unflatten(unit, frame.counts), strict=True))
     ):
         if isinstance(number, Symbol):
             body = (For(number, value, value + 1, body),)
-    body = (For(unit, begin, end, body),)
+    return (For(unit, begin, end, body),), units
+
+
+def schedule(group: Group, name: str, machine: Machine) -> tuple[Kernel, Sequence[Storage]]:
+    begin, end = sizes.symbol("begin"), sizes.symbol("end")
+    frame: Frame
+    if group.sweep:
+        body, units = sweep.loops(frame := sweep.SweepFrame(group, machine), begin, end)
+    else:
+        body, units = _tiles(frame := Frame(group, machine), begin, end)
+    repeats = group.sweep.passes.repeats if group.sweep and group.sweep.passes else 1
     needed = free_symbols(body) | sizes.symbols_of(*(offset for _, offset in frame.scratch))
     kernel = Kernel(
         name,
@@ -148,7 +155,7 @@ def schedule(group: Group, name: str, machine: Machine) -> tuple[Kernel, Sequenc
         end=end,
         body=body,
         units=units,
-        work=sum(map(profit.work, group.stages), 0),
+        work=repeats * sum(map(profit.work, group.stages), 0),
         scratch=tuple(frame.scratch),
         scratch_bytes=frame.scratch_bytes,
         notes=tuple(source_lines(group)),

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
+from canela.fusion.bends import interior
 from canela.fusion.stages import Stage
 from canela.graph.staged import Masked
 from canela.ir import scalar
 from canela.ir.loops import Body, Store
 from canela.ir.scalar import Buffer, Expr
-from canela.passes import borders
 from canela.targets.cpu.schedule import lanes, streaming, turning
 from canela.targets.cpu.schedule.frame import Frame, Loop, locate, within
 from canela.types import sizes
@@ -70,10 +70,10 @@ def _interleaved(stores: list[Store], counter: Symbol) -> list[Store]:
 
 
 def nest(frame: Frame, stages: Sequence[Stage]) -> Body:
-    return _within_borders(frame, stages, *frame.space(stages))
+    return within_borders(frame, stages, *frame.space(stages))
 
 
-def _within_borders(
+def within_borders(
     frame: Frame, stages: Sequence[Stage], loops: list[Loop], position: Shape
 ) -> Body:
     """Where an index bends near the ends of the lanes' axis, those are done element by element."""
@@ -85,7 +85,7 @@ def _within_borders(
     indices += [part.attribute for part in parts if part.op == "index"]
     axis = len(loops) - 1 - (len(loops) > 1 and estimate(loops[-1].counts[0]) <= lanes.UNROLLED)
     loop = loops[axis]
-    if (inner := borders.interior(indices, loop.counter)) is None:
+    if (inner := interior(indices, loop.counter)) is None:
         return _vectorised(frame, stages, loops, position, stores)
     assert inner.low is not None
     assert inner.high is not None
