@@ -104,7 +104,7 @@ class Sweep:
     def phases(self) -> int:
         if self.passes is None:
             return 1
-        return 1 if all(x.rows == HERE for x in (*self.lines, self.passes)) else 2
+        return 1 if {self.passes.rows, *(line.rows for line in self.lines)} == {HERE} else 2
 
     @property
     def launches(self) -> Size:

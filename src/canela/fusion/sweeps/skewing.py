@@ -97,7 +97,7 @@ def skewed(
     """The strands are those of the first passes of `count`, after which the same ones repeat."""
     period, scales = strands[-1].turn + 1, layout.rows.scales
     rows = _slope(strands, layout.rows)
-    columns = layout.columns and _slope(strands, layout.columns)
+    columns = _slope(strands, layout.columns) if layout.columns else None
     # What is only read has to stay in the cache too.
     tall = {
         storage: scales.get(storage, max(scales.values()))
