@@ -14,6 +14,8 @@ class Program:
     small: int
     """The size for tests, beside plain Python."""
     large: int
+    independent: str = ""
+    """The counter of a loop that Numba's `prange` can take."""
 
     def arguments(self, size):
         return list(self.build(np.random.default_rng(0), size))
@@ -22,9 +24,9 @@ class Program:
 def collector(programs):
     """A decorator that enters a function in `programs`, and leaves it as it is."""
 
-    def program(build, small, large):
+    def program(build, small, large, independent=""):
         def enter(function):
-            programs[function.__name__] = Program(function, build, small, large)
+            programs[function.__name__] = Program(function, build, small, large, independent)
             return function
 
         return enter

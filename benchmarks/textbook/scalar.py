@@ -107,7 +107,7 @@ def viterbi(seen, transition, emission):
 # Sparse matrices and graphs
 
 
-@program(lambda rng, n: (*sparse_rows(rng, n), rng.random(n)), 50, 300_000)
+@program(lambda rng, n: (*sparse_rows(rng, n), rng.random(n)), 50, 300_000, "row")
 def sparse_product(starts, columns, values, x):
     y = np.zeros(len(starts) - 1)
     for row in range(len(y)):
@@ -191,7 +191,7 @@ def count_components(edges, n):
     return count
 
 
-@program(lambda rng, n: (rng.random((n, n)),), 34, 200)
+@program(lambda rng, n: (rng.random((n, n)),), 34, 200, "i")
 def floyd_warshall(d):
     n = d.shape[0]
     for k in range(n):
@@ -224,7 +224,7 @@ def gravity(position, mass):
     return force
 
 
-@program(lambda rng, n: (10 * rng.random((n, 3)), 10.0, 2.5), 40, 1500)
+@program(lambda rng, n: (10 * rng.random((n, 3)), 10.0, 2.5), 40, 1500, "i")
 def lennard_jones(position, box, cutoff):
     energy = 0.0
     for i in range(len(position) - 1):
@@ -281,7 +281,7 @@ def cubic(x, target):
     return x * x * x + x - target
 
 
-@program(lambda rng, n: (100 * rng.random(n),), 50, 30_000)
+@program(lambda rng, n: (100 * rng.random(n),), 50, 30_000, "i")
 def bisection(targets):
     roots = np.empty(len(targets))
     for i in range(len(targets)):
@@ -305,7 +305,7 @@ def escape_time(c, limit):
     return limit
 
 
-@program(lambda rng, n: (np.linspace(-2, 1, n), np.linspace(-1, 1, n), 60), 34, 400)
+@program(lambda rng, n: (np.linspace(-2, 1, n), np.linspace(-1, 1, n), 60), 34, 400, "row")
 def mandelbrot(xs, ys, limit):
     image = np.zeros((len(ys), len(xs)), np.int32)
     for row in range(len(ys)):
@@ -445,7 +445,7 @@ def heap_sort(a):
     return a
 
 
-@program(lambda rng, n: (np.sort(rng.random(n)), rng.random(n)), 60, 100_000)
+@program(lambda rng, n: (np.sort(rng.random(n)), rng.random(n)), 60, 100_000, "k")
 def binary_search(table, keys):
     places = np.empty(len(keys), np.int64)
     for k, key in enumerate(keys):

@@ -89,7 +89,7 @@ def lower_solve(a, b):
     return x
 
 
-@program(two_matrices, 34, 200)
+@program(two_matrices, 34, 200, "j")
 def triangular_product(a, b):
     for i in range(b.shape[0]):
         for j in range(b.shape[1]):
@@ -98,7 +98,7 @@ def triangular_product(a, b):
     return b
 
 
-@program(two_matrices, 34, 200)
+@program(two_matrices, 34, 200, "i")
 def rank_update(c, a):
     for i in range(a.shape[0]):
         c[i, : i + 1] *= 1.2

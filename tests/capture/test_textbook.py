@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import canela
-from benchmarks.textbook import scalar, slices
+from benchmarks.textbook import nests, scalar, slices
 from canela.frontends.numpy.containers import flatten
+
+PROGRAMS = scalar.PROGRAMS | slices.PROGRAMS | nests.PROGRAMS
 
 
 def outcome(function, program, size):
@@ -25,9 +27,9 @@ def assert_same(program, compiled, size):
         np.testing.assert_allclose(have, want, rtol=1e-9, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", scalar.PROGRAMS | slices.PROGRAMS)
+@pytest.mark.parametrize("name", PROGRAMS)
 def test_a_textbook_program_gives_pythons_answer_at_any_size(name):
-    program = (scalar.PROGRAMS | slices.PROGRAMS)[name]
+    program = PROGRAMS[name]
     compiled = canela.jit(program.function)
     for size in (program.small, program.small + 3):
         assert_same(program, compiled, size)
