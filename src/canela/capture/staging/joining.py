@@ -87,6 +87,7 @@ class Join:
             for members in [copied] if copied else _grouped(alike, exactly=True):
                 given = alike if copied else members
                 self.groups.append(self._group(dict(zip(given, members, strict=True))))
+        _share_buffers(self.groups)
         points = [group.model.point for group in self.groups]
         if points and max(map(points.count, points)) > MOST_VARIANTS:
             raise unsupported(
@@ -158,6 +159,15 @@ class Join:
             Variant(x.model.point, _Maker(self.session, x, nodes).values(), x.model.arrival, flag)
             for x, flag in zip(self.groups, flags, strict=False)
         ]
+
+
+def _share_buffers(groups: Sequence[Group]) -> None:
+    """A list's buffer takes one slot in all groups. A second would be filled on every path."""
+    for path in {path for x in groups for path in x.shapes if path not in x.model.leaves}:
+        holders = [x for x in groups if path in x.shapes and path not in x.model.leaves]
+        shape = _common(x.shapes[path] for x in holders)
+        for group in holders:
+            group.shapes[path] = shape
 
 
 def _signature(state: State, exactly: bool) -> Hashable:
