@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from canela.arrays import registry
-from canela.arrays.functions.special import SCIPY
 from canela.arrays.operators import complexes, reals
 from canela.arrays.operators.ufuncs import SCIPY_UFUNCS
 from canela.catalogue import CATALOGUE
@@ -43,7 +42,7 @@ def sections():
     methods = [name for name in registry.METHODS if name in dir(np.ndarray) and name[0] != "_"]
     yield "Methods and attributes of arrays", [*methods, "dtype", "ndim", "size"]
     special = [f"special.{name}" for name in SCIPY_UFUNCS]
-    yield "`scipy`", [*special, *(path.removeprefix("scipy.") for path in SCIPY)]
+    yield "`scipy`", [*special, *(path.removeprefix("scipy.") for path in registry.SCIPY)]
 
 
 def generate():

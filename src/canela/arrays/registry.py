@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
@@ -25,6 +26,8 @@ _PROVIDERS = (
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
+SCIPY: dict[str, Callable[..., Any]] = {}
+_SCIPY_PATHS: dict[str, list[str]] = {}
 RULES: list[Callable[[Any], Callable[..., Any] | None]] = []
 """Each gives the substitutes for a whole kind of callable, such as the ufuncs."""
 
@@ -43,6 +46,30 @@ def implements(*originals: Any, method: str | None = None) -> Callable[[_Functio
         return function
 
     return register
+
+
+def implements_scipy(path: str, function: Callable[..., Any]) -> None:
+    """As `implements`, for a public name such as "scipy.linalg.eigh". SciPy is never imported."""
+    SCIPY[path] = function
+    _SCIPY_PATHS.setdefault(path.rpartition(".")[2], []).append(path)
+
+
+def scipy_function(path: str) -> Any:
+    """None if its module has not been imported, or if this release lacks it."""
+    package, module, *names = path.split(".")
+    found: Any = sys.modules.get(f"{package}.{module}")
+    for name in names:
+        found = getattr(found, name, None)
+    return found
+
+
+def _for_scipy(original: Any) -> Callable[..., Any] | None:
+    name = getattr(original, "__name__", "")
+    paths = _SCIPY_PATHS.get(name, ()) if isinstance(name, str) else ()
+    return next((_located(SCIPY[x]) for x in paths if scipy_function(x) == original), None)
+
+
+RULES.append(_for_scipy)
 
 
 @cache

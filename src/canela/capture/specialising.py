@@ -4,6 +4,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from types import TracebackType
 from typing import Any
 
@@ -64,7 +65,7 @@ def capture(
         with new_trace(previous) as trace:
             trace.defers_writes = defers_writes
             recorder = Recorder(trace, history, symbolic_ints, lessons, calls.call, rewritten)
-            trace.recorded = recorded
+            trace.recorded, trace.either = recorded, partial(driver.either, recorder)
             captured = Capture(recorder.script, recorder.reads)
             try:
                 _trace(recorder, captured, function, args, kwargs, can_rerun)

@@ -70,7 +70,8 @@ class Intrinsic:
 def cost(intrinsic: Intrinsic, arguments: tuple[DType, ...]) -> int:
     """Roughly how many machine operations one call takes."""
     body = intrinsic.expand([scalar.argument(k, dtype) for k, dtype in enumerate(arguments)])
-    weights = {"constant": 0, "argument": 0, "bitcast": 0, "div": 6, "sqrt": 6, "call": 50}
+    weights = {"constant": 0, "argument": 0, "bitcast": 0, "div": 6, "sqrt": 6}
+    weights |= {"call": 50, "ufunc": 200}
     return sum(weights.get(expr.op, 1) for expr in scalar.postorder([body]))
 
 

@@ -111,7 +111,7 @@ class _Placer:
         for position, node in enumerate(graph.nodes):
             if isinstance(node.op, op.Write):
                 self.writes[self.arguments[node.operands[0]]].append(position)
-            elif not isinstance(node.op, op.Bind) and has_effect(node):
+            elif has_effect(node) and not (isinstance(node.op, op.Bind) or op.is_plain_call(node)):
                 self.checks.append(position)
 
     def run(self) -> Placed:

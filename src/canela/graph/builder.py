@@ -20,6 +20,7 @@ from canela.graph.nodes import (
     Bind,
     Check,
     Constant,
+    Extern,
     Graph,
     Input,
     Iota,
@@ -88,7 +89,7 @@ class Builder:
             self.outdated.update(overwritten(node))
             if isinstance(op, Input):
                 self.inputs.append(node)
-            elif not isinstance(op, Bind | Write | Check):
+            elif not (isinstance(op, Bind | Write | Check) or (type(op) is Extern and op.is_effect)):
                 self.shared[key] = node
         return node
 

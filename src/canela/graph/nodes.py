@@ -207,18 +207,24 @@ class Derived:
 
 @dataclass(frozen=True, slots=True)
 class Extern:
-    """Calls C: `int32_t f(DLTensor **tensors, int32_t count)`, with 0 for success.
+    """Calls a function on its operands and then the memory of its results, all in C order.
 
-    The tensors are the operands and then the results, all in C order.
+    At an `address` is C's `int32_t f(DLTensor **tensors, int32_t count)`, with 0 for success.
     """
 
     name: str
     address: int
     results: tuple[tuple[Shape, DType], ...]
     reference: Callable[..., Any] | None = field(compare=False)
-    """The operands as NumPy arrays to a sequence of results. A `routine` is never interpreted."""
+    """The operands as NumPy arrays to a sequence of results, if it may be interpreted."""
     routine: Callable[..., Any] | None = None
-    """If set, the target's own library routine, which runs on the device in place of `address`."""
+    """If set, it runs in place of `address`: on a device, a routine of the target's own library;
+    on the CPU, a Python function of ndarrays, which it may not keep."""
+    is_plain: bool = False
+    """If so, the C function takes the values of 0-d operands and returns its one 0-d result. It
+    cannot fail and touches no array. Only a serial kernel can call it."""
+    is_effect: bool = False
+    """Whether it changes something outside, as a random draw does. Then it runs once, in order."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -361,9 +367,15 @@ def has_effect(node: Node) -> bool:
     match node.op:
         case Check() | Bind() | Write():
             return True
+        case Extern(is_effect=is_effect):
+            return is_effect
         case Cond(lent=lent) | Loop(lent=lent):
             return lent > 0 or any(has_effect(x) for body in bodies(node) for x in body.nodes)
     return False
+
+
+def is_plain_call(node: Node) -> bool:
+    return isinstance(node.op, Extern) and node.op.is_plain
 
 
 def overwritten(node: Node) -> tuple[Node, ...]:

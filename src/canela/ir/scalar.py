@@ -112,6 +112,27 @@ class Foreign:
     """The user's own name for it."""
     source: str | None = None
     """C++ that defines a function called `label`."""
+    is_effect: bool = False
+    """Whether each call counts, as a random draw does. It is then all that an `Assign` computes."""
+
+
+@dataclass(frozen=True, slots=True)
+class InnerLoop:
+    """A NumPy ufunc's `void f(char **arrays, intp *count, intp *steps, void *data)`, for the CPU."""
+
+    name: str
+    address: int
+    data: int
+    arguments: tuple[tuple[DType, ...], ...]
+    """The type of each one's parts: a complex number has two."""
+    results: tuple[tuple[DType, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class LoopResult:
+    loop: InnerLoop
+    position: int
+    part: int
 
 
 class Expr:
@@ -328,6 +349,11 @@ def call(function: Function | Foreign, arguments: Sequence[Expr]) -> Expr:
     """Call a function once for each active lane."""
     result = function.result if isinstance(function, Foreign) else function.body.dtype
     return _make("call", result, tuple(arguments), function)
+
+
+def loop_result(result: LoopResult, arguments: Sequence[Expr]) -> Expr:
+    """One part of what an inner loop gives for its arguments' parts. The others come free."""
+    return _make("ufunc", result.loop.results[result.position][0], tuple(arguments), result)
 
 
 def iterate(

@@ -1,5 +1,7 @@
 """One use of NumPy on each line, with the operands of `operands.py`. NumPy decides what is right.
 
+`linalg` and `fft` are SciPy's.
+
 A line that starts with `!` is an error in NumPy, and one with `~` is refused for complex numbers.
 """
 
@@ -53,6 +55,16 @@ np.asarray_chkfinite(m)
 np.copy(fortran), fortran.copy(), np.astype(m, np.complex128), m.astype(bool), m.to_device("cpu")
 i.byteswap(), (i + 1).byteswap(True), i[0].byteswap(), weights.byteswap().view(np.uint8)
 np.from_dlpack(weights), np.fromiter((x * x for x in v), v.dtype, 3)
+"""
+DECOMPOSITIONS = """
+np.linalg.eigh(squares), np.linalg.eigh(definite, "U"), np.linalg.eigh(square[:0, :0])
+! np.linalg.eigh(m)
+np.linalg.eig(square), np.linalg.eigvals(definite)
+np.linalg.qr(m), np.linalg.qr(t.mT, "complete"), np.linalg.qr(fortran, "r"), np.linalg.qr(m, "raw")
+np.linalg.svd(m), np.linalg.svd(t.mT, False), np.linalg.svd(definite, hermitian=True)
+np.linalg.cond(square), np.linalg.cond(squares, 1), np.linalg.cond(square * 0, "fro")
+np.linalg.tensorsolve(square[..., None], u, (1, 2)), np.linalg.tensorinv(square[None], 2)
+np.linalg.cholesky(definite + 0j), np.linalg.cholesky(definite + 0j, upper=True)
 """
 ELEMENTS = """
 np.round(m), np.around(scalar), nans.round()
@@ -281,6 +293,50 @@ np.cumulative_sum(m, axis=1, include_initial=True), np.cumulative_prod(u), np.cu
 np.max(mask, 0), np.min(mask[:0], 1)
 ! np.max(mask[:0], 0)
 """
+SCIPY_FFT = """
+fft.fft(fortran), fft.ifft(m, 8, 0, "ortho", True), fft.fft(empty, workers=2)
+fft.rfft(m.real), fft.irfft(m), fft.hfft(v), fft.ihfft(m.real, axis=0)
+fft.fft2(t), fft.ifft2(m, (3, 9)), fft.fftn(t, axes=1), fft.ifftn(m)
+fft.rfft2(m.real), fft.irfft2(m), fft.rfftn(m.real), fft.irfftn(m, (4, 7))
+! fft.fftn(t, axes=(0, 0))
+fft.hfft2(m), fft.ihfft2(m.real), fft.hfftn(t), fft.ihfftn(t.real)
+fft.dct(m, norm="ortho"), fft.idct(v, 3, 20), fft.dst(t, 1), fft.idst(v)
+fft.dctn(fortran), fft.idctn(t, axes=(0, 2)), fft.dstn(m), fft.idstn(m)
+fft.fht(weights, real, 0.5), fft.ifht(weights, 0.1, 0.5), fft.rfft(v.real[i > 0])
+fft.fftshift(m), fft.ifftshift(v), fft.fftfreq(len(v)), fft.rfftfreq(9, real)
+"""
+SCIPY_LINALG = """
+linalg.solve(square, u), linalg.solve(definite, m.T, True, True, assume_a="pos")
+! linalg.solve(square * 0, u)
+linalg.inv(square), linalg.det(squares), linalg.norm(v), linalg.norm(m, 1)
+linalg.norm(m), linalg.norm(t, axis=1), linalg.bandwidth(square)
+linalg.lstsq(square[:, 1:], u), linalg.pinv(m), linalg.pinvh(definite)
+linalg.lstsq(m.T[:, [0, 1, 0]], u, 1e-5)[1:3], linalg.lstsq(m, p[:, :2])
+linalg.cholesky(definite), linalg.cho_solve(linalg.cho_factor(definite), u)
+linalg.lu(m), linalg.lu_solve(linalg.lu_factor(square), u, 1)
+linalg.qr(m, pivoting=True), linalg.qr(m.T, mode="economic"), linalg.rq(m)
+linalg.svd(m), linalg.svdvals(fortran), linalg.polar(m), linalg.ldl(definite)
+linalg.eigh(definite), linalg.eigh(square, definite, subset_by_index=[1, len(u) - 1])
+linalg.eigvalsh(definite), linalg.eigh(definite, subset_by_value=(10, 99))
+linalg.eig(square, left=True), linalg.eigvals(square, definite)
+linalg.schur(square), linalg.hessenberg(square, True), linalg.qz(square, definite)
+linalg.expm(square / 9)
+linalg.sinm(square / 9), linalg.cosm(square / 9), linalg.tanm(square / 99)
+linalg.sinhm(square / 9), linalg.coshm(square / 9), linalg.tanhm(square / 9)
+linalg.sqrtm(square), linalg.expm_cond(square / 9), linalg.matrix_balance(square)
+linalg.logm(definite), linalg.fractional_matrix_power(definite, 0.3)
+linalg.null_space(m), linalg.orth(m.T), linalg.subspace_angles(m.T[:, :2], p.T)
+linalg.orthogonal_procrustes(m, p), linalg.issymmetric(m @ m.T), linalg.ishermitian(square)
+linalg.solve_banded((1, 1), m[:3] + [[0], [40], [0]], u), linalg.solve_toeplitz(square[-1], u)
+linalg.solveh_banded(m[:2].real + [[0], [40]], u), linalg.solve_circulant(square[0], u)
+linalg.cho_solve_banded((linalg.cholesky_banded(m[:2].real + [[40], [0]], lower=True), True), u)
+linalg.eig_banded(m[:2].real), linalg.eigvals_banded(m[:2].real, select="v", select_range=(0, 9))
+linalg.eigh_tridiagonal(weights, weights[1:]), linalg.eigvalsh_tridiagonal(weights, weights[1:])
+linalg.solve_sylvester(definite, definite, square), linalg.solve_continuous_lyapunov(definite, square)
+linalg.solve_discrete_lyapunov(square / 99, definite)
+d = definite.real / 1.0; linalg.solve_continuous_are(-d, d, d, d)
+d = definite.real / 1.0; linalg.solve_discrete_are(d / 99, d, d, d)
+"""
 SETS = """
 np.unique(repeats), np.unique(nans), np.unique(nothing), np.unique(scalar)
 np.unique(repeats, return_index=True, return_inverse=True, return_counts=True)
@@ -350,6 +406,7 @@ scipy.special.softmax(m), scipy.special.softmax(t, axis=1), scipy.special.log_so
 scipy.special.logsumexp(m.real), scipy.special.logsumexp(nans.real, 0, keepdims=True)
 scipy.special.logsumexp(weights, b=v.real, return_sign=True)
 scipy.special.ndtr(nans.real), scipy.special.logit(weights / 4), scipy.special.log_expit(nans.real)
+scipy.special.gammaln(nans.real), scipy.special.jv(i, v), scipy.special.airy(m), np.arcsin(m + 1j)
 scipy.special.xlogy(i, i), scipy.special.xlog1py(v.real, weights)
 scipy.stats.norm.cdf(m.real), scipy.stats.norm.sf(real, 1, v.real), scipy.stats.norm.pdf(weights)
 scipy.linalg.solve_triangular(definite, u), scipy.linalg.solve_triangular(definite, m.T, "C", True)

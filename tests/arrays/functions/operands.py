@@ -3,6 +3,7 @@
 import ast
 
 import numpy as np
+import scipy.fft
 import scipy.linalg
 import scipy.special
 import scipy.stats
@@ -68,6 +69,7 @@ def function_of(case):
     names = [name for name in OPERANDS if name in used]
     lines = [f"def case({', '.join(names)}):", *statements, f"return {result}"]
     namespace = {"np": np, "scipy": scipy, "__name__": __name__}
+    namespace |= {"linalg": scipy.linalg, "fft": scipy.fft}
     exec("\n    ".join(lines), namespace)
     return namespace["case"], names
 

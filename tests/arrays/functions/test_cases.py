@@ -10,7 +10,6 @@ import pytest
 
 import canela
 from canela.arrays import registry
-from canela.arrays.functions.special import SCIPY
 from tests.arrays.agreement import assert_agrees
 from tests.arrays.functions.cases import CASES
 from tests.arrays.functions.operands import SIZES, builders, function_of
@@ -60,7 +59,7 @@ def test_every_registered_function_has_a_case():
     found = [eval(path) for path in paths if re.fullmatch(r"np[.\w]+", path)]
     found += [type(np.r_).__getitem__, type(np.mgrid).__getitem__]
     assert [f for f in registry.FUNCTIONS if not any(f is each for each in found)] == []
-    assert set(SCIPY) <= paths
+    assert set(registry.SCIPY) <= paths | {f"scipy.{path}" for path in paths}
     methods = {n.attr for n in attributes if not ast.unparse(n).startswith(("np.", "scipy."))}
     assert {
         name for name in registry.METHODS if name in dir(np.ndarray) and name[0] != "_"
@@ -76,8 +75,6 @@ def test_every_registered_function_has_a_case():
         "np.histogram(v, 'auto')",
         "np.pad(v, 1, lambda *_: None)",
         "np.polyfit(v, w, 1, cov=True)",
-        "np.linalg.svd(m)",
-        "np.linalg.eigh(square)",
         "np.r_['0,2', v, w]",
         "np.lib.stride_tricks.as_strided(v, (100,))",
         "np.lib.stride_tricks.as_strided(v, (2,), (3,))",

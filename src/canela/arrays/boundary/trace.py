@@ -34,8 +34,9 @@ class Retrace(BaseException):
 
 
 class Trace(Ledger):
-    def __init__(self, previous: Trace | None = None) -> None:
+    def __init__(self, previous: Trace | None = None, has_python: bool = False) -> None:
         super().__init__(previous.next_plan if previous else Plan())
+        self.has_python = has_python
         self.next_plan: Plan = self.plan
         self.builder.before_check = self._before_check
 

@@ -1,5 +1,7 @@
 """Linear systems, inverses and determinants by LU factorisation, and `np.linalg.cholesky`.
 
+The kernels here serve where `lapack.is_slower`, and where there is no LAPACK to call.
+
 As in LAPACK, a narrow panel is factorised at a time, with partial pivoting, and a matrix product
 then updates the rest. As in NumPy, the work is in double precision.
 """
@@ -9,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from canela.arrays.derivatives import differentiated_as, held_constant, with_pullback
+from canela.arrays.functions import lapack
 from canela.arrays.functions.cofactors import cofactors
 from canela.arrays.functions.creation import ones
 from canela.arrays.functions.matrices import eye
@@ -23,7 +26,7 @@ from canela.arrays.values.operands import from_size, result_type
 from canela.arrays.values.repeating import repeated
 from canela.arrays.values.storage import part_type
 from canela.graph import builder, ops
-from canela.graph.library import factorisation
+from canela.graph.library import derivatives, factorisation
 from canela.types.dtypes import FLOAT64, HALVES, DType
 from canela.types.sizes import Size
 
@@ -58,8 +61,35 @@ def square_matrices(value: Any) -> Any:
 @implements(np.linalg.cholesky)
 def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
     x = array_of(a)
-    factor = fresh(factorisation.cholesky(x.astype(answer_type(x)).node, bool(upper)))
-    return batched(factor, (x, 2))
+    if x.dtype.kind != "c" and lapack.is_slower("cholesky", x):
+        factor = fresh(factorisation.cholesky(x.astype(answer_type(x)).node, bool(upper)))
+        return batched(factor, (x, 2))
+    factor = lapack.call(np.linalg.cholesky, square_matrices(x), upper=bool(upper))
+    return with_cholesky_derivative(factor, x, bool(upper))
+
+
+def hermitian(x: Any, lower: bool = True) -> Any:
+    """The whole matrix, from one triangle."""
+    half = np.tril(x, -1) if lower else np.triu(x, 1)
+    return half + half.mT.conj() + x.real * eye(x.shape[-1], dtype=bool)
+
+
+def with_cholesky_derivative(factor: Any, x: Any, upper: bool) -> Any:
+    """After Murray, "Differentiation of the Cholesky decomposition" (2016)."""
+
+    def pullback(cotangent: Any, whole: Any) -> tuple[Any]:
+        # Matrices of a batch that do not reach the result arrive as zeros.
+        is_blank = (whole == 0).all((-2, -1), keepdims=True)
+        lower = _cholesky(whole + is_blank * eye(whole.shape[-1], dtype=bool))
+        turned = lower.mT.conj()
+        inner = np.tril(turned @ (cotangent.mT.conj() if upper else cotangent))
+        inner = inner - 0.5 * inner * eye(whole.shape[-1], dtype=bool)
+        half = substituted(turned, inner.astype(whole.dtype), upper=True, unit=False)
+        return (substituted(turned, half.mT.conj(), upper=True, unit=False).mT.conj(),)
+
+    if not derivatives.is_wanted():
+        return factor
+    return with_pullback(factor, [hermitian(x.astype(factor.dtype), not upper)], pullback)
 
 
 def _at(x: Any, index: Any, axis: int) -> Any:
@@ -154,13 +184,21 @@ def solve(a: Any, b: Any) -> Any:
         raise ValueError("solve: the right-hand side does not have enough dimensions")
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0].copy("K")
-    dtype, size = answer_type(a, b), builder.specialise(a.sizes[-1])
+    dtype, size = answer_type(a, b), a.sizes[-1]
     ops.require_same(size, b.sizes[-2], "solve: a matrix of size {} has {} right-hand rows")
     batch = broadcast_shapes(a.sizes[:-2], b.sizes[:-2])
     sides = [broadcast_to(x, (*batch, size, n)) for x, n in ((a, size), (b, b.sizes[-1]))]
-    solution, pivots = _solved(*(x.astype(dtype, copy=False) for x in sides))
+    sides = [x.astype(dtype, copy=False) for x in sides]
+    if not lapack.is_slower("solve", a):
+        return _with_solution_derivative(lapack.call(np.linalg.solve, a, b), *sides)
+    solution, pivots = _solved(*sides)
     require(pivots != 0, "Singular matrix", np.linalg.LinAlgError)
     return batched(solution, (a, 2), (b, 2))
+
+
+def _with_solution_derivative(x: Any, a: Any, b: Any) -> Any:
+    batch = range(a.ndim - 2)
+    return with_pullback(x, [a, b], _solution_pullback, [batch, [*batch, a.ndim - 1]])
 
 
 def _solved(a: Any, b: Any) -> tuple[Any, Any]:
@@ -169,9 +207,7 @@ def _solved(a: Any, b: Any) -> tuple[Any, Any]:
     table, _ = _factorised(np.concatenate([a, b], -1))
     triangle = table[..., :size]
     x = substituted(triangle, table[..., size:], upper=True, unit=False).astype(a.dtype, "C")
-    batch = range(a.ndim - 2)
-    x = with_pullback(x, [a, b], _solution_pullback, [batch, [*batch, a.ndim - 1]])
-    return x, np.linalg.diagonal(triangle)
+    return _with_solution_derivative(x, a, b), np.linalg.diagonal(triangle)
 
 
 def _solution_pullback(cotangent: Any, a: Any, b: Any) -> tuple[Any, Any]:
@@ -182,13 +218,16 @@ def _solution_pullback(cotangent: Any, a: Any, b: Any) -> tuple[Any, Any]:
 @implements(np.linalg.inv)
 def inverse(a: Any) -> Any:
     a = square_matrices(a)
-    return solve(a, eye(from_size(a.sizes[-1]), dtype=answer_type(a)))
+    identity = eye(from_size(a.sizes[-1]), dtype=answer_type(a))
+    if lapack.is_slower("solve", a):
+        return solve(a, identity)
+    sides = a.astype(identity.dtype), broadcast_to(identity, a.sizes)
+    return _with_solution_derivative(lapack.call(np.linalg.inv, a), *sides)
 
 
-def _pivots(a: Any) -> tuple[Any, Any, DType]:
-    dtype = answer_type(a := square_matrices(a))
+def _pivots(a: Any) -> tuple[Any, Any]:
     table, sign = _factorised(a)
-    return np.linalg.diagonal(table), sign, dtype
+    return np.linalg.diagonal(table), sign
 
 
 def _sign_and_logarithm(pivots: Any, sign: Any) -> tuple[Any, Any]:
@@ -202,8 +241,11 @@ def _logarithm_pullback(cotangent: Any, a: Any) -> tuple[Any]:
 
 @implements(np.linalg.slogdet)
 def _slogdet(a: Any) -> Any:
-    pivots, sign, dtype = _pivots(a := square_matrices(a))
-    sign, logarithm = _sign_and_logarithm(pivots, sign)
+    dtype = answer_type(a := square_matrices(a))
+    if lapack.is_slower("solve", a):
+        sign, logarithm = _sign_and_logarithm(*_pivots(a))
+    else:
+        sign, logarithm = lapack.call(np.linalg.slogdet, a)
     sign, logarithm = sign.astype(dtype), logarithm.astype(part_type(dtype))
     if dtype.kind != "c":
         logarithm = with_pullback(logarithm, [a.astype(dtype)], _logarithm_pullback)
@@ -220,7 +262,10 @@ def _determinant_pullback(cotangent: Any, a: Any) -> tuple[Any]:
 
 @implements(np.linalg.det)
 def _determinant(a: Any) -> Any:
-    pivots, sign, dtype = _pivots(a := square_matrices(a))
+    dtype = answer_type(a := square_matrices(a))
+    if not lapack.is_slower("solve", a):
+        return with_pullback(lapack.call(np.linalg.det, a), [a], _determinant_pullback)
+    pivots, sign = _pivots(a)
     product = sign * pivots.prod(-1)
     # The product is the more precise, but it can overflow or underflow on its way.
     sign, logarithm = _sign_and_logarithm(pivots, sign)

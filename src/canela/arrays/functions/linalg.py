@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from canela.arrays.functions.elimination import inverse, square_matrices
+from canela.arrays.derivatives import differentiated_as
+from canela.arrays.functions import lapack
+from canela.arrays.functions.elimination import inverse, matrices, solve, square_matrices
 from canela.arrays.functions.matrices import diagonal, eye, trace
 from canela.arrays.functions.parameters import array_of, axes_of
 from canela.arrays.functions.products import cross, matmul
@@ -15,6 +17,7 @@ from canela.arrays.operators.ufuncs import deliver
 from canela.arrays.registry import implements
 from canela.arrays.values.evaluation import concrete
 from canela.graph import builder, ops
+from canela.types import sizes
 from canela.types.dtypes import FLOAT64
 
 
@@ -107,6 +110,42 @@ def _matrix_power(a: Any, n: Any) -> Any:
     while 2 ** len(squares) <= exponent:
         squares.append(squares[-1] @ squares[-1])
     return reduce(matmul, [square for bit, square in enumerate(squares) if exponent >> bit & 1])
+
+
+@implements(np.linalg.cond)
+def _condition(x: Any, p: Any = None) -> Any:
+    x, p = matrices(x), concrete(p)
+
+    def formula() -> Any:
+        if p in (None, 2, -2):
+            largest, smallest = (singular_values(x)[..., k] for k in (0, -1))
+            return smallest / largest if p == -2 else largest / smallest
+        return _norm(x, p, (-2, -1)) * _norm(inverse(x), p, (-2, -1))
+
+    if p not in (None, 2, -2):
+        square_matrices(x)
+    return differentiated_as(lapack.call(np.linalg.cond, x, p), formula)
+
+
+@implements(np.linalg.tensorsolve)
+def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    a, b = array_of(a), array_of(b)
+    for position, axis in enumerate(axes or ()):
+        moved = sum(earlier < axis for earlier in axes[:position])
+        a = np.moveaxis(a, axis - moved, -1)
+    count = sizes.product(shape := a.sizes[b.ndim - a.ndim :])
+    message = "Input arrays must satisfy prod(a.shape[b.ndim:]) == prod(a.shape[:b.ndim])"
+    ops.require_same(sizes.product(a.sizes), count * count, message, np.linalg.LinAlgError)
+    return solve(a.reshape((count, count)), b.ravel()).reshape(shape)
+
+
+@implements(np.linalg.tensorinv)
+def _tensorinv(a: Any, ind: Any = 2) -> Any:
+    a, ind = array_of(a), concrete(ind)
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    rows, columns = a.sizes[ind:], a.sizes[:ind]
+    return inverse(a.reshape((sizes.product(rows), sizes.product(columns)))).reshape(rows + columns)
 
 
 @implements(np.linalg.multi_dot)

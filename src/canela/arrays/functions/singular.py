@@ -1,10 +1,4 @@
-"""What follows from singular values and eigenvalues: least squares, pseudo-inverses and ranks.
-
-Singular values come from one-sided Jacobi rotations (Hestenes, 1958), and eigenvalues from
-two-sided ones, which keep the small ones of a graded matrix (Demmel and Veselic, 1992). Disjoint
-pairs are turned together (Brent and Luk, 1985). Singular vectors are not offered, as LAPACK's signs
-cannot be had.
-"""
+"""The singular value decomposition, and what follows: least squares, pseudo-inverses and ranks."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,133 +6,41 @@ from typing import Any
 
 import numpy as np
 
-from canela.arrays import folding
-from canela.arrays.derivatives import differentiated_as, held_constant, with_pullback
-from canela.arrays.functions import spectra
+from canela.arrays.calls import calling
+from canela.arrays.derivatives import differentiated_as, with_pullback
+from canela.arrays.functions import jacobi, lapack, spectra
 from canela.arrays.functions.creation import zeros
-from canela.arrays.functions.elimination import answer_type, matrices, square_matrices
-from canela.arrays.functions.matrices import eye
-from canela.arrays.functions.parameters import ABSENT, array_of, batched, require, unboxed
+from canela.arrays.functions.elimination import answer_type, hermitian, matrices, square_matrices
+from canela.arrays.functions.parameters import ABSENT, array_of, batched, unboxed
 from canela.arrays.functions.ranges import positions
 from canela.arrays.functions.reductions import squared_magnitude
 from canela.arrays.functions.shapes import broadcast_to
 from canela.arrays.registry import implements
 from canela.arrays.values.operands import result_type
-from canela.arrays.values.repeating import repeated
 from canela.arrays.values.storage import part_type
 from canela.graph import builder, ops
+from canela.graph.library import derivatives
 from canela.types.dtypes import FLOAT64
 
 _EPSILON = float(np.finfo(FLOAT64).eps)
-_MOST_SWEEPS = 60
-
-
-def _rotation(a: Any, b: Any, inner: Any, turns: Any) -> tuple[Any, Any, Any]:
-    """The cosine, sine and tangent that make `[[a, inner], [conj(inner), b]]` diagonal."""
-    size = abs(inner)
-    cotangent = (b - a) / (2 * size)
-    tangent = np.where(turns, np.copysign(1 / (abs(cotangent) + np.hypot(1, cotangent)), b - a), 0)
-    cosine = 1 / np.sqrt(1 + tangent * tangent)
-    return cosine, cosine * np.where(turns, tangent * inner / size, 0), tangent
-
-
-def _turned(first: Any, second: Any, cosine: Any, sine: Any) -> tuple[Any, Any]:
-    return cosine * first - sine.conj() * second, sine * first + cosine * second
-
-
-def _rotated(first: Any, second: Any, length: Any) -> tuple[Any, Any, Any]:
-    """Pairs of rows, made orthogonal in their first `length` elements; and whether any was not."""
-    x, y = first[..., :length], second[..., :length]
-    a, b, inner = squared_magnitude(x).sum(-1), squared_magnitude(y).sum(-1), np.vecdot(x, y)
-    size = abs(inner)
-    turns = (size * size > _EPSILON**2 * length * a * b) & (np.minimum(a, b) > _EPSILON**8)
-    cosine, sine, _ = _rotation(a, b, inner, turns)
-    return *_turned(first, second, cosine[..., None], sine[..., None]), turns.any()
-
-
-def _next_pairs(top: Any, bottom: Any) -> tuple[Any, Any]:
-    """As in a round-robin tournament: the first row stays, and the others move on by one."""
-    if top.sizes[-2] == 1:
-        return top, bottom
-    return (
-        np.concatenate([top[..., :1, :], bottom[..., :1, :], top[..., 1:-1, :]], -2),
-        np.concatenate([bottom[..., 1:, :], top[..., -1:, :]], -2),
-    )
-
-
-def _swept(one_round: Callable[..., Any], state: list[Any], count: int, what: str) -> list[Any]:
-    """Repeats a round, which also says if it turned anything, until no pair of `count` is left."""
-
-    def counted(_: Any, __: Any, calm: Any, *arrays: Any) -> list[Any]:
-        *following, turned = one_round(*arrays)
-        calm = (calm + 1) * ~turned
-        return [calm < count - 1, calm, *following]
-
-    state = [np.bool_(count > 1), np.int64(0), *state]
-    _, calm, *state = repeated(_MOST_SWEEPS * count, counted, state, going=0)
-    require(calm >= count - 1, f"{what} did not converge", np.linalg.LinAlgError)
-    return state
-
-
-def _orthogonalised(rows: Any, length: Any) -> Any:
-    """The rows, whose number is even, come back in any order."""
-    count = builder.specialise(rows.sizes[-2])
-
-    def one_round(top: Any, bottom: Any) -> tuple[Any, ...]:
-        top, bottom, turned = _rotated(top, bottom, length)
-        return *_next_pairs(top, bottom), turned
-
-    halves = [rows[..., k::2, :].copy() for k in (0, 1)]
-    return np.concatenate(_swept(one_round, halves, count, "SVD"), -2)
-
-
-def _diagonalising_round(x: Any) -> tuple[Any, Any]:
-    """Clears the element that joins each row of the upper half to its row of the lower."""
-    half = builder.specialise(x.sizes[-1]) // 2
-    diagonal = np.linalg.diagonal(x).real
-    a, b, inner = diagonal[..., :half], diagonal[..., half:], np.linalg.diagonal(x, offset=half)
-    size = abs(inner)
-    turns = (size > _EPSILON * np.sqrt(abs(a)) * np.sqrt(abs(b))) & (size > _EPSILON**16)
-    cosine, sine, tangent = _rotation(a, b, inner, turns)
-    for phased in (sine.conj(), sine):
-        rows = _turned(x[..., :half, :], x[..., half:, :], cosine[..., None], phased[..., None])
-        x = np.concatenate(rows, -2).mT
-    # Each pair's own four elements are known more exactly than the products give them.
-    diagonal = np.concatenate([a - tangent * size, b + tangent * size], -1)
-    distance = abs(positions(2 * half)[:, None] - positions(2 * half))
-    x = np.where(distance == 0, diagonal[..., None], np.where(distance == half, 0, x))
-    for _ in range(2):
-        x = np.concatenate(_next_pairs(x[..., :half, :], x[..., half:, :]), -2).mT
-    return x, turns.any()
-
-
-def _scale(x: Any) -> Any:
-    """For each matrix, a power of two near its largest element."""
-    _, exponent = np.frexp(abs(x).max((-2, -1), keepdims=True, initial=0))
-    return np.ldexp(1.0, exponent - 1)
+_whole = hermitian
+"""For the functions that have an option of that name."""
 
 
 def _is_wide(x: Any) -> bool:
     return not builder.at_least(x.sizes[-2], x.sizes[-1])
 
 
-def _decomposed(x: Any, with_vectors: bool) -> tuple[Any, Any, Any]:
-    """For tall matrices: the singular values in any order, and the rows of `U.T` and `V.T`.
+def _uses_rotations(x: Any) -> bool:
+    return lapack.is_slower("singular values", x)
 
-    An odd number of columns adds a singular value of zero.
-    """
-    require(np.isfinite(x), "SVD did not converge", np.linalg.LinAlgError)
-    *batch, length, count = x.shape
-    count, x = int(count), x.astype(result_type(x, FLOAT64))
-    scale = _scale(x)
-    rows = x.mT / scale
-    if with_vectors:
-        rows = np.concatenate([rows, broadcast_to(eye(count), (*batch, count, count))], -1)
-    rows = np.concatenate([rows, zeros((*batch, count % 2, rows.shape[-1]))], -2)
-    rows = _orthogonalised(rows, length) if count else rows
-    values = np.sqrt(squared_magnitude(rows[..., :length]).sum(-1))
-    left = rows[..., :length] / np.where(values == 0, 1, values)[..., None]
-    return values * scale[..., 0], left, rows[..., length:]
+
+def _decomposed(x: Any) -> tuple[Any, Any, Any]:
+    """As `jacobi.decomposed`, with the vectors."""
+    if _uses_rotations(x):
+        return jacobi.decomposed(x, with_vectors=True)
+    u, s, vh = lapack.call(np.linalg.svd, x.astype(result_type(x, FLOAT64)), False)
+    return s, u.mT, vh.conj()
 
 
 def _descending(values: Any, x: Any) -> Any:
@@ -154,10 +56,13 @@ def _ruled(rule: Callable[..., Any], factor: Any, x: Any) -> Any:
 
 def _factors(x: Any) -> tuple[Any, Any, Any]:
     """The thin decomposition `u, s, v`, for derivatives."""
+    if not _uses_rotations(x):
+        u, s, vh = _svd(x.astype(result_type(x, FLOAT64)), full_matrices=False)
+        return u, s, vh.mT.conj()
     if _is_wide(x):
         v, s, u = _factors(x.mT)
         return u.conj(), s, v.conj()
-    values, *vectors = _decomposed(x, with_vectors=True)
+    values, *vectors = jacobi.decomposed(x, with_vectors=True)
     is_padding = (vectors[1] == 0).all(-1)
     order = np.argsort(np.where(is_padding, 1, -values), stable=True)[..., : int(x.shape[-1])]
     u, v = (np.take_along_axis(rows, order[..., None], -2).mT for rows in vectors)
@@ -166,59 +71,55 @@ def _factors(x: Any) -> tuple[Any, Any, Any]:
     return u, s, v
 
 
+def with_vectors(decompose: Callable[[Any], Any], x: Any) -> Any:
+    """`decompose(x)`, which gives `u, s, vh`. Vectors beyond the thin ones have a slope of NaN."""
+    factors = decompose(x)
+
+    def pullback(position: int, cotangent: Any, x: Any) -> tuple[Any]:
+        u, s, vh = with_vectors(decompose, x)
+        count = s.shape[-1]
+        thin = u[..., :count], s, vh[..., :count, :].mT.conj()
+        if position == 1:
+            return (spectra.through_values(cotangent, *thin),)
+        rule = spectra.through_right if position else spectra.through_left
+        columns = cotangent.mT.conj() if position else cotangent
+        is_arbitrary = (columns[..., count:] != 0).any((-2, -1), keepdims=True)
+        return (np.where(is_arbitrary, np.nan, rule(columns[..., :count], *thin)),)
+
+    given = [x.astype(factors[0].dtype)]
+    ruled = (with_pullback(part, given, partial(pullback, k)) for k, part in enumerate(factors))
+    return tuple.__new__(type(factors), ruled)
+
+
 @implements(np.linalg.svdvals)
 def singular_values(x: Any, /) -> Any:
     dtype = part_type(answer_type(x := matrices(x)))
-    values, *_ = _decomposed(x.mT if _is_wide(x) else x, with_vectors=False)
+    if not _uses_rotations(x):
+        return _ruled(spectra.through_values, lapack.call(np.linalg.svdvals, x), x)
+    values, *_ = jacobi.decomposed(x.mT if _is_wide(x) else x, with_vectors=False)
     return batched(_descending(values, x).astype(dtype, "C"), (x, 2))
-
-
-def _hermitian(x: Any, lower: bool = True) -> Any:
-    """The whole matrix, from one triangle."""
-    half = np.tril(x, -1) if lower else np.triu(x, 1)
-    return half + half.mT.conj() + x.real * eye(x.shape[-1], dtype=bool)
 
 
 @implements(np.linalg.svd)
 def _svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
+    x = square_matrices(a) if hermitian else matrices(a)
     if compute_uv:
-        arguments = a, full_matrices, True, hermitian
-        return folding.fold("np.linalg.svd with compute_uv=True", np.linalg.svd, arguments, {})
-    return singular_values(_hermitian(square_matrices(a)) if hermitian else a)
-
-
-@implements(np.linalg.eigvalsh)
-def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    if UPLO.upper() not in ("L", "U"):
-        raise ValueError("UPLO argument must be 'L' or 'U'")
-    dtype = answer_type(a := square_matrices(a))
-    x = _hermitian(a.astype(result_type(dtype, FLOAT64)), UPLO.upper() == "L")
-    require(np.isfinite(x), "Eigenvalues did not converge", np.linalg.LinAlgError)
-    count, scale = builder.specialise(x.sizes[-1]), _scale(x)
-    given, x = x, x / scale
-    if count > 1:
-        # An odd matrix gains an eigenvalue above all others, which no rotation changes.
-        padded = zeros((*x.shape[:-2], *[count + count % 2] * 2), x.dtype)
-        padded[..., :count, :count], padded[..., count:, count:] = x, 4 * count
-        (x,) = _swept(_diagonalising_round, [padded], count + count % 2, "Eigenvalues")
-    values = np.sort(np.linalg.diagonal(x).real)[..., :count] * scale[..., 0]
-    values = differentiated_as(values, lambda: _shifted_eigenvalues(given))
-    return batched(values.astype(part_type(dtype), "C"), (a, 2))
-
-
-def _shifted_eigenvalues(x: Any) -> Any:
-    """Shifted until it is positive definite, a matrix's eigenvalues are its singular values."""
-    bound = held_constant(abs(x).sum(-1).max(-1, keepdims=True, initial=0))
-    shift = 2 * bound + (bound == 0)
-    return singular_values(x + shift[..., None] * eye(x.shape[-1]))[..., ::-1] - shift
+        options: dict[str, Any] = {"full_matrices": full_matrices, "hermitian": hermitian}
+        decompose = partial(lapack.call, np.linalg.svd, **options)
+        return with_vectors(decompose, _whole(x) if hermitian and derivatives.is_wanted() else x)
+    if not hermitian:
+        return singular_values(x)
+    if calling.is_possible():
+        return np.sort(abs(np.linalg.eigvalsh(x)))[..., ::-1]
+    return singular_values(_whole(x))
 
 
 def _inverse_factors(x: Any, tolerance: Any) -> tuple[Any, Any, Any, Any]:
     """Two matrices whose product is the pseudo-inverse, the singular values and the rank."""
-    is_wide = _is_wide(x)
-    values, left, right = _decomposed(x.mT if is_wide else x, with_vectors=True)
+    is_wide = _uses_rotations(x) and _is_wide(x)
+    values, left, right = _decomposed(x.mT if is_wide else x)
     counts = values > array_of(tolerance)[..., None] * values.max(-1, keepdims=True, initial=0)
     scaled = np.where(counts, 1 / values, 0)[..., None] * left.conj()
     factors = (scaled.mT, right) if is_wide else (right.mT, scaled)
@@ -248,9 +149,16 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ABS
     if rtol is None:
         rtol = max(x.shape[-2:]) * np.finfo(dtype).eps
     tolerance = rcond if rcond is not None else 1e-15 if rtol is ABSENT else rtol
-    whole = _hermitian(x) if hermitian else x
-    first, second, *_ = _inverse_factors(whole, tolerance)
-    return batched(_pseudo_inverse(first, second, whole, tolerance).astype(dtype, "C"), (x, 2))
+
+    def composed() -> Any:
+        whole = _whole(x) if hermitian else x
+        first, second, *_ = _inverse_factors(whole, tolerance)
+        return batched(_pseudo_inverse(first, second, whole, tolerance).astype(dtype, "C"), (x, 2))
+
+    if _uses_rotations(x):
+        return composed()
+    given = square_matrices(x) if hermitian else x
+    return differentiated_as(lapack.call(np.linalg.pinv, given, tolerance, hermitian), composed)
 
 
 @implements(np.linalg.lstsq)
@@ -259,6 +167,9 @@ def least_squares(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
     if a.ndim != 2 or b.ndim not in (1, 2):
         raise np.linalg.LinAlgError("lstsq needs a matrix, and a vector or a matrix")
     ops.require_same(a.sizes[0], b.sizes[0], "Incompatible dimensions", np.linalg.LinAlgError)
+    if not (derivatives.is_wanted() or _uses_rotations(a)):
+        results: tuple[Any, ...] = lapack.call(np.linalg.lstsq, a, b, rcond, unsized=[(1, 0)])
+        return results
     dtype, (rows, columns) = answer_type(a, b), a.shape
     rcond = array_of(_EPSILON * max(rows, columns) if rcond is None else rcond)
     tolerance = np.where((rcond <= 0) | (rcond >= 1), _EPSILON / 2, rcond)  # As in LAPACK.

@@ -3,18 +3,19 @@
 import math
 import sys
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from canela.arrays import folding
 from canela.arrays.derivatives import differentiated_as, held_constant
+from canela.arrays.functions import lapack
 from canela.arrays.functions.elimination import substituted
 from canela.arrays.functions.empties import answer_for_blanks, is_blank
 from canela.arrays.functions.parameters import array_of, axes_of, operand_of, require, unboxed
 from canela.arrays.operators import reals
-from canela.arrays.registry import RULES
+from canela.arrays.registry import implements_scipy
 from canela.arrays.values.array import fresh
 from canela.arrays.values.operands import result_type
 from canela.types.dtypes import FLOAT32, FLOAT64
@@ -97,7 +98,8 @@ def _solve_triangular(
 ) -> Any:
     a, b = array_of(a), array_of(b)
     if a.ndim != 2 or b.ndim not in (1, 2):
-        raise folding.not_compiled("scipy.linalg.solve_triangular of stacked matrices")
+        options = trans, lower, unit_diagonal, False, check_finite
+        return lapack.call(sys.modules["scipy.linalg"].solve_triangular, a, b, *options)
     for x in (a, b) if check_finite else ():
         require(np.isfinite(x), "array must not contain infs or NaNs")
     if not unit_diagonal:
@@ -110,7 +112,7 @@ def _solve_triangular(
     return (x if b.ndim == 2 else x[:, 0]).copy("F")
 
 
-SCIPY: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "scipy.special.softmax": _softmax,
     "scipy.special.log_softmax": _log_softmax,
     "scipy.special.logsumexp": _logsumexp,
@@ -119,15 +121,5 @@ SCIPY: dict[str, Callable[..., Any]] = {
     "scipy.stats.norm.sf": partial(_normal, lambda z, _: fresh(reals.normal_cdf(-z.node))),
     "scipy.stats.norm.pdf": partial(_normal, _density),
 }
-_PATHS = {path.rpartition(".")[2]: path for path in SCIPY}
-
-
-def _substitute(original: Any) -> Callable[..., Any] | None:
-    if (path := _PATHS.get(getattr(original, "__name__", ""))) is None:
-        return None
-    package, module, *names = path.split(".")
-    owner = sys.modules.get(f"{package}.{module}")
-    return SCIPY[path] if owner and reduce(getattr, names, owner) == original else None
-
-
-RULES.append(_substitute)
+for _path, _function in _FUNCTIONS.items():
+    implements_scipy(_path, _function)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from canela.arrays import folding
+from canela.arrays.calls import inner_loops, probing
 from canela.arrays.operators import complexes, reals
 from canela.arrays.registry import FUNCTIONS, implements
 from canela.arrays.values import context, layout
@@ -136,7 +137,7 @@ def _plan(
             answer = ufunc(*(np.int8(np.sign(x) if type(x) is int else 0) for x in operands))
             operands[:] = [0 if type(x) is int else x for x in operands]
             return lambda x, _: [(ops.full(x[0].shape, answer, BOOL),)], loop
-    return _kernel(ufunc, loop), loop
+    return _kernel(ufunc, loop) or inner_loops.kernel(ufunc, loop), loop
 
 
 def _target(out: Any) -> TracedArray:
@@ -217,7 +218,8 @@ def call(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     outs = [*(out if isinstance(out, tuple) else (out,)), *[None] * ufunc.nout][: ufunc.nout]
     operands = [x if is_weak(x) else as_traced(x) for x in inputs[: ufunc.nin]]
     # Only a power can raise, which it must not do for elements that were not selected.
-    harmless = ufunc.nout == 1 and not options
+    # And another library's ufunc may take too long on them.
+    harmless = ufunc.nout == 1 and not options and name_of(ufunc) is not None
     if ufunc is np.power:
         harmless = harmless and is_weak(operands[1]) and (known(operands[1]) or 0).real > 0
     mask = shared_mask(operands + outs) if harmless else None
@@ -251,8 +253,8 @@ def _apply(
         name = f"the ufunc {ufunc.__name__}{kind}"
         if targets or where is not True:
             raise folding.not_compiled(name)
-        folded = folding.fold(name, ufunc, operands, {} if dtype is None else {"dtype": dtype})
-        return folded if ufunc.nout > 1 else [folded]
+        found = probing.call(name, ufunc, operands, {} if dtype is None else {"dtype": dtype})
+        return found if ufunc.nout > 1 else [found]
     masks = [] if where is True else [as_traced(where)]
     if masks and masks[0].dtype != BOOL and isinstance(where, TracedArray | np.ndarray):
         raise TypeError(f"Cannot cast array data from {masks[0].dtype!r} to dtype('bool')")

@@ -74,6 +74,11 @@ class Ledger:
         self.builder: Builder = Builder()
         self.script: Script = Script()
         self.evaluator = ScalarEvaluator(self.script)
+        self.has_python = False
+        """Whether the program may call back into Python, and into this process's libraries."""
+        self.ignores_warnings: Callable[[], bool] = lambda: False
+        self.either: Callable[[Node, Any, Any], Any] = lambda *_: NotImplemented
+        """For a program with Python: one of two results, of different types, by a 0-d bool."""
         self.defers_writes = False
         """Whether writes wait for the end, so that a call which fails has changed nothing."""
         self.before_write: Callable[[Any], None] = lambda _: None

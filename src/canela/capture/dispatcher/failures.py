@@ -19,7 +19,7 @@ from typing import Any
 from canela.capture.dispatcher.effects import Effect
 from canela.capture.kinds import is_rewritten
 from canela.errors import Location, RareOutcomeError, UnsupportedError
-from canela.graph.nodes import Check, Graph, Loop, Node, Write, bodies
+from canela.graph.nodes import Check, Extern, Graph, Loop, Node, Write, bodies
 
 RERUN = -1
 _MOVE_THE_HANDLER = "Move the `try` or `with` outside the compiled function."
@@ -81,6 +81,10 @@ def _within(node: Node) -> Iterator[Node]:
             yield from _within(inner)
 
 
+def _is_irreversible(node: Node) -> bool:
+    return isinstance(node.op, Write) or (isinstance(node.op, Extern) and node.op.is_effect)
+
+
 def plan(
     graph: Graph,
     positions: dict[Node, int],
@@ -101,7 +105,7 @@ def plan(
             list(_within(outer)),
             bisect_right(starts, positions.get(outer, len(positions))),
         )
-        has_written |= any(isinstance(node.op, Write) for node in nodes)
+        has_written |= any(map(_is_irreversible, nodes))
         if not has_looped and any(isinstance(node.op, Loop) for node in nodes):
             has_looped = True
             recovery = replace(recovery, interrupted=min(before, independent))

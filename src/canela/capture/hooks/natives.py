@@ -102,6 +102,8 @@ def _hold(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> An
 
 def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (replacement := substitute(function)) is not None:
+        if recorder.source(function) is not None:
+            recorder.pin(function)
         return call_own(recorder, replacement, args, kwargs, function)
     if type(function) in (MethodDescriptorType, WrapperDescriptorType) and args:
         return call_method(recorder, function.__objclass__, function.__name__, args, kwargs)

@@ -26,6 +26,7 @@ from canela.capture.staging.states import Arrival, Variant
 from canela.errors import CanelaError
 from canela.graph import builder
 from canela.graph.builder import Builder
+from canela.graph.nodes import Node
 from canela.types import sizes
 from canela.types.sizes import Size, Symbol
 
@@ -88,6 +89,12 @@ def _taken_apart(recorder: Recorder, variant: Variant, position: int) -> Sequenc
         values = {**variant.values, **places, position: each.values[0]}
         found.append(replace(variant, values=values, active=each.active))
     return found
+
+
+def either(recorder: Recorder, flag: Node, then: Any, otherwise: Any) -> Any:
+    """The result of a library's function whose type the data decides."""
+    options = (then, flag), (otherwise, ~flag)
+    return result_of(recorder, [Variant(None, {0: x}, active=active) for x, active in options])
 
 
 def result_of(recorder: Recorder, variants: Sequence[Variant]) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar, o
 
 from canela.arrays import registry
 from canela.arrays.boundary.chunked import ChunkedArrayError
+from canela.arrays.boundary.trace import Trace
 from canela.arrays.values.context import active, locate
 from canela.capture import specialising
 from canela.capture.dispatcher import failures
@@ -191,6 +192,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
                 args,
                 kwargs,
                 self._history,
+                partial(Trace, has_python=self._device == "cpu"),
                 can_rerun=self._has_plain_form,
                 prefers_unrolling=self._device != "cpu",
             )

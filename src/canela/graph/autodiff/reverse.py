@@ -123,6 +123,8 @@ def _several_results(sweep: Sweep, node: Node, results: Mapping[int, Node]) -> N
     match node.op:
         case op.Cond(then, otherwise):
             _cond(sweep, node, (then, otherwise), results)
+        case op.Extern(name, routine=routine) if routine is not None:
+            raise no_derivative(name, "Write it with functions that have one.", node)
         case op.Extern(name):
             cure = "Register it as a scalar function with a derivative, or write it in NumPy."
             raise no_derivative(f"the external function {name}", cure, node)

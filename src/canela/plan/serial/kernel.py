@@ -166,6 +166,8 @@ class SerialBuilder:
                 return self.check(node, [self.homes.load(x.root) for x in item.operands])
             case op.Bind(symbol):
                 return (Let(symbol, self.homes.load(item.operands[0].root)),)
+            case op.Extern():
+                return self.plain_call(node.op, item)
             case op.Cond():
                 condition = self.homes.load(item.operands[0].root)
                 then, otherwise = map(self.part, item.parts, item.moves)
@@ -175,6 +177,15 @@ class SerialBuilder:
                 assert not isinstance(flag, Buffer)
                 return (Repeat(counter, count, flag, self.part(item.parts[0], item.moves[0])),)
         raise NotImplementedError(node)
+
+    def plain_call(self, call: op.Extern, item: Control) -> Body:
+        (result,), types = item.results, tuple(x.dtype for x in item.operands)
+        function = scalar.Foreign(
+            call.name, types, result.dtype, call.address, call.name, is_effect=call.is_effect
+        )
+        value = scalar.call(function, [self.homes.load(x.root) for x in item.operands])
+        held = self.homes.variable(result.dtype)
+        return Assign(held, value), self.homes.store(result.root, 0, scalar.read(held))
 
     def check(self, node: Node, operands: Sequence[Expr]) -> Body:
         assert isinstance(node.op, op.Check)

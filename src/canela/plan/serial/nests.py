@@ -43,10 +43,14 @@ def inside(control: Control) -> Iterator[Item]:
         yield from inside(item) if isinstance(item, Control) else (item,)
 
 
+def _is_plain_call(item: Group | Control) -> bool:
+    return isinstance(item, Control) and op.is_plain_call(item.node)
+
+
 def hindrance(control: Control) -> str | None:
     """Why the driver runs a branch or loop, if it does."""
     items = list(inside(control))
-    operations = [item.node.op for item in items if isinstance(item, Control)]
+    operations = [x.node.op for x in items if isinstance(x, Control) and not _is_plain_call(x)]
     if not all(isinstance(x, op.Cond | op.Loop | op.Check | op.Bind) for x in operations):
         return "it calls an external function"
     if not any(isinstance(x, op.Loop) for x in operations):
@@ -61,14 +65,16 @@ def hindrance(control: Control) -> str | None:
 def _may_join(item: Group | Control) -> bool:
     if isinstance(item, Group):
         return all(map(is_scalar, item.stages))
-    return isinstance(item.node.op, op.Check) or (bool(item.parts) and hindrance(item) is None)
+    if item.parts:
+        return hindrance(item) is None
+    return isinstance(item.node.op, op.Check) or _is_plain_call(item)
 
 
 def with_nests(items: Sequence[Group | Control]) -> list[Group | Control | Nest]:
     result: list[Group | Control | Nest] = []
     for joins, each in groupby(items, _may_join):
         run = tuple(each)
-        is_nest = joins and any(isinstance(item, Control) and item.parts for item in run)
+        is_nest = joins and any(isinstance(x, Control) and (x.parts or _is_plain_call(x)) for x in run)
         result += [Nest(run)] if is_nest else run
     return result
 

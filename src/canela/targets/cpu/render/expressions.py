@@ -13,6 +13,7 @@ from canela.errors import UnsupportedError
 from canela.ir import scalar
 from canela.ir.scalar import Buffer, Expr, Foreign, Function, Table, Variable
 from canela.targets.cpu.render import indices, instructions, memory
+from canela.targets.cpu.render.inner_loops import call_loop
 from canela.targets.cpu.render.memory import Lanes
 from canela.targets.cpu.render.writer import (
     Module,
@@ -181,6 +182,10 @@ class Evaluator:
                     nothing,
                     args,
                 )
+            case "ufunc":
+                for result, value in call_loop(out, expr.attribute.loop, args, self.lanes):
+                    self.known[scalar.loop_result(result, expr.args)] = value
+                return self.known[expr]
             case "iterate":
                 return self._iterate(expr, args)
         if not out.machine.complete and expr.op in software.FALLBACKS:

@@ -135,6 +135,29 @@ def on_failure(caller: Caller, details: int, count: int) -> Int32:
     return result == 0
 
 
+def canela_call_python(tensors: Pointer[int], count: int, caller: Caller, closure: int) -> int:
+    """`closure` is a tuple of each tensor's dtype, and then the function that takes them."""
+    take_gil(caller)
+    arrays = python.PyTuple_New(count)
+    if not arrays:
+        return Status.INTERRUPTED
+    for position in range(count):
+        tensor = view(Buffer, tensors[position])
+        dtype = python.PyTuple_GetItem(closure, position)
+        python.Py_IncRef(dtype)
+        array = numpy.PyArray_NewFromDescr(
+            caller.entry.array_type, dtype, tensor.ndim, tensor.shape, 0, tensor.data, WRITABLE, 0
+        )
+        if not array:
+            python.Py_DecRef(arrays)
+            return Status.INTERRUPTED
+        python.PyTuple_SetItem(arrays, position, array)
+    result = python.PyObject_CallObject(python.PyTuple_GetItem(closure, count), arrays)
+    python.Py_DecRef(arrays)
+    python.Py_DecRef(result)
+    return Status.OK if result else Status.INTERRUPTED
+
+
 def describe_scalar(argument: Scalar, slot: Slot, value: Value) -> bool:
     value.tag = 0
     if argument.type == slot.integer_type:
@@ -250,6 +273,9 @@ def canela_call(owner: int, arguments: Pointer[int], count: int) -> int:
     result = 0
     if status == Status.OK:
         result = wrap_outputs(entry, values)
+        if python.PyErr_Occurred():  # A ufunc's inner loop has no other way to fail.
+            python.Py_DecRef(result)
+            result = 0
     elif status == Status.MISMATCH:
         result = entry.none
         python.Py_IncRef(result)

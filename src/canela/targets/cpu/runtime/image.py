@@ -26,7 +26,7 @@ MEMORY_HANDLER = (
     glue.canela_handler_realloc,
     glue.canela_handler_free,
 )
-EXPORTS = (*CORE, glue.canela_call, *MEMORY_HANDLER)
+EXPORTS = (*CORE, glue.canela_call, glue.canela_call_python, *MEMORY_HANDLER)
 
 _FOLDER = Path(__file__).parent
 PREBUILT = _FOLDER / "prebuilt"

@@ -24,6 +24,7 @@ class Library:
     """The `PyMethodDef` of every program's entry."""
     memory_handler: object
     set_threads: Callable[[int], None]
+    call_python: int
 
 
 @dataclass
@@ -78,6 +79,7 @@ def _load(machine: Machine, cached: Cached) -> Library:
         method,
         new_capsule(handler, label, None),
         ctypes.PYFUNCTYPE(None, ctypes.c_int32)(code["canela_set_threads"]),
+        code["canela_call_python"],
     )
     keep_forever(code, name, handler, label, result)
     return result

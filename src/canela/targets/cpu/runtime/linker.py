@@ -49,6 +49,8 @@ def link(
         registers[register] = constants[block].ctypes.data
     for (_, address), register in table.functions.items():
         registers[register] = address
+    for register, closure in table.closures.items():
+        registers[register], registers[register + 1] = runtime.call_python, id(closure)
 
     values = [(p.dtype, len(p.shape), p.written) for p in plan.parameters]
     values += [(output.dtype, len(output.shape), False) for output in plan.outputs]
@@ -72,7 +74,7 @@ def link(
         is_interruptible=plan.is_interruptible,
     )
     memory = np.frombuffer(b"".join([entry, *(_slot(*value) for value in values)]), np.int64)
-    owner = memory, table.code, registers, code, tuple(constants.values()), report
+    owner = memory, table.code, registers, code, tuple(constants.values()), report, table.closures
     return _new_builtin(runtime.method, owner, None)
 
 

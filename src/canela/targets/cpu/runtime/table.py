@@ -60,6 +60,8 @@ class Table:
     constants: dict[Block, int]
     functions: dict[tuple[str, int], int]
     """For the name and address of each `Call`."""
+    closures: dict[int, tuple[object, ...]]
+    """By the first of its two registers, the dtypes and the function of each call of Python."""
     failures: dict[Failure, int]
     """In the order of their numbers, each with how many details it has."""
     guards: dict[Size, int]
@@ -89,6 +91,7 @@ class _Assembler:
         self.blocks |= self.constants | self.owned
         self.kernels: dict[int, int] = {}
         self.functions: dict[tuple[str, int], int] = {}
+        self.closures: dict[int, tuple[object, ...]] = {}
         self.failures: dict[Failure, int] = {}
         self.details: dict[Failure, int] = {}
         self.guards: dict[Size, int] = {}
@@ -122,6 +125,7 @@ class _Assembler:
             self.kernels,
             self.constants,
             self.functions,
+            self.closures,
             self.details,
             self.guards,
         )
@@ -346,9 +350,14 @@ class _Assembler:
             words += self.pair(tensor.address), self.pair(abi.CPU), self.pair(kind)
             words += inside(shape), inside(shape + rank), self.pair(0)
             words += map(self.pair, tensor.shape + contiguous_strides(tensor.shape))
+        count, arguments = self.size(len(step.tensors)), self.gathered(pointers + words)
+        if step.routine is not None:
+            host = self.reserve(0, 0)
+            self.closures[host] = *(tensor.dtype for tensor in step.tensors), step.routine
+            self.emit(Op.HOST, host, host + 1, count, 0, *arguments)
+            return
         if (key := (step.name, step.address)) not in self.functions:
             self.functions[key] = self.reserve(0)
-        function = self.functions[key]
-        status, count = self.reserve(0, 0), self.size(len(step.tensors))
-        self.emit(Op.CALL, function, status, count, 0, *self.gathered(pointers + words))
+        status = self.reserve(0, 0)
+        self.emit(Op.CALL, self.functions[key], status, count, 0, *arguments)
         self.require(status + 1, step.failure, [status])

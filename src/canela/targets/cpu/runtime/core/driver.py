@@ -196,6 +196,10 @@ def execute(run: Run, code: Pointer[int]) -> int:
                     result = registers + code[3]
                     result[0] = int32(call(first[0], gather(code, registers), registers[code[4]]))
                     result[1] = result[0] == 0
+            case Op.HOST:
+                tensors = gather(code, registers)
+                closure = registers[code[3]]
+                status = call(first[0], tensors, registers[code[4]], run.context, closure)
             case Op.REQUIRE:
                 if not first[0]:
                     count = (code[1] - ARGUMENTS_START) >> 1

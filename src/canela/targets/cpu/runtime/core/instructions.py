@@ -44,6 +44,9 @@ class Op(IntEnum):
     """block, the value's position itself, then the sizes. Hands an owned block to the caller."""
     SERIAL = 17
     """kernel, three unused, then the arguments. The kernel gets the run and `serve` after those."""
+    HOST = 18
+    """function, closure, count, unused, then arguments. As CALL, but the function also gets the
+    context and the closure, and returns the run's status."""
 
 
 class Request(IntEnum):
@@ -63,7 +66,7 @@ class Request(IntEnum):
 
 
 ARGUMENTS_START = 6
-"""The word of a LAUNCH, SERIAL, CALL or REQUIRE at which its arguments start."""
+"""The word of an instruction at which its arguments start."""
 
 
 class Role(IntEnum):

@@ -1,0 +1,227 @@
+"""Lets the running program call a Python function, given the types of what that returns.
+
+The function's error becomes a failed check, so `try`, earlier writes and earlier effects see it as
+they see any other. A result of another type or shape than was expected is a rare outcome.
+"""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from canela.arrays.calls.passing import Operands, Recipe, Stored, leaves, mapped
+from canela.arrays.values import context, layout
+from canela.arrays.values.array import from_memory, scalar
+from canela.arrays.values.layout import Order
+from canela.arrays.values.numbers import PYTHON_NUMBERS, weakened
+from canela.arrays.values.storage import part_type
+from canela.errors import Message, RareOutcomeError
+from canela.graph import builder, ops
+from canela.graph.nodes import Extern, Node
+from canela.types import sizes
+from canela.types.dtypes import BOOL, INT64, Array, DType
+from canela.types.sizes import Shape, Size
+
+_RAISED = threading.local()
+"""Holds an `error` from the call until the check that follows it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Expected:
+    """An array or a number among a call's results."""
+
+    shape: tuple[Size | None, ...]
+    """None for a size that only the result itself tells."""
+    dtype: DType
+    order: Order | None = None
+    """Its axes from the outermost in memory; by default, C order."""
+    form: type = np.ndarray
+    """Or `np.generic` for a NumPy scalar, or the class of a Python number."""
+
+    @property
+    def axes(self) -> Order:
+        return layout.c_order(len(self.shape)) if self.order is None else self.order
+
+
+def is_possible() -> bool:
+    """Whether the program will have Python around it, as exports and devices have not."""
+    return context.tracing().has_python
+
+
+def call(
+    name: str,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    expected: Any,
+    *,
+    is_effect: bool = False,
+) -> Any:
+    """What `function(*args, **kwargs)` returns when the program gets here.
+
+    `expected` is nested as that is. Each of its leaves is an `Expected`, or else stands for itself.
+    Arguments nest too, and may hold `passing.Later` and `passing.Outside`. The function may not
+    write to its arrays. It may keep them only if it `is_effect`, which gives it copies; it then
+    runs exactly once, in order, and sees all earlier writes to the caller's arrays.
+    """
+    if not is_possible():
+        raise context.unsupported(
+            f"{name} needs Python, which an export or a target other than the CPU does not have.",
+            "Call it outside the compiled function, and pass in its result.",
+        )
+    operands = Operands(copies=is_effect)
+    given = tuple(map(operands.recipe, args))
+    options = tuple((word, operands.recipe(value)) for word, value in kwargs.items())
+    wanted = {k: x for k, x in enumerate(leaves(expected)) if isinstance(x, Expected)}
+    sized = {k: x for k, x in wanted.items() if None not in x.shape}
+    unsized = {k: x for k, x in wanted.items() if k not in sized}
+    waiting = threading.local() if unsized else None
+    routine = _Routine(
+        _silenced(function),
+        given,
+        options,
+        _places(sized, len(operands.nodes)),
+        tuple((k, axis) for k, x in unsized.items() for axis, n in enumerate(x.shape) if n is None),
+        waiting,
+    )
+    types = [_memory_type(x, _sizes(x, iter(()))) for x in sized.values()]
+    types += [((), INT64)] * len(routine.measured) + [((), BOOL)] * 2
+    if is_effect:
+        builder.current().before_check()
+    op = Extern(name, 0, tuple(types), None, routine, is_effect=is_effect)
+    *nodes, fits, succeeded = ops.extern(op, operands.nodes)
+    # Each site gets a function of its own, by which a `try` around it is told from others.
+    ops.check(succeeded, Exception, partial(_error_just_raised))
+    found = dict(zip(sized, nodes, strict=False))
+    if sized:
+        _require_fit(name, fits)
+    if waiting is not None:
+        found |= _fetched(name, unsized, nodes[len(sized) :], waiting)
+    results = iter([_traced(x, found[k]) for k, x in wanted.items()])
+    return mapped(lambda x: next(results) if isinstance(x, Expected) else x, expected)
+
+
+def _require_fit(name: str, fits: Node) -> None:
+    message = f"{name} has given a result of another type or shape than it usually does."
+    ops.check(fits, RareOutcomeError, message.format)
+
+
+def _fetched(
+    name: str, unsized: Mapping[int, Expected], measures: Sequence[Node], waiting: threading.local
+) -> dict[int, Node]:
+    """A second call stores the results for which the first has given the sizes."""
+    symbols = iter([ops.bind(measure) for measure in measures])
+    types = [_memory_type(x, _sizes(x, symbols)) for x in unsized.values()]
+    fetch = partial(_store_waiting, waiting, _places(unsized, len(measures)))
+    op = Extern(name, 0, (*types, ((), BOOL)), None, fetch)
+    *nodes, fits = ops.extern(op, measures)
+    _require_fit(name, fits)
+    return dict(zip(unsized, nodes, strict=True))
+
+
+def _sizes(x: Expected, measured: Iterator[Size]) -> Shape:
+    return tuple(next(measured) if size is None else size for size in x.shape)
+
+
+def _memory_type(x: Expected, shape: Shape) -> tuple[Shape, DType]:
+    pair = (2,) if x.dtype.kind == "c" else ()
+    return (*(shape[axis] for axis in x.axes), *pair), part_type(x.dtype)
+
+
+def _places(results: Mapping[int, Expected], first: int) -> tuple[tuple[int, Stored], ...]:
+    return tuple(
+        (k, Stored.at(position, x.dtype, x.axes))
+        for position, (k, x) in enumerate(results.items(), first)
+    )
+
+
+def _traced(x: Expected, memory: Node) -> Any:
+    parts: tuple[Node, ...] = (memory,)
+    if x.dtype.kind == "c":
+        shape = memory.shape[:-1]
+        parts = tuple(ops.view(memory, shape, (*sizes.axes(shape), k)) for k in (0, 1))
+    if x.form in PYTHON_NUMBERS:
+        return weakened(parts)
+    return from_memory(parts, x.axes) if x.form is np.ndarray else scalar(parts)
+
+
+def _silenced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under the `np.errstate` and `catch_warnings` that the traced function is in."""
+    ignored = {kind: mode for kind, mode in np.geterr().items() if mode == "ignore"}
+    if ignored.keys() - {"under"}:
+        function = partial(_within, partial(np.errstate, **ignored), function)
+    if context.tracing().ignores_warnings():
+        function = partial(_within, partial(warnings.catch_warnings, action="ignore"), function)
+    return function
+
+
+def _within(manager: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with manager():
+        return function(*args, **kwargs)
+
+
+@dataclass(frozen=True, slots=True)
+class _Routine:
+    """What the driver calls. Equal calls on equal operands are made only once."""
+
+    function: Callable[..., Any]
+    args: tuple[Recipe, ...]
+    kwargs: tuple[tuple[str, Recipe], ...]
+    places: tuple[tuple[int, Stored], ...]
+    """Where each result of a known size goes, by its position among the leaves."""
+    measured: tuple[tuple[int, int], ...]
+    """The result and the axis of each size that is not known."""
+    waiting: threading.local | None
+
+    def __call__(self, *memory: Array) -> None:
+        try:
+            self._run(memory)
+        except BaseException as error:
+            # The frames hold arrays whose memory is about to be freed.
+            link: BaseException | None = error
+            while link is not None:
+                link = link.with_traceback(None).__cause__ or link.__context__
+            if not isinstance(error, Exception):
+                del memory
+                raise
+            _RAISED.error, memory[-1][()] = error, False
+
+    def _run(self, memory: Sequence[Array]) -> None:
+        args = [recipe(memory) for recipe in self.args]
+        if self.kwargs:
+            result = self.function(*args, **{word: recipe(memory) for word, recipe in self.kwargs})
+        else:
+            result = self.function(*args)
+        results = (result,) if type(result) is np.ndarray else leaves(result)
+        if self.waiting is not None:
+            self.waiting.results = results
+            for position, (k, axis) in enumerate(self.measured, -2 - len(self.measured)):
+                memory[position][()] = results[k].shape[axis]
+        memory[-2][()], memory[-1][()] = _store(results, self.places, memory), True
+
+
+def _store(
+    results: Sequence[Any], places: Sequence[tuple[int, Stored]], memory: Sequence[Array]
+) -> bool:
+    for k, stored in places:
+        value, place = np.asarray(results[k]), stored(memory)
+        if value.shape != place.shape or value.dtype != place.dtype:
+            return False
+        place[...] = value
+    return True
+
+
+def _store_waiting(
+    waiting: threading.local, places: Sequence[tuple[int, Stored]], *memory: Array
+) -> None:
+    memory[-1][()] = _store(vars(waiting).pop("results"), places, memory)
+
+
+def _error_just_raised() -> str:
+    return Message("", vars(_RAISED).pop("error"))

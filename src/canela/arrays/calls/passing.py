@@ -1,0 +1,180 @@
+"""How values cross between a running program and a Python function that it calls.
+
+While tracing, each value becomes a *recipe*. When the program runs, the recipe makes the real
+value from the call's memory, which is one ndarray in C order for each node.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from canela.arrays.values import context, layout
+from canela.arrays.values.array import TracedArray, TracedScalar
+from canela.arrays.values.layout import Order
+from canela.arrays.values.numbers import TracedNumber
+from canela.arrays.values.script import Formula, fingerprint
+from canela.arrays.values.storage import interleaved, type_of
+from canela.arrays.values.tagged import Tagged
+from canela.graph.nodes import Input, Node
+from canela.types.dtypes import INT64, Array, DType
+
+Recipe: TypeAlias = Callable[[Sequence[Array]], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Later:
+    """An argument that is `function(*arguments)`, computed when the call is made."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Outside:
+    """An argument that is an object of the caller's, which may be another one in each call."""
+
+    formula: Formula
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """The array that a piece of the call's memory holds. It is no copy."""
+
+    position: int
+    complex_type: DType | None
+    axes: Order | None
+
+    @staticmethod
+    def at(position: int, dtype: DType, order: Order) -> Stored:
+        axes = None if order == layout.c_order(len(order)) else layout.inverse(order)
+        return Stored(position, dtype if dtype.kind == "c" else None, axes)
+
+    def __call__(self, memory: Sequence[Array]) -> Array:
+        array = memory[self.position]
+        if self.complex_type is not None:
+            array = array.view(self.complex_type)[..., 0]
+        return array if self.axes is None else array.transpose(self.axes)
+
+
+@dataclass(frozen=True, slots=True)
+class _Fixed:
+    value: Any = field(compare=False)
+    key: Hashable
+
+    def __call__(self, _: Sequence[Array]) -> Any:
+        return self.value
+
+
+@dataclass(frozen=True, slots=True)
+class _Applied:
+    function: Callable[..., Any]
+    parts: tuple[Recipe, ...]
+
+    def __call__(self, memory: Sequence[Array]) -> Any:
+        return self.function(*[part(memory) for part in self.parts])
+
+
+def fixed(value: Any) -> Recipe:
+    is_plain = isinstance(value, int | float | complex | str | np.generic)
+    return _Fixed(value, (type(value), fingerprint(value) if is_plain else id(value)))
+
+
+def _tuple(cls: type, *items: Any) -> Any:
+    return tuple.__new__(cls, items)
+
+
+def _list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def _dict(*items: Any) -> dict[Any, Any]:
+    return dict(zip(items[::2], items[1::2], strict=True))
+
+
+def _chosen(position: int, *alternatives: Any) -> Any:
+    return alternatives[position]
+
+
+def _object_at(address: Array) -> Any:
+    return ctypes.cast(int(address), ctypes.py_object).value
+
+
+_OWN_COPY = partial(np.ndarray.copy, order="K")
+
+
+def integer_input(formula: Formula) -> Node:
+    """An int64 that Python computes before each run, such as an address."""
+    trace = context.tracing()
+    shared: dict[Any, Node] = trace.builder.shared
+    if formula not in shared:
+        shared[formula] = trace.feed(Input(formula.name), formula, (), INT64)
+    return shared[formula]
+
+
+class Operands:
+    """Collects the nodes of a call's arguments."""
+
+    def __init__(self, copies: bool) -> None:
+        self.nodes: list[Node] = []
+        self._copies = copies
+
+    def recipe(self, value: Any) -> Recipe:
+        match value:
+            case TracedScalar():
+                return _Applied(operator.getitem, (self._stored(value.parts, ()), fixed(())))
+            case TracedArray():
+                return self._array(value)
+            case TracedNumber():
+                return _Applied(value.kind, (self._stored(value.parts, ()),))
+            case Tagged():
+                return self._applied(_chosen, (value.position, *value.alternatives))
+            case Later(function, arguments):
+                return self._applied(function, arguments)
+            case Outside(formula):
+                address = integer_input(context.tracing().script.apply(id, formula))
+                return _Applied(_object_at, (self._stored((address,), ()),))
+            case tuple():
+                return self._applied(_tuple, (type(value), *value))
+        if type(value) is list:
+            return self._applied(_list, value)
+        if type(value) is dict:
+            return self._applied(_dict, [x for entry in value.items() for x in entry])
+        return fixed(value)
+
+    def _applied(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Recipe:
+        return _Applied(function, tuple(map(self.recipe, arguments)))
+
+    def _array(self, x: TracedArray) -> Recipe:
+        stored = self._stored(x.ordered(x.order), x.order)
+        if x.is_swapped:
+            return _Applied(np.ndarray.astype, (stored, fixed(x.declared_dtype)))
+        return _Applied(_OWN_COPY, (stored,)) if self._copies else stored
+
+    def _stored(self, parts: tuple[Node, ...], order: Order) -> Recipe:
+        self.nodes.append(interleaved(parts))
+        return Stored.at(len(self.nodes) - 1, type_of(parts), order)
+
+
+def leaves(value: Any) -> list[Any]:
+    """What nested tuples, lists and dicts hold."""
+    if isinstance(value, tuple | list):
+        return [leaf for item in value for leaf in leaves(item)]
+    return leaves([*value.values()]) if type(value) is dict else [value]
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """The same nesting, with `function` of each leaf."""
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [mapped(function, item) for item in value])
+    if isinstance(value, list):
+        return [mapped(function, item) for item in value]
+    if type(value) is dict:
+        return {key: mapped(function, item) for key, item in value.items()}
+    return function(value)
