@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from scipy import special
 
-import canela
 from tests.arrays.agreement import COMPLEX, TYPES, arrays, assert_agrees, sample
 
 UFUNCS = sorted(
@@ -185,9 +184,3 @@ def test_scipys_ufuncs():
         return special.erf(x), special.erfc(x), special.expit(x)
 
     assert_agrees(function, arrays(19), arrays(19, dtype=np.float32), ulps=32)
-
-
-def test_an_unknown_ufunc_is_refused_unless_its_operands_are_constant():
-    with pytest.raises(canela.UnsupportedError, match=r"test_ufuncs.py:\d+: .*gammaln"):
-        canela.jit(lambda x: special.gammaln(x))(np.ones(3))
-    assert_agrees(lambda x: x * special.gammaln(np.arange(1.0, 4.0)), arrays(3))

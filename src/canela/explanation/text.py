@@ -1,7 +1,6 @@
 """An explanation as plain text."""
 
 import textwrap
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from canela.errors import Location
@@ -9,7 +8,6 @@ from canela.explanation.profiling import Profile
 from canela.explanation.summary import Summary, external_calls, listing, standings
 from canela.pipeline import Program
 from canela.plan.planning import LoopNote
-from canela.plan.steps import Call, Plan, walk
 
 PROMOTION_ADVICE = (
     "A float64 array or NumPy scalar widens what it meets, which halves the speed. Unless that is "
@@ -55,16 +53,6 @@ def promotions(summaries: Sequence[Summary]) -> list[Location]:
     return list(dict.fromkeys(line for summary in summaries for line in summary.promotions))
 
 
-def library_calls(plan: Plan) -> list[str]:
-    """Whatever is not among these runs in the generated kernels."""
-    calls = Counter(
-        f"{step.failure.location}: {step.name}" if step.failure.location else step.name
-        for step in walk(plan.steps)
-        if isinstance(step, Call) and step.routine is not None
-    )
-    return [call + f", called {count} times" * (count > 1) for call, count in calls.items()]
-
-
 def report(
     program: Program,
     summaries: Sequence[Summary],
@@ -80,8 +68,6 @@ def report(
         loops += f"{place}: {place.text}".rstrip(": "), f"    unrolled: {reason}"
     if loops:
         lines += ["", "loops", *(f"  {line}" for line in loops)]
-    if calls := library_calls(program.plan):
-        lines += ["", "library calls:", *(f"  {call}" for call in calls)]
     for name, callers in external_calls(program).items():
         again = f", called {len(callers)} times" if len(callers) > 1 else ""
         lines += ["", f"external call {name}{again}", *_places(filter(None, callers))]

@@ -89,7 +89,9 @@ class Builder:
             self.outdated.update(overwritten(node))
             if isinstance(op, Input):
                 self.inputs.append(node)
-            elif not (isinstance(op, Bind | Write | Check) or (type(op) is Extern and op.is_effect)):
+            elif not (
+                isinstance(op, Bind | Write | Check) or (type(op) is Extern and op.is_effect)
+            ):
                 self.shared[key] = node
         return node
 

@@ -118,7 +118,7 @@ class Foreign:
 
 @dataclass(frozen=True, slots=True)
 class InnerLoop:
-    """A NumPy ufunc's `void f(char **arrays, intp *count, intp *steps, void *data)`, for the CPU."""
+    """A ufunc's `void f(char **arrays, intp *count, intp *steps, void *data)`, for the CPU."""
 
     name: str
     address: int

@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 
 import canela
-from tests.arrays.functions.cases import CASES
+from tests.arrays.functions.cases import CASES, DECOMPOSITIONS, SCIPY_FFT, SCIPY_LINALG
 from tests.arrays.functions.operands import builders, function_of
 
 STEP = 2.0**-10
 KINDS = [(dtype, whole) for dtype in (np.float64, np.complex128) for whole in (False, True)]
 QUICK = ["np.interp(weights * 4", "logsumexp(weights", "np.piecewise", "np.nanvar(nans"]
+CALLED = (DECOMPOSITIONS + SCIPY_FFT + SCIPY_LINALG).split("\n")
+"""Their vectors have arbitrary phases, or they have no derivative: see `test_decompositions.py`."""
 SPECIAL_CASE = "np.where(m, "
 """It makes a special case of zero by itself, and so gets that branch's slope there."""
 
@@ -90,7 +92,7 @@ def expectations(function, point):
 
 
 def runs():
-    for case in CASES:
+    for case in (x for x in CASES if x not in CALLED and "gammaln" not in x):
         for dtype, whole in KINDS:
             if case[0] != "!" and not (case[0] == "~" and dtype is np.complex128):
                 is_quick = whole and dtype is np.float64 and any(text in case for text in QUICK)

@@ -69,7 +69,7 @@ def test_generated_kernels_serve_other_types_and_on_request():
     for target, argument in (("cuda", x), ("cuda:generated", x.astype(np.float32))):
         compiled = canela.jit(lambda x: x @ x.T, target=target)
         np.testing.assert_array_equal(compiled(argument), argument @ argument.T, strict=True)
-        assert "library calls" not in str(compiled.explain(argument)) and not CALLS["gemm"]
+        assert "external call" not in str(compiled.explain(argument)) and not CALLS["gemm"]
 
 
 @pytest.mark.parametrize(("batch", "dtype"), [((), np.float32), ((2, 3), np.float64)])

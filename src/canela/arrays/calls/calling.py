@@ -21,7 +21,7 @@ from canela.arrays.values.array import from_memory, scalar
 from canela.arrays.values.layout import Order
 from canela.arrays.values.numbers import PYTHON_NUMBERS, weakened
 from canela.arrays.values.storage import part_type
-from canela.errors import Message, RareOutcomeError
+from canela.errors import Message, RareOutcomeError, UnsupportedError
 from canela.graph import builder, ops
 from canela.graph.nodes import Extern, Node
 from canela.types import sizes
@@ -54,6 +54,14 @@ def is_possible() -> bool:
     return context.tracing().has_python
 
 
+def needs_python(name: str) -> UnsupportedError:
+    return context.unsupported(
+        f"{name} is not compiled here: it needs Python, which exports, Dask's graphs and targets "
+        "other than the CPU do not have.",
+        "Call it outside the compiled function, and pass in its result.",
+    )
+
+
 def call(
     name: str,
     function: Callable[..., Any],
@@ -71,10 +79,7 @@ def call(
     runs exactly once, in order, and sees all earlier writes to the caller's arrays.
     """
     if not is_possible():
-        raise context.unsupported(
-            f"{name} needs Python, which an export or a target other than the CPU does not have.",
-            "Call it outside the compiled function, and pass in its result.",
-        )
+        raise needs_python(name)
     operands = Operands(copies=is_effect)
     given = tuple(map(operands.recipe, args))
     options = tuple((word, operands.recipe(value)) for word, value in kwargs.items())
@@ -119,7 +124,7 @@ def _fetched(
     symbols = iter([ops.bind(measure) for measure in measures])
     types = [_memory_type(x, _sizes(x, symbols)) for x in unsized.values()]
     fetch = partial(_store_waiting, waiting, _places(unsized, len(measures)))
-    op = Extern(name, 0, (*types, ((), BOOL)), None, fetch)
+    op = Extern(f"{name} (copying its results)", 0, (*types, ((), BOOL)), None, fetch)
     *nodes, fits = ops.extern(op, measures)
     _require_fit(name, fits)
     return dict(zip(unsized, nodes, strict=True))
@@ -153,7 +158,7 @@ def _traced(x: Expected, memory: Node) -> Any:
 
 def _silenced(function: Callable[..., Any]) -> Callable[..., Any]:
     """Under the `np.errstate` and `catch_warnings` that the traced function is in."""
-    ignored = {kind: mode for kind, mode in np.geterr().items() if mode == "ignore"}
+    ignored: dict[str, Any] = {kind: x for kind, x in np.geterr().items() if x == "ignore"}
     if ignored.keys() - {"under"}:
         function = partial(_within, partial(np.errstate, **ignored), function)
     if context.tracing().ignores_warnings():

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
@@ -66,7 +66,7 @@ class Stored:
 @dataclass(frozen=True, slots=True)
 class _Fixed:
     value: Any = field(compare=False)
-    key: Hashable
+    key: object
 
     def __call__(self, _: Sequence[Array]) -> Any:
         return self.value

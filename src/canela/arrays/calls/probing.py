@@ -70,6 +70,8 @@ def call(
     except for the `unsized` ones. Each of those is (position among the results, axis).
     """
     traced = [x for x in leaves((args, dict(kwargs))) if is_traced(x)]
+    if not (calling.is_possible() or all(map(is_evaluable, traced))):
+        raise calling.needs_python(name)
     if not calling.is_possible() or all(known(x) is not None for x in traced):
         return folding.fold(name, function, args, kwargs)
     args, kwargs = mapped(_settled, (tuple(args), dict(kwargs)))
@@ -165,7 +167,7 @@ def _scales(own: Sequence[Size]) -> Iterator[_Scale]:
             scale[size] = last
         yield scale | dict.fromkeys(others, max(last, _KEPT) + 2 * step)
     if others:
-        yield scale | dict.fromkeys(others, 2)
+        yield scale | dict.fromkeys(others, 1)
 
 
 def _after(last: int, size: Size, ascending: Sequence[Size], step: int) -> int:

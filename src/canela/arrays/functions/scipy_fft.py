@@ -1,4 +1,4 @@
-"""`scipy.fft`: Canela's own transforms where `np.fft` has the like, and otherwise calls of SciPy."""
+"""`scipy.fft`: Canela's own transforms where `np.fft` has the like, and else calls of SciPy."""
 
 import inspect
 from functools import partial
@@ -25,11 +25,15 @@ def _has_own_form(x: Any, options: dict[str, Any]) -> bool:
     if not all(builder.hint(size) is not None and builder.at_least(size, 2) for size in x.sizes):
         return False
     axes, lengths = options.get("axes"), options.get("s")
-    if lengths is not None and not (isinstance(lengths, tuple | list) and 0 < len(lengths) <= x.ndim):
+    if lengths is not None and not (
+        isinstance(lengths, tuple | list) and 0 < len(lengths) <= x.ndim
+    ):
         return False
     if axes is None:
         return True
-    if not (isinstance(axes, tuple | list) and all(axis in range(-x.ndim, x.ndim) for axis in axes)):
+    if not (
+        isinstance(axes, tuple | list) and all(axis in range(-x.ndim, x.ndim) for axis in axes)
+    ):
         return False
     return 0 < len(axes) == len({axis % x.ndim for axis in axes})
 

@@ -123,6 +123,7 @@ class _Ignoring:
         if options.get("record") or options.get("action") not in (None, "ignore"):
             raise unsupported("Warnings can be ignored, but not caught.", "Catch them outside.")
         self._recorder = recorder
+        recorder.trace.ignores_warnings = lambda: recorder.ignoring_warnings > 0
 
     def __enter__(self) -> None:
         self._recorder.ignoring_warnings += 1

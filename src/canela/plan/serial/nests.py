@@ -74,7 +74,9 @@ def with_nests(items: Sequence[Group | Control]) -> list[Group | Control | Nest]
     result: list[Group | Control | Nest] = []
     for joins, each in groupby(items, _may_join):
         run = tuple(each)
-        is_nest = joins and any(isinstance(x, Control) and (x.parts or _is_plain_call(x)) for x in run)
+        is_nest = joins and any(
+            isinstance(x, Control) and (x.parts or _is_plain_call(x)) for x in run
+        )
         result += [Nest(run)] if is_nest else run
     return result
 
