@@ -1,31 +1,36 @@
 import numpy as np
 import pytest
 
-from canela import pipeline
+from canela import pipeline, recall
 from canela.graph import ops
 from canela.plan import records
-from canela.recall import recall
 from tests.graphs import build
 
 X = np.arange(600, dtype=np.float32).reshape(6, 100) / 100
 
 
-def run(weights, scale, rows):
-    def program(x):
-        ops.check(ops.reduce("minimum", x, [0, 1]) >= 0.0, ValueError, lambda: f"below {scale}")
-        return [ops.matmul(x, ops.constant(weights)) * scale]
+def test_a_recalled_program_has_its_weights_and_messages():
+    weights = np.random.default_rng(0).random((100, 64), np.float32)
 
-    return recall(build(program, X, symbolic=True), pipeline.find_target("cpu")).entry(rows)[0]
+    def function(x):
+        message = "{{0}} has {} rows".format
+        ops.check(
+            ops.reduce("minimum", x, [0, 1]) >= 0.0,
+            ValueError,
+            message,
+            [ops.size_value(x.shape[0])],
+        )
+        return [ops.matmul(x, ops.constant(weights))]
 
-
-def test_a_recalled_plan_takes_the_new_graphs_weights_and_messages(monkeypatch):
-    first, second = np.random.default_rng(0).random((2, 100, 16), np.float32)
-    np.testing.assert_allclose(run(first, 2.0, X), X @ first * 2, rtol=1e-5)
-    np.testing.assert_allclose(run(first, 3.0, X), X @ first * 3, rtol=1e-5)
-    monkeypatch.delattr(pipeline, "lower_graph")
-    np.testing.assert_allclose(run(second, 2.0, X[:4]), X[:4] @ second * 2, rtol=1e-5)
-    with pytest.raises(ValueError, match=r"below 3\.0"):
-        run(second, 3.0, -X)
+    program = pipeline.compile_graph(build(function, X, symbolic=True))
+    names = [kernel.name for kernel in program.kernels]
+    assert recall.recall(["a key"], []) is None
+    recall.keep(["a key"], recall.Finished(program.plan, program.objects, names, "a fact"), [])
+    entry, facts = recall.recall(["a key"], [])
+    assert facts == "a fact"
+    np.testing.assert_allclose(entry(X[:4])[0], X[:4] @ weights, rtol=1e-5)
+    with pytest.raises(ValueError, match=r"^\{0\} has 6 rows"):
+        entry(-X)
 
 
 def test_a_record_cannot_name_any_other_class():

@@ -15,6 +15,7 @@ from canela.errors import (
     TracingError,
     UnsupportedError,
 )
+from canela.threadpools import register_with_threadpoolctl
 from canela.version import __version__
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from canela.api.registration import register_intrinsic
     from canela.exporting import export
     from canela.frontends.numpy.jit import jit
+    from canela.targets.cpu.runtime.library import get_threads, set_threads
 
 __all__ = [
     "CanelaError",
@@ -41,6 +43,7 @@ __all__ = [
     "check",
     "cond",
     "export",
+    "get_threads",
     "grad",
     "image",
     "intrinsics",
@@ -49,6 +52,7 @@ __all__ = [
     "nn",
     "random",
     "register_intrinsic",
+    "set_threads",
     "value_and_grad",
     "vjp",
     "while_loop",
@@ -65,6 +69,8 @@ _FUNCTIONS = {
     "grad": "api.gradients",
     "value_and_grad": "api.gradients",
     "vjp": "api.gradients",
+    "set_threads": "targets.cpu.runtime.library",
+    "get_threads": "targets.cpu.runtime.library",
 }
 _MODULES = ("image", "intrinsics", "linalg", "nn", "onnx", "random")
 
@@ -79,3 +85,8 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_FUNCTIONS, *_MODULES})
+
+
+register_with_threadpoolctl(
+    lambda: __getattr__("get_threads")(), lambda count: __getattr__("set_threads")(count)
+)

@@ -1,14 +1,79 @@
-"""The lock under which Canela loads its parts, traces and compiles.
+"""The lock under which Canela loads its parts, traces and compiles, and what it shows then.
 
 A child that is forked in the middle of that would find modules half imported, and locks held for
 ever by a thread that it lacks. So `fork` waits for this lock.
 """
 
+import gc
 import os
+import sys
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 COMPILING = threading.RLock()
+_QUIET_SECONDS = 2.0
+_REFRESH_SECONDS = 0.2
+_TASKS: list[str] = []
+
+
+@contextmanager
+def at_work(task: str) -> Iterator[None]:
+    """Holds the lock for some compiling, which a terminal is told of if it takes long."""
+    with COMPILING:
+        _TASKS.append(task)
+        try:
+            if len(_TASKS) > 1:
+                yield
+            else:
+                with _progress(), _collecting_afterwards():
+                    yield
+        finally:
+            _TASKS.pop()
+
+
+@contextmanager
+def _collecting_afterwards() -> Iterator[None]:
+    """Compiling makes millions of objects that live on, and each collection would visit them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.collect(0)
+            gc.enable()
+
+
+@contextmanager
+def _progress() -> Iterator[None]:
+    # Whoever has replaced the stream, as a progress bar does, is in charge of the terminal.
+    if sys.stderr is not sys.__stderr__ or not os.isatty(2):
+        yield
+        return
+    done, start = threading.Event(), time.monotonic()
+
+    def show() -> None:
+        if done.wait(_QUIET_SECONDS):
+            return
+        with suppress(OSError):
+            while not done.is_set():
+                tasks = (
+                    ", ".join(dict.fromkeys(x for x in _TASKS if x != "compiling")) or "compiling"
+                )
+                line = f"canela: {ascii(tasks)[1:-1][:60]}, {time.monotonic() - start:.0f} s"
+                os.write(2, f"\r{line}\x1b[K".encode())
+                done.wait(_REFRESH_SECONDS)
+            os.write(2, b"\r\x1b[K")
+
+    (thread := threading.Thread(target=show, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _hold_across_fork(lock: Any) -> None:

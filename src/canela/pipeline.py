@@ -6,6 +6,7 @@ from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 
+from canela.compiling import at_work
 from canela.errors import DeviceError, UnsupportedError, how_to_install
 from canela.fusion.grouping import Group
 from canela.graph import printer as graph_printer
@@ -56,6 +57,12 @@ class Program:
         """The kernel and the group of each launch, in the plan's order."""
         return [item for item in self.outline if isinstance(item, tuple)]
 
+    @property
+    def objects(self) -> list[bytes]:
+        """The machine code of a program for the CPU."""
+        assert isinstance(self.code, cpu.Code)
+        return self.code.objects(cached)
+
     @cached_property
     def entry(self) -> Entry:
         return self.code.link(self.plan, cached)
@@ -80,6 +87,13 @@ def describe_target(name: str) -> str:
         return str(error)
 
 
+def has_device(name: str) -> bool:
+    try:
+        return bool(_module(name).describe(cached))
+    except DeviceError:
+        return False
+
+
 def _module(name: str) -> ModuleType:
     if name not in TARGETS:
         raise UnsupportedError(
@@ -96,7 +110,8 @@ def _module(name: str) -> ModuleType:
 
 def compile_graph(graph: Graph, target: str | Target = "cpu") -> Program:
     backend = find_target(target) if isinstance(target, str) else target
-    return lower_graph(prepare_graph(graph, backend), backend)
+    with at_work("compiling"):
+        return lower_graph(prepare_graph(graph, backend), backend)
 
 
 def prepare_graph(graph: Graph, backend: Target) -> Graph:

@@ -56,8 +56,8 @@ def run(
         if output and arrays.holds_one(output) and len(model.outputs) != 1:
             raise CanelaError(f"{output} cannot hold {len(model.outputs)} outputs.", "Use .npz.")
         start("Compiling")
-        model.compile(**given)
-        start("Generating code and running")
+        model.prepare(**given)
+        start("Running")
         results = model(**given)
         if output:
             arrays.write_outputs(output, results)

@@ -19,7 +19,7 @@ from canela.types import dtypes
 from canela.types.dtypes import Array
 
 if TYPE_CHECKING:
-    from canela.frontends.onnx.description import Declared
+    from canela.frontends.onnx.interface import Declared
     from canela.onnx import Model
 
 

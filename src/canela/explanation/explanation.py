@@ -29,6 +29,8 @@ class Explanation:
     """The user's name for each parameter that the graph knows by another."""
     unrolled: Mapping[Location, str]
     """Why each loop that is not in the program was unrolled."""
+    notes: Sequence[str] = ()
+    """The front end's own lines, which end the text."""
 
     def __repr__(self) -> str:
         return self.text
@@ -39,7 +41,8 @@ class Explanation:
 
     @cached_property
     def text(self) -> str:
-        return text.report(self.program, self.summaries, self.profile, self.unrolled)
+        report = text.report(self.program, self.summaries, self.profile, self.unrolled)
+        return "\n".join([report, "", *self.notes]) if self.notes else report
 
     def html(self) -> str:
         """One self-contained page."""

@@ -41,9 +41,9 @@ def export(
     if name is None:
         own = fn.stem if isinstance(fn, Exportable) else getattr(fn, "__name__", "function")
         name = default_name(own)
-    name, machine, axes = checked_name(name), find_machine(cpu), Axes(dynamic or {})
+    name, machine = checked_name(name), find_machine(cpu)
     if isinstance(fn, Exportable):
-        named = model_graph(fn, example_args, axes)
+        named = model_graph(fn, example_args, Axes(dynamic or {}, least=0))
     else:
-        named = function_graph(fn, example_args, axes)
+        named = function_graph(fn, example_args, Axes(dynamic or {}, least=1))
     return write_export(named, Path(folder), name, machine, shared)

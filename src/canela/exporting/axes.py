@@ -12,8 +12,8 @@ Dynamic: TypeAlias = Mapping[str, Iterable[int] | Mapping[int, str]]
 
 
 class Axes:
-    def __init__(self, dynamic: Dynamic) -> None:
-        self._dynamic = dynamic
+    def __init__(self, dynamic: Dynamic, least: int) -> None:
+        self._dynamic, self._least = dynamic, least
         self._symbols: dict[str, Symbol] = {}
         self.hints: dict[Symbol, int] = {}
 
@@ -34,9 +34,11 @@ class Axes:
             if not -len(shape) <= axis < len(shape):
                 raise CanelaError(f"`dynamic` names axis {axis} of {name!r}, of rank {len(shape)}.")
             label = axes[axis] if isinstance(axes, Mapping) else f"{name}.shape[{axis}]"
-            symbol = self._symbols.setdefault(label, sizes.symbol(f"n{len(self._symbols)}", 1))
-            # An example of size 1 would be taken for an axis that broadcasts.
-            hint = max(example[axis], 2)
+            symbol = self._symbols.setdefault(
+                label, sizes.symbol(f"n{len(self._symbols)}", self._least)
+            )
+            # In Python, an example of size 1 could take a path of its own.
+            hint = max(example[axis], 2 * self._least)
             if self.hints.setdefault(symbol, hint) != hint:
                 raise CanelaError(f"the examples give the size {label!r} two different values.")
             shape[axis] = symbol

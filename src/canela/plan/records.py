@@ -1,26 +1,22 @@
-"""Writes plans and graphs as JSON, and reads plans back. Reading builds only listed classes.
+"""Writes plans as JSON, and reads them back. Reading builds only listed classes.
 
 The text is a table of records, each a kind and the numbers of earlier records or plain values.
 """
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from canela.catalogue import Intrinsic
-from canela.errors import Location, VerificationError
+from canela.errors import VerificationError
 from canela.plan import steps
 from canela.types import dtypes, sizes
 from canela.types.sizes import Operation, Symbol, Symbolic
 
-SMALL_BYTES = 256
-"""A larger array is never written. It must be among the objects that are kept outside."""
-
 _CLASSES = (
-    Location, steps.Address, steps.Allocate, steps.Block, steps.Branch, steps.Failure, steps.Launch,
+    steps.Address, steps.Allocate, steps.Block, steps.Branch, steps.Launch,
     steps.Loop, steps.Parameter, steps.Plan, steps.Read, steps.Release, steps.Require, steps.Serial,
     steps.Set, steps.Swap, steps.Tensor,
 )  # fmt: skip
@@ -30,7 +26,6 @@ _BUILDERS: Mapping[Any, Callable[..., Any]] = {
     **sizes.OPERATIONS,
     "tuple": lambda *items: items,
     "dtype": _DTYPES.__getitem__,
-    "array": lambda dtype, shape, text: np.frombuffer(bytes.fromhex(text), dtype).reshape(shape),
     "symbol": sizes.symbol,
     "polynomial": lambda terms, rest: sum((sizes.product(x) * n for x, n in terms), rest),
 }
@@ -48,11 +43,7 @@ def _parts(value: Any) -> tuple[str, Sequence[Any]]:
             return "polynomial", (value.terms, value.constant)
         case np.dtype():
             return "dtype", [value.name]
-        case np.ndarray() if value.nbytes <= SMALL_BYTES:
-            return "array", (value.dtype, value.shape, value.tobytes().hex())
-        case Intrinsic():
-            return "intrinsic", [value.name]
-    if not is_dataclass(value):
+    if type(value) not in _CLASSES:
         raise VerificationError(f"a {type(value).__name__} cannot be kept in the cache.")
     return type(value).__name__, [getattr(value, field.name) for field in fields(value)]
 

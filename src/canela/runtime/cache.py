@@ -19,6 +19,8 @@ from canela.version import __version__
 LIMIT_BYTES = 512 << 20
 _SHARDS = 16
 """Each has its part of the limit, so that eviction lists only a part of the entries."""
+WEIGHTS = "weights"
+"""The part that holds models' weights, with a limit of its own. The others are the shards."""
 _FILE_BYTES = 4096
 """The least that a file takes on disk."""
 _SWEEP_BYTES = 1 << 20
@@ -34,14 +36,31 @@ def directory() -> str:
 
 def cached(key_parts: Sequence[str | bytes], build: Callable[[], bytes]) -> bytes:
     """What `build` returns, or returned before for the same key."""
-    name = _name(key_parts)
-    with suppress(OSError):
-        if (content := _read(name)) is not None:
-            return content
-    content = build()
-    with suppress(OSError):
-        _write(name, content)
+    if (content := read(key_parts)) is None:
+        write(key_parts, content := build())
     return content
+
+
+def read(key_parts: Sequence[str | bytes]) -> bytes | None:
+    name = _name(key_parts)
+    try:
+        with opened(name[0], name) as descriptor:
+            data = os.read(descriptor, min(os.fstat(descriptor).st_size, LIMIT_BYTES // _SHARDS))
+    except OSError:
+        return None
+    content = data[_DIGEST_BYTES:]
+    return content if data[:_DIGEST_BYTES] == _checksum(name, content) else None
+
+
+def write(key_parts: Sequence[str | bytes], content: bytes) -> None:
+    name, limit = _name(key_parts), LIMIT_BYTES // _SHARDS
+    if _DIGEST_BYTES + len(content) > limit:
+        return
+    with suppress(OSError):
+        store(name[0], name, _checksum(name, content), content)
+        # The name is a fair die, so processes need not share a count of what they wrote.
+        if int(name[-8:], 16) % _SWEEP_BYTES < max(len(content), _FILE_BYTES):
+            evict(name[0], limit)
 
 
 def size() -> int:
@@ -75,13 +94,13 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 @contextmanager
-def _shard(digit: str, create: bool = False) -> Iterator[int]:
+def _shard(part: str, create: bool = False) -> Iterator[int]:
     """An open folder that only this user can write to.
 
     Entries are reached through the descriptor, so whoever can write to a folder above it cannot
     put another in its place after the check.
     """
-    path = os.path.join(directory(), f"code-{digit}")
+    path = os.path.join(directory(), part if part == WEIGHTS else f"code-{part}")
     if create:
         os.makedirs(directory(), 0o700, exist_ok=True)
         with suppress(FileExistsError):
@@ -96,8 +115,8 @@ def _shard(digit: str, create: bool = False) -> Iterator[int]:
 
 
 def _shards() -> Iterator[int]:
-    for digit in range(_SHARDS):
-        with suppress(OSError), _shard(f"{digit:x}") as shard:
+    for part in (*(f"{digit:x}" for digit in range(_SHARDS)), WEIGHTS):
+        with suppress(OSError), _shard(part) as shard:
             yield shard
 
 
@@ -111,46 +130,41 @@ def _entries(shard: int) -> list[tuple[str, os.stat_result]]:
     return found
 
 
-def _read(name: str) -> bytes | None:
-    with _shard(name[0]) as shard:
+@contextmanager
+def opened(part: str, name: str) -> Iterator[int]:
+    """The descriptor of an entry, which then counts as just used."""
+    with _shard(part) as shard:
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=shard)
     try:
         status = os.fstat(descriptor)
         if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
-            return None
-        data = os.read(descriptor, min(status.st_size, LIMIT_BYTES // _SHARDS))
+            raise PermissionError(f"{name} is not a private file")
         with suppress(OSError):
             os.utime(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)
-    content = data[_DIGEST_BYTES:]
-    return content if data[:_DIGEST_BYTES] == _checksum(name, content) else None
 
 
-def _write(name: str, content: bytes) -> None:
-    data = _checksum(name, content) + content
-    if len(data) > LIMIT_BYTES // _SHARDS:
-        return
-    with _shard(name[0], create=True) as shard:
+def store(part: str, name: str, *pieces: bytes | memoryview) -> None:
+    """An entry is never changed in place, so whoever has it open or mapped is not disturbed."""
+    with _shard(part, create=True) as shard:
         partial = f"{name}.{os.urandom(8).hex()}.partial"
         descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=shard)
         try:
             with open(descriptor, "wb") as file:
-                file.write(data)
+                file.writelines(pieces)
             os.replace(partial, name, src_dir_fd=shard, dst_dir_fd=shard)
         except BaseException:
             os.unlink(partial, dir_fd=shard)
             raise
-        # The name is a fair die, so processes need not share a count of what they wrote.
-        if int(name[-8:], 16) % _SWEEP_BYTES < max(len(data), _FILE_BYTES):
-            _evict(shard)
 
 
-def _evict(shard: int) -> None:
+def evict(part: str, room: int) -> None:
     """Keeps the most recently used entries that fit."""
-    room = LIMIT_BYTES // _SHARDS
-    for name, status in sorted(_entries(shard), key=lambda entry: -entry[1].st_mtime_ns):
-        room -= max(status.st_size, _FILE_BYTES)
-        if room < 0:
-            with suppress(FileNotFoundError):
-                os.unlink(name, dir_fd=shard)
+    with _shard(part) as shard:
+        for name, status in sorted(_entries(shard), key=lambda entry: -entry[1].st_mtime_ns):
+            room -= max(status.st_size, _FILE_BYTES)
+            if room < 0:
+                with suppress(FileNotFoundError):
+                    os.unlink(name, dir_fd=shard)

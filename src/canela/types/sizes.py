@@ -68,7 +68,7 @@ class Symbolic:
 class Symbol(Symbolic):
     """An unknown integer from `low` to `high`, both included; None is no bound."""
 
-    __slots__ = ("definition", "high", "low", "sweeps")
+    __slots__ = ("definition", "high", "low", "sweeps", "typical")
 
     low: Size | None
     high: Size | None
@@ -76,6 +76,8 @@ class Symbol(Symbolic):
     """For an index that is read from memory, the scalar expression that computes it."""
     sweeps: bool
     """Whether it takes many values within one operation, as the index of an element does."""
+    typical: int | None
+    """A likely value, for `estimate`."""
 
 
 class Operation(Symbolic):
@@ -111,6 +113,7 @@ def symbol(
     high: Size | None = None,
     definition: Hashable = None,
     sweeps: bool = False,
+    typical: int | None = None,
 ) -> Symbol:
     """The symbol with this name and these bounds. The name is an identifier of our own making."""
 
@@ -118,10 +121,10 @@ def symbol(
         new = Symbol()
         new.terms, new.constant, new.symbols, new.text = (((new,), 1),), 0, frozenset([new]), name
         new.low, new.high, new.definition, new.sweeps = low, high, definition, sweeps
-        new.depth = 1 + max(_depth(low), _depth(high))
+        new.depth, new.typical = 1 + max(_depth(low), _depth(high)), typical
         return new
 
-    return _SYMBOLS.get((name, low, high, definition, sweeps), make)
+    return _SYMBOLS.get((name, low, high, definition, sweeps, typical), make)
 
 
 def counter(name: str, extent: Size) -> Size:
@@ -202,6 +205,8 @@ def estimate(size: Size) -> int:
     if isinstance(size, int):
         return size
     if isinstance(size, Symbol):
+        if size.typical is not None:
+            return size.typical
         return _TYPICAL if size.high is None else min(_TYPICAL, max(estimate(size.high) // 2, 1))
     if isinstance(size, Operation):
         return max(estimate(OPERATIONS[size.kind](estimate(size.left), estimate(size.right))), 1)

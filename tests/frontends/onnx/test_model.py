@@ -71,8 +71,9 @@ def test_shape_arithmetic_stays_symbolic():
         nothing=np.float32(0),
         table=normal(64, 8),
     )
-    shapes = np.random.default_rng(0).integers((1, 2), (5, 40), (30, 2))
-    assert agrees(proto, *({"x": normal(b, n, 8)} for b, n in shapes)).compilations <= 3
+    shapes = np.random.default_rng(0).integers(1, (5, 40), (30, 2))
+    shapes[:3] = (1, 1), (1, 9), (3, 1)
+    assert agrees(proto, *({"x": normal(b, n, 8)} for b, n in shapes)).compilations == 1
 
 
 def test_inputs_that_carry_shapes_are_specialised_by_value():

@@ -109,7 +109,7 @@ def test_old_opsets_and_symbolic_sizes(node, opset):
         repeats=ints(2, 1, 1, 3),
     )
     calls = [{"x": normal(1, 2, h, v)} for h, v in [(4, 6), (5, 8), (8, 10)]]
-    assert agrees(proto, *calls).compilations == 2
+    assert agrees(proto, *calls).compilations == 1
 
 
 @pytest.mark.parametrize("length", [12, 1200, 1031])

@@ -65,7 +65,7 @@ def test_sibling_products_become_one(compiled):
         bias=normal(4),
     )
     agrees(proto, {"x": normal(1, 3, 6)}, {"x": normal(2, 7, 6)})
-    assert [count(graph, nodes.Contract) for graph in compiled] == [1, 1]
+    assert [count(graph, nodes.Contract) for graph in compiled] == [1]
 
 
 def test_folding_copies_no_view_and_writes_out_no_broadcast():

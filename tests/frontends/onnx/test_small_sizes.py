@@ -122,7 +122,9 @@ def compare(steps, axis, filtered):
     except Exception:  # The steps do not fit together.
         return 0
     model, answered = canela.onnx.load(proto), 0
-    for count in (3, 1, 2) if any(name in text for name in FRAGILE) else (3, 0, 1, 2):
+    # The first call's sizes decide how the program is made.
+    counts = (3, 0, 1, 2) if filtered else [(3, 0, 1, 2), (1, 3, 0, 2), (0, 2, 1, 3)][axis]
+    for count in (n for n in counts if n or not any(name in text for name in FRAGILE)):
         x = normal(*((4 if filtered else count) if k == axis else 3 for k in range(3)))
         inputs = {"x": x, "m": np.arange(x.shape[axis])[::-1] < count}
         try:

@@ -6,45 +6,11 @@ guess the call starts again, with a program that assumes the other answer.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-
-from canela.errors import CanelaError, UnsupportedError
+from canela.errors import Location, UnsupportedError
+from canela.frontends.onnx.guesses import Guesses, WrongGuess
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
 from canela.types.sizes import Size
-
-
-class _Report(str):
-    """A check's message, which also tells which question it was."""
-
-    question: int
-
-
-class WrongGuess(CanelaError):
-    """The data gave another answer than the program assumed."""
-
-
-@dataclass(frozen=True, slots=True)
-class Guesses:
-    """What the runs so far have shown about one call."""
-
-    corrected: tuple[int, ...] = ()
-    """The questions whose answers were wrong, in the order in which that was found."""
-    careful: bool = False
-    """Whether sizes of 0 and 1 are told apart, as they are for an input's axes."""
-
-    def after(self, error: Exception) -> Guesses | None:
-        """What to try next; None if the error is the model's own."""
-        if isinstance(error, WrongGuess):
-            return replace(self, corrected=(*self.corrected, error.args[0].question))
-        return None if self.careful else Guesses(careful=True)
-
-    def affirmed(self) -> set[int]:
-        """A corrected answer changes which questions follow, so those start again from no."""
-        found: set[int] = set()
-        for question in self.corrected:
-            found = {earlier for earlier in found if earlier <= question} ^ {question}
-        return found
 
 
 class Assumptions:
@@ -54,6 +20,9 @@ class Assumptions:
         self._affirmed, self._careful = guesses.affirmed(), guesses.careful
         self.asked = 0
         self.met_data_sizes = False
+        self.notes: list[str] = []
+        self.origins: dict[Size, Location | None] = {}
+        """For each guard, the node that first needed it."""
         self._sizes: dict[tuple[Size, int], bool] = {}
 
     def holds(self, condition: Node, subject: str) -> bool:
@@ -61,11 +30,16 @@ class Assumptions:
         if builder.current().parent is not None:
             raise UnsupportedError(f"inside a run-time branch or loop, {subject} decides a rank")
         answer = self.asked in self._affirmed
-        report = _Report(f"{subject} was assumed to be {str(answer).lower()}, as it decides a rank")
-        report.question = self.asked
+        report = WrongGuess.message(subject, answer, self.asked)
+        self.notes.append(f"{builder.current().location}: {report}")
         self.asked += 1
         ops.check(condition if answer else ~condition, WrongGuess, lambda: report)
         return answer
+
+    def note_guards(self) -> None:
+        graph = builder.current()
+        for guard in list(graph.guards)[len(self.origins) :]:
+            self.origins[guard] = graph.location
 
     def equals(self, size: Size, value: int) -> bool:
         if builder.hint(size) is not None:

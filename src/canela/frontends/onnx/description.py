@@ -12,8 +12,9 @@ from onnx import AttributeProto
 
 from canela.errors import UnsupportedError
 from canela.frontends.onnx.errors import ModelError
-from canela.frontends.onnx.tensors import WeightFiles, element_type
-from canela.types.dtypes import Array, DType
+from canela.frontends.onnx.interface import Axes, Declared, Output
+from canela.frontends.onnx.tensors import ELEMENT_TYPES, WeightFiles, element_type
+from canela.types.dtypes import Array
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,15 +67,6 @@ class Function:
     body: Body
     opsets: Mapping[str, int]
     defaults: Mapping[str, Attribute]
-
-
-@dataclass(frozen=True, slots=True)
-class Declared:
-    """An input of the model. An axis is a size, a name, or None if it is dynamic and unnamed."""
-
-    name: str
-    dtype: DType
-    shape: tuple[int | str | None, ...] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,17 +149,32 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 def _declared(value: onnx.ValueInfoProto) -> Declared:
     if not value.type.HasField("tensor_type"):
         raise UnsupportedError(f"input {value.name!r} is not a tensor")
-    tensor = value.type.tensor_type
     try:
-        dtype = element_type(tensor.elem_type)
+        dtype = element_type(value.type.tensor_type.elem_type)
     except UnsupportedError as error:
         raise UnsupportedError(f"input {value.name!r}: {error}") from None
+    return Declared(_text(value.name), dtype, _axes(value.type.tensor_type))
+
+
+def declared_output(value: onnx.ValueInfoProto) -> Output:
+    tensor = value.type.tensor_type
+    return Output(_text(value.name), ELEMENT_TYPES.get(tensor.elem_type), _axes(tensor))
+
+
+def _axes(tensor: onnx.TypeProto.Tensor) -> Axes:
     shape = tuple(
         axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else
-        axis.dim_param or None
+        _text(axis.dim_param) or None
         for axis in tensor.shape.dim
     )  # fmt: skip
-    return Declared(value.name, dtype, shape if tensor.HasField("shape") else None)
+    return shape if tensor.HasField("shape") else None
+
+
+def _text(name: str | bytes) -> str:
+    """Protobuf gives bytes for what is not UTF-8."""
+    if isinstance(name, bytes):
+        raise ModelError(f"the name {name!r} is not UTF-8")
+    return name
 
 
 def _graph(graph: onnx.GraphProto, storage: WeightFiles, given: Mapping[str, Array]) -> Body:

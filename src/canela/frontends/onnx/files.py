@@ -5,13 +5,13 @@ initialiser) are walked here, and the parser sees only what remains.
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
 from canela.frontends.onnx.errors import ModelError
-from canela.frontends.onnx.tensors import LFS_POINTER, MappedFile, WeightFiles
+from canela.frontends.onnx.mapping import MappedFile
+from canela.frontends.onnx.tensors import WeightFiles
 from canela.types.dtypes import Array
 
 _VARINT, _DELIMITED = 0, 2
@@ -22,16 +22,10 @@ _RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER << 3 | _DELIMITED
 _DAMAGED = "the file is truncated, damaged or not an ONNX model"
 
 
-def read(path: Path, storage: WeightFiles) -> tuple[ModelProto, dict[str, Array]]:
+def read(file: MappedFile, storage: WeightFiles) -> tuple[ModelProto, dict[str, Array]]:
     """The model without its main graph's initialisers, and those by name."""
-    try:
-        file = storage.open(path)
-    except OSError as error:
-        raise ModelError(f"the file cannot be read: {error.strerror}") from None
     if len(file.data) == 0:
         raise ModelError("the file is empty")
-    if file.data[: len(LFS_POINTER)] == LFS_POINTER:
-        raise ModelError("the file is a Git LFS pointer, not a model; run `git lfs pull`")
     try:
         return _parse(file, storage)
     except DecodeError:

@@ -19,8 +19,8 @@ from canela.graph import nodes as op
 from canela.graph.evaluation import Evaluator, free_symbols, uncaptured
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
-from canela.types.dtypes import BOOL, INT32, INT64, Array
-from canela.types.sizes import Size
+from canela.types.dtypes import BOOL, INT32, INT64, Array, DType
+from canela.types.sizes import Size, Symbol
 
 Given: TypeAlias = Node | Sequence[Any] | float
 """An operand that older opsets spell as an attribute."""
@@ -28,6 +28,7 @@ Given: TypeAlias = Node | Sequence[Any] | float
 _SETTLED_ELEMENTS = 32
 _CARRIER_ELEMENTS = 64
 _EVALUATED_ELEMENTS = 1 << 20
+_NEGATIVE = "a size of {} is negative"
 
 
 class ValuesNeeded(Exception):
@@ -74,6 +75,16 @@ def peek(x: Node) -> list[Any] | None:
         return None
 
 
+def _peek_sizes(x: Node) -> list[Size | None] | None:
+    """Like `peek`, with None for an element that is no formula in sizes, as `n * 0.7` is not."""
+    evaluation = _Evaluation(guards=True, limit=_EVALUATED_ELEMENTS, stand_ins=set())
+    try:
+        found = evaluation.of(x).ravel().tolist()
+    except _Unknown:
+        return None
+    return [None if _is_symbolic(v) and v.symbols & evaluation.stand_ins else v for v in found]
+
+
 def carriers(x: Node) -> list[Node]:
     """The inputs that decide `x`, if all are small enough to specialise on; else none."""
     found, seen, pending = [], {x}, [x]
@@ -90,12 +101,12 @@ def carriers(x: Node) -> list[Node]:
     return found
 
 
-def _elements(x: Given) -> list[Any] | None:
+def _elements(x: Given, look: Callable[[Node], list[Any] | None] = peek) -> list[Any] | None:
     if not isinstance(x, Node):
         return list(x) if isinstance(x, Sequence) else [x]
     if x.size == 0:
         return []
-    found = peek(x)
+    found = look(x)
     if found is None and (inputs := carriers(x)):
         raise ValuesNeeded(inputs)
     return found
@@ -116,28 +127,34 @@ def number(x: Given) -> Any:
 
 def offsets(x: Given) -> list[Size]:
     """The elements as sizes of either sign."""
-    found = _elements(x)
-    return [ops.bind(value, None) for value in _scalars(x)] if found is None else found
+    return _sizes(x, lambda value: ops.bind(value, None))
 
 
 def extents(x: Given) -> list[Size]:
     """The elements as sizes, which must not be negative."""
-    found = _elements(x)
-    if found is not None:
-        for size in found:
-            ops.require_at_least(size, 0, "a size of {} is negative")
-        return found
-    for value in _scalars(x):
-        ops.check(value >= 0, ValueError, "a size of {} is negative".format, [value])
-    return [ops.bind(ops.apply("maximum", value, 0)) for value in _scalars(x)]
-
-
-def shape_request(x: Given) -> list[Size] | None:
-    """The elements, with those that depend on data bound as extents; None if all do."""
-    found = _elements(x)
-    if found is None and any(known := [peek(value) for value in _scalars(x)]):
-        return [(k or extents(value))[0] for k, value in zip(known, _scalars(x), strict=True)]
+    found = shape_request(x)
+    for size in found:
+        ops.require_at_least(size, 0, _NEGATIVE)
     return found
+
+
+def shape_request(x: Given) -> list[Size]:
+    """The elements, of which only those that are known while compiling may be negative."""
+
+    def extent(value: Node) -> Size:
+        ops.check(value >= 0, ValueError, _NEGATIVE.format, [value])
+        return ops.bind(ops.apply("maximum", value, 0))
+
+    return _sizes(x, extent)
+
+
+def _sizes(x: Given, bind: Callable[[Node], Size]) -> list[Size]:
+    found = _elements(x, _peek_sizes)
+    if found is None:
+        found = [(_peek_sizes(value) or [None])[0] for value in _scalars(x)]
+    if None not in found:
+        return found
+    return [bind(v) if size is None else size for size, v in zip(found, _scalars(x), strict=True)]
 
 
 def _scalars(x: Given) -> list[Node]:
@@ -164,16 +181,6 @@ def is_at_least(a: Size, b: Size) -> bool | None:
         return None
 
 
-def smaller(a: Size, b: Size) -> Size:
-    """The minimum, decided by a guard where it can be, so that later sizes stay plain."""
-    decided = is_at_least(b, a)
-    return sizes.minimum(a, b) if decided is None else a if decided else b
-
-
-def larger(a: Size, b: Size) -> Size:
-    return -smaller(-a, -b)
-
-
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for rank {rank}")
@@ -191,6 +198,10 @@ def _is_symbolic(value: Any) -> bool:
     return isinstance(value, sizes.Symbolic)
 
 
+def _is_whole(dtype: DType) -> bool:
+    return dtypes.is_integer(dtype) or dtype == BOOL
+
+
 def _within(x: Node, limit: int) -> bool:
     return all(isinstance(size, int) for size in x.shape) and sizes.nonnegative(limit - x.size)
 
@@ -205,9 +216,11 @@ def _outermost() -> builder.Builder:
 class _Evaluation(Evaluator):
     """Keeps symbols as elements. Without `guards`, finds only what holds for all their values."""
 
-    def __init__(self, guards: bool, limit: int) -> None:
+    def __init__(self, guards: bool, limit: int, stand_ins: set[Symbol] | None = None) -> None:
         super().__init__()
         self._guards, self._limit = guards, limit
+        self.stand_ins = stand_ins
+        """If given, it gets a new symbol for each element that only a size's value would settle."""
 
     def of(self, node: Node) -> Array:
         if (value := self.value(node)) is None:
@@ -221,16 +234,32 @@ class _Evaluation(Evaluator):
 
     def compute(self, node: Node, operands: list[Array]) -> Array:
         shape: Any = node.shape
-        value = None
+        value: Any = None
         if isinstance(node.op, op.Iota) and free_symbols(node):
             index = (node.op.formula,)
             value = [sizes.index_at(index, shape, point)[0] for point in np.ndindex(shape)]
         elif any(x.dtype == object for x in operands):
             value = self._on_sizes(node, operands)
+            if value is None and self.stand_ins is not None:
+                value = self._with_stand_ins(node, operands, self.stand_ins)
         if value is None:
             return super().compute(node, list(map(self._concrete, operands, node.operands)))
         loose = np.asarray(value, object).reshape(shape)
         return loose if any(map(_is_symbolic, loose.flat)) else loose.astype(node.dtype)
+
+    def _with_stand_ins(self, node: Node, operands: list[Array], made: set[Symbol]) -> Array:
+        if not isinstance(node.op, op.Map | op.Cast):
+            raise _Unknown
+        open_ended = [np.vectorize(_is_symbolic, [bool])(x) for x in operands]
+        plain = [
+            np.where(unknown, 1, x).astype(operand.dtype)
+            for unknown, x, operand in zip(open_ended, operands, node.operands, strict=True)
+        ]
+        value = np.asarray(super().compute(node, plain)).astype(object)
+        for position in np.flatnonzero(np.logical_or.reduce(open_ended)):
+            value.flat[position] = symbol = sizes.symbol(f"unknown{len(made)}", None)
+            made.add(symbol)
+        return value
 
     def _on_sizes(self, node: Node, operands: list[Array]) -> Any:
         match node.op, operands:
@@ -239,11 +268,13 @@ class _Evaluation(Evaluator):
                     return None
                 loose = Node(node.op, node.operands, node.shape, np.dtype(object), None, None)
                 return interpreter.evaluate(loose, operands, {})
+            case _ if not all(_is_whole(x.dtype) for x in node.operands):
+                return None
             case op.Cast(False), [x] if node.dtype in (INT32, INT64):
                 return x
             case op.Reduce("add" | "multiply" as kind, axes, None), [x]:
                 return reduce(getattr(np, kind).reduce, reversed(axes), x)
-            case op.Map(intrinsic), _ if dtypes.is_integer(node.dtype) or node.dtype == BOOL:
+            case op.Map(intrinsic), _ if _is_whole(node.dtype):
                 if rule := self._rules().get(intrinsic.name):
                     return np.frompyfunc(rule, len(operands), 1)(*operands)
         return None

@@ -106,6 +106,7 @@ def _run(body: Body, given: Mapping[str, Value], outer: _Scope) -> list[Value]:
                     values[name] = _checked(scope.assumptions.settle(result))
                 elif name:
                     values[name] = result
+            scope.assumptions.note_guards()
         except CanelaError as error:
             error.location, error.cure = error.location or location, ""
             raise

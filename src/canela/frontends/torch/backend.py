@@ -14,8 +14,15 @@ from canela.frontends.torch.fallback import Fallback, GraphRunner
 from canela.frontends.torch.interpolation import follow_eager_scales
 from canela.frontends.torch.partition import partition
 
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+"""PyTorch's own. They tune Inductor, and all give the same program here."""
 
-def canela(module: fx.GraphModule, examples: Sequence[Any], **settings: Any) -> Callable[..., Any]:
+
+def canela(
+    module: fx.GraphModule, examples: Sequence[Any], mode: str = "default", **settings: Any
+) -> Callable[..., Any]:
+    if mode not in _MODES:
+        raise UnsupportedError(f"there is no mode {mode!r}.", f"Choose from: {', '.join(_MODES)}.")
     if settings:
         raise UnsupportedError(f"the canela back end takes no {' or '.join(settings)}.")
     fallback = Fallback()

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from canela import pipeline
-from canela.compiling import COMPILING
+from canela.compiling import at_work
 from canela.errors import TracingError, VerificationError
 from canela.frontends.torch import parameters
 from canela.frontends.torch.operators.table import as_node
@@ -19,6 +19,7 @@ from canela.frontends.torch.translate import REFUSALS, Refusal, Translator, draw
 from canela.graph import ops
 from canela.graph.builder import Builder
 from canela.graph.nodes import Graph, Node
+from canela.recall import limit_threads
 from canela.types.dtypes import INT64, Array
 
 
@@ -31,6 +32,7 @@ class CompiledGraph:
         writes = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
         self._written = [self._placeholders.index(node.args[0]) for node in writes]
         self._draws = draws(module)
+        self._threads = 0
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         """Raises a `Refusal`, having written nothing, if the graph cannot be compiled."""
@@ -42,18 +44,26 @@ class CompiledGraph:
         if self._written and (negated := [k for k in self._written if arguments[k].is_neg()]):
             return self._run_on_copies(arguments, negated)
         arrays = [as_array(x) if isinstance(x, torch.Tensor) else x for x in arguments]
+        if (threads := torch.get_num_threads()) != self._threads:
+            self._limit_threads(threads)
         for program in self.programs:
             if (results := program.entry(*arrays)) is not None:
                 return results
         if shared := self._written_and_shared(arguments):
             return self._run_on_copies(arguments, shared)
-        with COMPILING:
+        with at_work("compiling a PyTorch graph"):
             program = self._compile(arrays)
             entry = program.entry
             self.programs.append(program)
+            self._limit_threads(threads)
         if (results := entry(*arrays)) is None:
             raise VerificationError("the program compiled for these tensors refused them.")
         return results
+
+    def _limit_threads(self, count: int) -> None:
+        self._threads = count
+        for program in self.programs:
+            limit_threads(program.entry, count)
 
     def _run_on_copies(self, arguments: Sequence[Any], copied: list[int]) -> tuple[Array, ...]:
         copies = [x.clone() if k in copied else x for k, x in enumerate(arguments)]

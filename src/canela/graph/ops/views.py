@@ -81,8 +81,17 @@ def _is_one(size: Size) -> bool:
 
 def _stretches(size: Size, other: Size) -> bool:
     """Whether `size` is 1. That takes no guard where a size of 1 would give the same result."""
-    value = builder.hint(size)
-    return not (value != 1 and (other == 1 or value == builder.hint(other))) and _is_one(size)
+    if size == 1 or other == 1:
+        return size == 1
+    is_made_one = sizes.nonnegative(1 - size) and not sizes.nonnegative(1 - other)
+    return (is_made_one or builder.hint(size) != builder.hint(other)) and _is_one(size)
+
+
+def _is_plainer(size: Size, other: Size) -> bool:
+    """Which of two equal sizes to carry on with."""
+    if isinstance(size, sizes.Symbol) and isinstance(other, sizes.Operation):
+        return True
+    return isinstance(size, int) or sizes.rounds(size, other)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -103,7 +112,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
                     raise ValueError(
                         f"operands could not be broadcast together with shapes {listed}"
                     )
-                if isinstance(size, int) or sizes.rounds(size, result[axis]):
+                if _is_plainer(size, result[axis]):
                     result[axis] = size
     return tuple(result)
 

@@ -1,8 +1,10 @@
 """The CPU target, as the pipeline sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from canela.compiling import at_work
 from canela.errors import UnsupportedError
 from canela.fusion import profit
 from canela.fusion.grouping import Group, Objection
@@ -12,9 +14,10 @@ from canela.hardware.machine import Machine, host
 from canela.ir.loops import Kernel
 from canela.passes.cpu.prepare import prepare
 from canela.plan.steps import Plan
-from canela.targets.cpu.codegen import emit_object
+from canela.targets.cpu.codegen import emit_object, emit_part, parts
 from canela.targets.cpu.render.kernels import render
 from canela.targets.cpu.render.writer import Module
+from canela.targets.cpu.runtime.library import get_threads
 from canela.targets.cpu.runtime.linker import link
 from canela.targets.cpu.schedule.kernel import schedule
 from canela.targets.interface import Cached, Entry
@@ -27,11 +30,21 @@ class Code:
     foreign: Mapping[str, int]
     machine: Machine
 
-    def link(self, plan: Plan, cached: Cached) -> Entry:
+    def objects(self, cached: Cached) -> list[bytes]:
         machine = self.machine
-        key = [self.source, machine.triple, *sorted(machine.features)]
-        code = cached(key, lambda: emit_object(self.source, machine))
-        return link(plan, [code], self.names, self.foreign, machine, cached)
+
+        def build(part: str, emit: Callable[[str, Machine], bytes] = emit_part) -> bytes:
+            key = [part, machine.triple, *sorted(machine.features)]
+            return cached(key, lambda: emit(part, machine))
+
+        if len(pieces := parts(self.source)) == 1:
+            return [build(pieces[0], emit_object)]
+        threads = min(get_threads(), len(pieces))
+        with at_work("generating code"), ThreadPoolExecutor(threads) as workers:
+            return list(workers.map(build, pieces))
+
+    def link(self, plan: Plan, cached: Cached) -> Entry:
+        return link(plan, self.objects(cached), self.names, self.foreign, self.machine, cached)
 
 
 @dataclass(frozen=True)

@@ -157,7 +157,7 @@ def loop(
     # The stacks need their length beforehand. Unless that is the limit, the loop above counts it.
     count: Size
     if most is not None and known.peek(start[0]) == [True] and _keeps_going(step, start):
-        count = known.larger(known.offsets(most)[0], 0)
+        count = sizes.maximum(known.offsets(most)[0], 0)
     else:
         count = ops.bind(passes)
     return tuple(recur(count, step, start, slices)[1:])

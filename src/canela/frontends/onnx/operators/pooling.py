@@ -80,7 +80,7 @@ def lp_pool(
     widths: list[tuple[Size, Size]] = []
     for k, (before, _) in enumerate(slide.padding):
         end = (counts[k] - 1) * slide.stride[k] + (kernel_shape[k] - 1) * slide.dilation[k] + 1
-        widths.append((before, known.larger(end - before - x.shape[2 + k], 0)))
+        widths.append((before, sizes.maximum(end - before - x.shape[2 + k], 0)))
     mean = library.average_pool(powers, kernel_shape, slide.stride, widths, slide.dilation)
     total = mean * ops.cast(ops.size_value(sizes.product(kernel_shape)), mean.dtype)
     return ops.cast(ops.apply("power", total, 1 / p), x.dtype)

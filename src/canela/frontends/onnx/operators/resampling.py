@@ -79,9 +79,9 @@ def _scaled(size: Size, scale: float) -> Size:
     if denominator <= 64:
         return size * numerator // denominator
     # In float32, as other runtimes do: 0.7 is stored as a little less, yet makes 7 of 10.
-    if builder.hint(size) is None:
-        return ops.bind(ops.cast(ops.cast(_real(size) * scale, FLOAT32), INT64))
-    return int(FLOAT32.type(builder.specialise(size) * scale))
+    if isinstance(size, int):
+        return int(FLOAT32.type(size * scale))
+    return ops.bind(ops.cast(ops.cast(_real(size) * scale, FLOAT32), INT64))
 
 
 def _targets(

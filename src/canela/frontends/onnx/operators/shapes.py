@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from canela.frontends.onnx import known
 from canela.frontends.onnx.assumptions import Assumptions
-from canela.frontends.onnx.known import Given, axes_of, axis_of, larger, smaller
+from canela.frontends.onnx.known import Given, axes_of, axis_of
 from canela.frontends.onnx.operators.table import choice, operator
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
@@ -26,10 +26,20 @@ def size_of(x: Node) -> Node:
     return ops.size_value(x.size)
 
 
+def _or_kept(size: Size, old: Shape, axis: int) -> Size:
+    """A 0 asks for the old size. That takes a guard only where the old size need not be 0 too."""
+    if size == 0:
+        return old[axis]
+    if isinstance(size, int) or axis >= len(old) or size == old[axis]:
+        return size
+    lost = old[axis] * (1 - sizes.minimum(size, 1))
+    return old[axis] if known.is_at_least(0, lost) is False else size
+
+
 @operator("Reshape")
 def reshape(x: Node, shape: Node, *, allowzero: int = 0) -> Node:
-    wanted = known.shape_request(shape) or known.extents(shape)
-    new = [x.shape[k] if size == 0 and not allowzero else size for k, size in enumerate(wanted)]
+    wanted = known.shape_request(shape)
+    new = wanted if allowzero else [_or_kept(size, x.shape, k) for k, size in enumerate(wanted)]
     if -1 in new:
         place = new.index(-1)
         others = sizes.product(new[:place] + new[place + 1 :])
@@ -120,17 +130,15 @@ def split(
     if count != outputs:
         raise ValueError(f"num_outputs is {count}, but there are {outputs} outputs")
     each = sizes.ceil_divide(size, count)
-    counts = [larger(smaller(each, size - k * each), 0) for k in range(count)]
+    counts = [sizes.maximum(sizes.minimum(each, size - k * each), 0) for k in range(count)]
     return tuple(pieces(x, axis, counts))
 
 
 def _position(at: Size, size: Size, low: Size, high: Size) -> Size:
     if isinstance(at, int) and abs(at) >= _END and (builder.hint(size) or 0) < _END:
         return high if at > 0 else low
-    forward = known.is_at_least(at, 0)
-    if forward is None:
-        at = at + size * sizes.minimum(sizes.maximum(-at, 0), 1)
-    return smaller(larger(at + size if forward is False else at, low), high)
+    from_end = size * sizes.minimum(sizes.maximum(-at, 0), 1)
+    return sizes.minimum(sizes.maximum(at + from_end, low), high)
 
 
 @operator("Slice")
@@ -150,16 +158,18 @@ def slice_of(
         else:
             start = _position(first, size, 0, size - 1)
             span = start - _position(last, size, -1, size - 1)
-        x = ops.slice_axis(x, axis, start, sizes.ceil_divide(larger(span, 0), abs(step)), step)
+        x = ops.slice_axis(
+            x, axis, start, sizes.ceil_divide(sizes.maximum(span, 0), abs(step)), step
+        )
     return x
 
 
 def _reflected(at: Size, size: Size, width: Size) -> Size:
-    last = size - 1
     if size == 1:
         return 0
-    folded = sizes.maximum(at, -at) if known.is_at_least(last, width) else at % (2 * last)
-    return sizes.minimum(folded, 2 * last - folded)
+    period = sizes.maximum(2 * (size - 1), 1)
+    folded = sizes.maximum(at, -at) if known.is_at_least(size - 1, width) else at % period
+    return sizes.minimum(folded, period - folded)
 
 
 _PAD_SOURCES = {
@@ -185,9 +195,9 @@ def pad(
     for axis, before, after in zip(chosen, amounts[:half], amounts[half:], strict=True):
         total = before + x.shape[axis] + after
         ops.require_at_least(total, 0, "negative padding leaves a size of {}")
-        kept = larger(x.shape[axis] + smaller(before, 0) + smaller(after, 0), 0)
-        x = ops.slice_axis(x, axis, -smaller(before, 0), kept)
-        ahead = smaller(larger(before, 0), total)
+        kept = sizes.maximum(x.shape[axis] + sizes.minimum(before, 0) + sizes.minimum(after, 0), 0)
+        x = ops.slice_axis(x, axis, -sizes.minimum(before, 0), kept)
+        ahead = sizes.minimum(sizes.maximum(before, 0), total)
         widths[axis] = ahead, total - kept - ahead
     if source is None:
         fill = ops.reshape(value, ()) if isinstance(value, Node) and value.size != 0 else None
@@ -199,7 +209,7 @@ def pad(
     for axis, (before, after) in enumerate(widths):
         if (before, after) != (0, 0):
             ops.require_at_least(x.shape[axis], 1, "cannot extend an axis of size {}")
-            index[axis] = source(index[axis] - before, x.shape[axis], larger(before, after))
+            index[axis] = source(index[axis] - before, x.shape[axis], sizes.maximum(before, after))
     return ops.view(x, shape, tuple(index))
 
 

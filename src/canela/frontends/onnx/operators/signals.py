@@ -16,7 +16,7 @@ from canela.types.sizes import Size
 
 def _fitted(x: Node, length: Size) -> Node:
     """Cut, or filled with zeros, along the last axis."""
-    missing = known.larger(length - x.shape[-1], 0)
+    missing = sizes.maximum(length - x.shape[-1], 0)
     filled = ops.pad(x, [*[(0, 0)] * (x.ndim - 1), (0, missing)])
     return ops.slice_axis(filled, x.ndim - 1, 0, length)
 

@@ -58,11 +58,13 @@ def arange(start: Node, limit: Node, delta: Node, *, stash_type: int = 1) -> Nod
     if dtypes.is_integer(start.dtype):
         (first,), (last,) = known.offsets(start), known.offsets(limit)
         span = last - first if step > 0 else first - last
-        shape = (known.larger(sizes.ceil_divide(span, abs(step)), 0),)
+        shape = (sizes.maximum(sizes.ceil_divide(span, abs(step)), 0),)
         return ops.cast(ops.formula(shape, first + sizes.axes(shape)[0] * step), start.dtype)
-    try:
-        count: sizes.Size = max(math.ceil((known.number(limit) - known.number(start)) / step), 0)
-    except known.DataDependent:
+    if (first := ops.uniform_value(start)) is not None and (
+        last := ops.uniform_value(limit)
+    ) is not None:
+        count: sizes.Size = max(math.ceil((float(last) - float(first)) / step), 0)
+    else:
         steps = ops.apply("ceil", (ops.cast(limit, FLOAT64) - ops.cast(start, FLOAT64)) / step)
         (count,) = known.extents(ops.apply("maximum", steps, 0))
     origin = ops.reshape(widen(start), ())

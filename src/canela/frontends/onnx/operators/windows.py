@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from canela.frontends.onnx.known import larger
 from canela.frontends.onnx.operators.table import choice
 from canela.types import sizes
 from canela.types.sizes import Shape, Size
@@ -39,4 +38,6 @@ def sliding(
         (sizes.ceil_divide(size, step) - 1) * step + (taps - 1) * gap + 1 - size
         for size, taps, step, gap in zip(space, window, stride, dilation, strict=True)
     ]
-    return Sliding(stride, [halves(larger(total, 0), auto_pad) for total in totals], dilation)
+    return Sliding(
+        stride, [halves(sizes.maximum(total, 0), auto_pad) for total in totals], dilation
+    )

@@ -10,6 +10,7 @@ import numpy as np
 from canela.hardware.machine import Machine
 from canela.plan.steps import Failure, Plan
 from canela.targets.cpu.runtime import glue
+from canela.targets.cpu.runtime.core.instructions import THREADS
 from canela.targets.cpu.runtime.image import Cached
 from canela.targets.cpu.runtime.library import library, python_function
 from canela.targets.cpu.runtime.loader import load
@@ -76,6 +77,12 @@ def link(
     memory = np.frombuffer(b"".join([entry, *(_slot(*value) for value in values)]), np.int64)
     owner = memory, table.code, registers, code, tuple(constants.values()), report, table.closures
     return _new_builtin(runtime.method, owner, None)
+
+
+def limit_threads(entry: Any, count: int | None) -> None:
+    """Gives one linked program a limit of its own, which holds beside the process's."""
+    _, _, registers, *_ = entry.__self__
+    registers[THREADS] = count or 0
 
 
 @cache

@@ -7,6 +7,7 @@ from canela.targets.cpu.runtime.core.instructions import (
     ARGUMENTS_START,
     REGISTERS,
     SCRATCH,
+    THREADS,
     Op,
     Request,
 )
@@ -96,6 +97,8 @@ def launch(
     tasks = 1
     if work >= PARALLEL_WORK:
         tasks = min(min(canela_get_threads(), units), work // TASK_WORK)
+        if registers[THREADS]:
+            tasks = min(tasks, registers[THREADS])
     stride = (scratch_bytes + 2 * SHARE_BYTES - 1) & -SHARE_BYTES
     if (scratch_bytes or tasks > 1) and (
         scratch_bytes > LARGEST_SCRATCH or not reserve(registers + SCRATCH, tasks * stride)

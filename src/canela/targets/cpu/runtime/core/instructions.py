@@ -85,4 +85,6 @@ ARGUMENTS = 2
 SCRATCH = 3
 REGISTERS = 5
 """Holds the address of the first register."""
-FIXED_REGISTERS = 6
+THREADS = 6
+"""The most threads that this program may use, or 0 if it has no limit of its own."""
+FIXED_REGISTERS = 7

@@ -1,0 +1,102 @@
+"""One copy of each large constant, for all the programs and processes that use it.
+
+A constant is named by the hash of its bytes, kept in the cache, and mapped from there.
+"""
+
+import ctypes
+import hashlib
+import mmap
+import os
+import weakref
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from canela.errors import CanelaError
+from canela.runtime import cache
+from canela.types.dtypes import Array
+
+SETTING = "CANELA_CACHE_WEIGHTS_MB"
+_DEFAULT_MEGABYTES = 8192
+_WORD = 8
+_MAP_FAILED = ctypes.c_void_p(-1).value
+
+# Python's own mappings each hold a descriptor, and a model has hundreds of weights.
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_LIBC.mmap.restype = ctypes.c_void_p
+_LIBC.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_LIBC.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+_HELD: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
+
+
+class Reference(NamedTuple):
+    name: str
+    bytes: int
+    checksum: int
+    """Finds damage at the speed of memory, several times faster than the hash."""
+
+
+def limit() -> int:
+    """The most bytes of weights that the cache holds."""
+    text = os.environ.get(SETTING, "").strip() or str(_DEFAULT_MEGABYTES)
+    if not text.isdecimal():
+        raise CanelaError(f"{SETTING} is {text!r}.", "Set it to a whole number of MiB.")
+    return int(text) << 20
+
+
+def share(data: Array, on_disk: bool) -> tuple[Reference, Array]:
+    """The one copy of these bytes, which is in this process's own memory if not `on_disk`."""
+    reference = Reference(hashlib.sha256(data.data).hexdigest(), data.nbytes, _checksum(data))
+    if on_disk and (found := _mapped(reference)) is None:
+        with suppress(OSError):
+            cache.store(cache.WEIGHTS, reference.name, data.data)
+            found = _map(reference)
+    if not on_disk or found is None:
+        found = data
+    return reference, _HELD.setdefault(reference.name, found)
+
+
+def fetch(reference: Reference) -> Array | None:
+    """The bytes, unless they were evicted or damaged."""
+    if (found := _HELD.get(reference.name)) is None and (found := _mapped(reference)) is not None:
+        return _HELD.setdefault(reference.name, found)
+    return found
+
+
+def make_room() -> None:
+    with suppress(OSError):
+        cache.evict(cache.WEIGHTS, limit())
+
+
+def return_free_memory() -> None:
+    """The copies that were shared are free now, but glibc would keep their pages."""
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(0)
+
+
+def _checksum(data: Array) -> int:
+    whole = data.nbytes - data.nbytes % _WORD
+    return int(data[:whole].view(np.uint64).sum()) + int.from_bytes(data[whole:].tobytes())
+
+
+def _mapped(reference: Reference) -> Array | None:
+    try:
+        data = _map(reference)
+    except OSError:
+        return None
+    return data if _checksum(data) == reference.checksum else None
+
+
+def _map(reference: Reference) -> Array:
+    with cache.opened(cache.WEIGHTS, reference.name) as descriptor:
+        if (size := os.fstat(descriptor).st_size) != reference.bytes:
+            raise OSError(f"{reference.name} was cut")
+        address = _LIBC.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+    if address == _MAP_FAILED:
+        raise OSError(ctypes.get_errno(), f"{reference.name} cannot be mapped")
+    memory = (ctypes.c_char * size).from_address(address)
+    # At exit another thread may still be running a program.
+    weakref.finalize(memory, _LIBC.munmap, address, size).atexit = False
+    return np.frombuffer(memoryview(memory).toreadonly(), np.uint8)
