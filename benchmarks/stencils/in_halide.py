@@ -15,6 +15,8 @@ from benchmarks.stencils.programs import BINOMIAL, LEVELS, STEPS_2D, STEPS_3D, W
 
 x, y, z = hl.Var("x"), hl.Var("y"), hl.Var("z")
 f32 = hl.f32
+_OPTIONS = {("Adams2019", "heat_3d"): {"beam_size": "1"}}
+"""With its usual beam, that search alone would take longer than all the others."""
 
 
 def _stage(value, *coordinates):
@@ -135,7 +137,8 @@ def scheduled(define, arrays, scheduler):
     for coordinate, extent in zip(function.args(), shape[::-1], strict=True):
         function.bound(coordinate, 0, extent)
     pipeline, target = hl.Pipeline(function), hl.get_jit_target_from_environment()
-    pipeline.apply_autoscheduler(target, hl.AutoschedulerParams(scheduler, {"parallelism": cores}))
+    options = {"parallelism": cores, **_OPTIONS.get((scheduler, define.__name__), {})}
+    pipeline.apply_autoscheduler(target, hl.AutoschedulerParams(scheduler, options))
     compiled, result = pipeline.compile_to_callable([], target), np.empty(shape, arrays[0].dtype)
 
     def call():
