@@ -4,6 +4,7 @@ import linecache
 import os
 from dataclasses import dataclass
 from pathlib import PurePath
+from types import CodeType
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,19 @@ class CanelaError(Exception):
         self.problem, self.cure, self.location = problem, cure, location
         self.inside: Location | None = None
         """The line of a library that the user's line has called, if the cause lies there."""
+        self.trail: list[tuple[CodeType, tuple[int | None, ...]]] = []
+        """From the innermost: each traced frame, and the lines and columns that it had reached."""
+
+    def place_in(self, code: CodeType) -> tuple[int | None, ...] | None:
+        """The lines and columns in a function, if the cause was met while it was being traced."""
+        name = code.co_filename, code.co_firstlineno, code.co_name
+        places = (
+            at for x, at in self.trail if (x.co_filename, x.co_firstlineno, x.co_name) == name
+        )
+        return next(places, None)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), self.args, vars(self) | {"trail": []}  # Code cannot be pickled.
 
     def __str__(self) -> str:
         lines = [f"{self.location}: {self.problem}" if self.location else self.problem]

@@ -6,8 +6,9 @@ The first kind must never reach the user's `except`, nor the user: they are refu
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import CodeType
 
-from canela.capture.kinds import is_library
+from canela.capture.kinds import is_library, is_rewritten, position
 from canela.errors import CanelaError, Location, UnsupportedError, VerificationError
 
 _SLIPS = (AssertionError, AttributeError, KeyError, NameError, NotImplementedError)
@@ -47,6 +48,16 @@ def faults_as_refusals(location: Location | None) -> Iterator[None]:
         raise
     except Exception as error:
         raise _fault(error, location) from error
+
+
+def error_trail(error: BaseException) -> list[tuple[CodeType, tuple[int | None, ...]]]:
+    """As `CanelaError.trail`, for an error that has ended a trace."""
+    found, entry = [], error.__traceback__
+    while entry is not None:
+        if is_rewritten(code := entry.tb_frame.f_code):
+            found.append((code, position(code, entry.tb_lasti)))
+        entry = entry.tb_next
+    return found[::-1]
 
 
 def origin(error: BaseException) -> Location | None:

@@ -9,6 +9,7 @@ from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from functools import lru_cache, partial
+from itertools import islice
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -99,6 +100,10 @@ def is_library(module: str) -> bool:
     return package == "canela" or package in _NUMERICAL or package in sys.stdlib_module_names
 
 
+def is_installed(file: str) -> bool:
+    return any(part in file for part in _INSTALLED)
+
+
 def is_stateless(value: Any) -> bool:
     """Whether knowing which object `value` is tells all that native code could learn from it."""
     return (
@@ -150,13 +155,25 @@ def running_frame() -> FrameType:
     return frame
 
 
+def position(code: CodeType, offset: int) -> tuple[int | None, ...]:
+    return next(islice(code.co_positions(), offset // 2, None))
+
+
+def trail() -> list[tuple[CodeType, tuple[int | None, ...]]]:
+    """For `CanelaError.trail`."""
+    return [
+        (code, position(code, frame.f_lasti))
+        for frame, _ in traceback.walk_stack(sys._getframe())
+        if is_rewritten(code := frame.f_code)
+    ]
+
+
 def place(refusal: CanelaError) -> None:
     """Points a refusal at the user's own line, and at a library's if the cause lies deeper."""
     own, deepest = None, None
     for frame, line in traceback.walk_stack(sys._getframe()):
         here = Location(frame.f_code.co_filename, line)
-        is_installed = any(part in here.file for part in _INSTALLED)
-        if not is_installed and not is_library(str(frame.f_globals.get("__name__"))):
+        if not is_installed(here.file) and not is_library(str(frame.f_globals.get("__name__"))):
             own = here
             break
         if deepest is None and is_rewritten(frame.f_code):

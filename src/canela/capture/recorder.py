@@ -27,6 +27,7 @@ from canela.capture.kinds import (
     is_stateless,
     name_of,
     place,
+    trail,
 )
 from canela.capture.staging.session import Lessons, Session
 from canela.errors import CanelaError, LimitError, TracingError
@@ -153,6 +154,8 @@ class Recorder:
         """Keeps the first refusal, so that an `except` in the user's code cannot hide it."""
         if self.refusal is None:
             self.refusal = refusal
+            if isinstance(refusal, CanelaError):
+                refusal.trail = refusal.trail or trail()
             if isinstance(refusal, CanelaError) and not isinstance(refusal, LimitError):
                 place(refusal)
 

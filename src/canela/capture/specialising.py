@@ -11,6 +11,7 @@ from typing import Any
 from canela.arrays.boundary.trace import Boundary, Retrace, Trace, is_traced
 from canela.arrays.values.array import TracedArray
 from canela.arrays.values.context import is_library_file
+from canela.arrays.values.layout import estimate
 from canela.arrays.values.script import Script
 from canela.capture.bytecode.rewriting import rewritten
 from canela.capture.dispatcher import ambient, failures, results
@@ -23,10 +24,17 @@ from canela.capture.staging import driver
 from canela.capture.staging.session import Lessons
 from canela.errors import CanelaError, LimitError, Location, TracingError, UnsupportedError
 from canela.frontends.numpy.containers import flatten
+from canela.graph import nodes as op
+from canela.graph.nodes import Graph
+from canela.graph.rewrite import all_nodes
 from canela.types import sizes
 
 _OPERATION_SECONDS, _ELEMENT_SECONDS = 1e-6, 0.5e-9
 """About what a fused program saves of each NumPy call, and for each element of that."""
+_NODE_SECONDS, _CALL_SECONDS, _READ_SECONDS = 0.4e-6, 5e-6, 0.05e-6
+"""What NumPy takes to start on an array; a part to call its program; a guard to read a value."""
+_FREE = (op.Input, op.Constant, op.View, op.Iota, op.Result, op.Check, op.Bind, op.Write, op.Extern)
+"""Nodes that stand for no work in NumPy, or for the same work."""
 
 
 @dataclass(slots=True)
@@ -47,6 +55,8 @@ class Capture:
     """Why each loop that is not native is so."""
     saving: float = 0.0
     """An estimate of the seconds that each call of the program saves."""
+    pays: bool = True
+    """Whether that is clearly more than it costs to call a program."""
 
 
 def capture(
@@ -153,7 +163,21 @@ def _trace(
     ending.write(captured.boundary, captured.recovery)
     captured.fixed = recorder.fixed | _pinned(recorder)
     elements = max((getattr(x.value, "size", 0) for x in trace.parameters), default=0)
+    captured.pays = _pays(captured.boundary.graph, len(recorder.reads))
     captured.saving = trace.operations * (_OPERATION_SECONDS + elements * _ELEMENT_SECONDS)
+
+
+def _pays(graph: Graph, reads: int) -> bool:
+    nodes = list(all_nodes(graph))
+    work = [node for node in nodes if not isinstance(node.op, _FREE)]
+    counts = (max(_elements(x) for x in (node, *node.operands)) for node in work)
+    saving = sum(_NODE_SECONDS + count * _ELEMENT_SECONDS for count in counts if count > 1)
+    has_loop = any(isinstance(node.op, op.Loop) for node in nodes)
+    return has_loop or (len(work) > 1 and saving > _CALL_SECONDS + reads * _READ_SECONDS)
+
+
+def _elements(node: op.Node) -> int:
+    return estimate(sizes.product(node.shape))
 
 
 def _require_quiet_float_errors(captured: Capture) -> None:

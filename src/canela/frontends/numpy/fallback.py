@@ -4,24 +4,27 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from canela.arrays.values.script import Script
 from canela.capture.dispatcher import failures
-from canela.capture.faults import origin
+from canela.capture.faults import error_trail, origin
 from canela.capture.kinds import ABSENT, SINGLETONS, home, is_library, is_stateless, name_of
 from canela.capture.recorder import Source
 from canela.capture.specialising import Capture, definition
 from canela.errors import (
     CanelaError,
     FallbackWarning,
+    LimitError,
+    Location,
     RareOutcomeError,
     UnsupportedError,
     is_switched_on,
 )
+from canela.frontends.numpy.parts import Parts
 
 _TESTED = 8
 """Of what a refused trace read, so many values at each end identify the calls like it."""
@@ -30,13 +33,15 @@ _SIZES, _WORDS, _TYPES = range(3)
 _LEVELS = (_SIZES, _SIZES, *[_WORDS] * 6)
 """By how often a cause has been met. After that, only types count."""
 _MOST_ROUTES = 64
+_GROWTH = 4
+"""A call that was too little work is looked at again once its sizes have grown so many times."""
 _SHOWN: dict[Any, Any] = {}
 """Lets the default filter show a warning once, though its function is jitted again and again."""
 
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """Runs the plain function, for the calls that resemble one which was refused."""
+    """Runs the plain or the split function, for the calls that resemble one which was refused."""
 
     refusal: CanelaError
     level: int
@@ -51,8 +56,9 @@ class Fallback:
     """Python is always right, so a route may be wider than its cause. That keeps it cheap."""
 
     def __init__(
-        self, function: Callable[..., Any], miss: Callable[..., Any], is_allowed: bool
+        self, function: Callable[..., Any], miss: Callable[..., Any], parts: Parts, is_allowed: bool
     ) -> None:
+        self._parts = parts
         self.routes: tuple[Route, ...] = ()
         self._function, self._miss, self._is_allowed = function, miss, is_allowed
         self._warned: set[Hashable] = set()
@@ -64,9 +70,24 @@ class Fallback:
 
     def take(self, refusal: CanelaError, captured: Capture | None, args: Any, kwargs: Any) -> Any:
         """Makes a call in Python. Given its trace, the calls like it then go straight there."""
-        self.announce(refusal)
+        if self.is_strict:
+            raise refusal
+        is_splittable = captured is not None and not captured.circumstances
+        split = self._parts.around(refusal, self._function, args) if is_splittable else None
+        self.announce(refusal, split is not None)
         if captured is not None:
-            self.remember(refusal, captured)
+            self.remember(refusal, captured, split)
+        return (split or self._function)(*args, **kwargs)
+
+    def skip(self, captured: Capture, args: Any, kwargs: Any) -> Any:
+        """Makes a call that is too little work for a program, as are those of about its size."""
+        for source in captured.reads:
+            value, variable = source.value, source.expression
+            if type(value) is np.ndarray:
+                captured.circumstances.append(f"{variable}.size <= {_GROWTH * value.size}")
+            elif type(value) is int and source.is_argument:
+                captured.circumstances.append(f"abs({variable}) <= {_GROWTH * (abs(value) + 4)}")
+        self.remember(LimitError(f"too little work, {len(self.routes)}"), captured, by_type=True)
         return self._function(*args, **kwargs)
 
     def let_raise(self, captured: Capture, args: Any, kwargs: Any) -> Any:
@@ -79,8 +100,10 @@ class Fallback:
             "Write it with the supported functions and their usual arguments.",
             origin(error) or definition(self._function),
         )
-        self.announce(refusal)
-        self.remember(refusal, captured)
+        refusal.trail = error_trail(error)
+        split = self._parts.around(refusal, self._function, args)
+        self.announce(refusal, split is not None)
+        self.remember(refusal, captured, split)
         return result
 
     def rerun(self, failure: Exception, args: Any, kwargs: Any) -> Any:
@@ -91,28 +114,58 @@ class Fallback:
         self.announce(failures.caught(failure))
         return result
 
-    def message(self, refusal: CanelaError) -> str:
-        return f"`{name_of(self._function)}` runs in Python.\n{refusal}"
+    def _message(self, refusal: CanelaError, is_split: bool) -> str:
+        return f"{'Some of ' * is_split}`{name_of(self._function)}` runs in Python.\n{refusal}"
 
-    def announce(self, refusal: CanelaError) -> None:
+    def explanation(self, refusal: CanelaError, args: Any) -> str:
+        """The warning, and what the calls so far have compiled."""
+        is_split = self._parts.around(refusal, self._function, args) is not None
+        compiled = [_lines_of(part.code) for part in self._parts if part.jitted.compilations]
+        lines = [self._message(refusal, is_split)]
+        if compiled:
+            others = (cause for cause in self._parts.causes if cause != str(refusal))
+            lines += [*others, f"These parts are compiled: {', '.join(compiled)}."]
+        return "\n".join(lines)
+
+    def announce(self, refusal: CanelaError, is_split: bool = False) -> None:
         if self.is_strict:
             raise refusal
         if (cause := _cause(refusal)) in self._warned:
             return
         at = refusal.location
         file, line = (at.file, at.line) if at else ("<unknown>", 0)
-        warnings.warn_explicit(self.message(refusal), FallbackWarning, file, line, registry=_SHOWN)
+        message = self._message(refusal, is_split)
+        warnings.warn_explicit(message, FallbackWarning, file, line, registry=_SHOWN)
         self._warned.add(cause)
 
-    def remember(self, refusal: CanelaError, captured: Capture, by_type: bool = False) -> None:
+    def remember(
+        self, refusal: CanelaError, captured: Capture, split: Any = None, by_type: bool = False
+    ) -> None:
         cause, script = _cause(refusal), captured.script
         met = self._met[cause] = self._met[cause] + 1
         level = _TYPES if by_type or met > len(_LEVELS) else _LEVELS[met - 1]
         conditions = [*captured.circumstances, *_likeness(captured, level)]
-        first, probe = script.bypass(conditions, self._function, self._miss, lambda *_: ABSENT)
+        function = split or self._function
+        first, probe = script.bypass(conditions, function, self._miss, lambda *_: ABSENT)
         (fits,) = script.bypass(conditions, lambda *_, **__: True, lambda *_: False)
         kept = (x for x in self.routes if _cause(x.refusal) != cause or x.level >= level)
         self.routes = (Route(refusal, level, first, probe, fits), *kept)[:_MOST_ROUTES]
+
+
+class PartFallback(Fallback):
+    """The function that a part belongs to has warned already, before any of it ran."""
+
+    @property
+    def is_strict(self) -> bool:
+        return False
+
+    def announce(self, refusal: CanelaError, is_split: bool = False) -> None:
+        self._parts.causes[str(refusal)] = None
+
+
+def _lines_of(code: CodeType) -> str:
+    lines = [line for *_, line in code.co_lines() if line]
+    return f"{Location(code.co_filename, min(lines))}-{max(lines)}"
 
 
 def _cause(refusal: CanelaError) -> Hashable:

@@ -1,5 +1,6 @@
 """`canela.jit`: keeps a function's specialisations, and finds or compiles the one for each call."""
 
+import operator
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,7 +29,8 @@ from canela.errors import (
 )
 from canela.frontends.numpy import devices, pickling
 from canela.frontends.numpy.churn import Churn
-from canela.frontends.numpy.fallback import Fallback
+from canela.frontends.numpy.fallback import Fallback, PartFallback
+from canela.frontends.numpy.parts import Parts
 from canela.pipeline import Program, compile_graph
 
 if TYPE_CHECKING:
@@ -79,14 +81,18 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
     __call__: Callable[_Parameters, _Result]
 
     def __init__(
-        self, function: Callable[_Parameters, _Result], target: str = "cpu", strict: bool = False
+        self,
+        function: Callable[_Parameters, _Result],
+        target: str = "cpu",
+        strict: bool = False,
+        among: Parts | None = None,
     ) -> None:
         if isinstance(function, Jitted):
             function = function.function
         update_wrapper(self, function, updated=("__dict__",) * isinstance(function, FunctionType))
         self.function, self.target, self.strict = function, target, strict
-        self.compilations = 0
-        """How many times the function has been traced and compiled."""
+        self._compilations, self._is_part = 0, among is not None
+        self._parts = among or Parts(function, lambda parts: Jitted(operator.call, among=parts))
         self._history, self._churn = History(), Churn()
         self._specialisations: tuple[_Specialisation, ...] = ()
         self._has_plain_form = not is_own(function)
@@ -94,8 +100,15 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         self._device = str(target).partition(":")[0]
         self._sees_mirrors = False
         may_fall_back = self._has_plain_form and self._device == "cpu" and not strict
-        self._fallback = Fallback(function, self._miss, may_fall_back)
+        fallback = PartFallback if self._is_part else Fallback
+        self._fallback = fallback(function, self._miss, self._parts, may_fall_back)
         self.__call__ = lambda *args, **kwargs: self._miss(args, kwargs)
+
+    @property
+    def compilations(self) -> int:
+        """How many times the function, or a part of it, has been traced and compiled."""
+        parts = () if self._is_part else self._parts
+        return self._compilations + sum(part.jitted.compilations for part in parts)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program for these arguments. Nothing is run, and nothing outside is changed."""
@@ -126,7 +139,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         except _REFUSALS as refusal:
             if self._fallback.is_strict or isinstance(refusal, ChunkedArrayError):
                 raise
-            return Refusal(self._fallback.message(refusal))
+            return Refusal(self._fallback.explanation(refusal, args))
         arguments = specialising.entry_arguments(captured, args, kwargs) if profile else None
         return explain(program, name_of(self.function), arguments, unrolled=captured.unrolled)
 
@@ -166,7 +179,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         started, captured = time.perf_counter(), None
         try:
             error = (captured := self._capture(args, kwargs)).error
-            if isinstance(error, ChunkedArrayError):
+            if isinstance(error, ChunkedArrayError) and not self._is_part:
                 return self._call_lazily
             if error is not None:
                 # NumPy refuses the truth of a whole array too, with a ValueError.
@@ -175,6 +188,8 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
                     raise specialising.without_hooks(error)
                 fallback = self._fallback
                 return partial(self._raise if fallback.is_strict else fallback.let_raise, captured)
+            if self._is_part and not captured.pays:
+                return partial(self._fallback.skip, captured)
             if (culprit := self._churn.culprit(captured.fixed)) is not None:
                 return partial(self._stop_compiling, culprit, captured)
             self._keep(captured)
@@ -207,6 +222,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
             if finishes:
                 program = replace(program, plan=replace(program.plan, is_interruptible=False))
             entry = failures.finishing(program.entry) if finishes else program.entry
+        entry = self._parts.counting(entry) if self._is_part else entry
         rerun = self._fallback.rerun
         first, probe = captured.script.link(entry, self._miss, lambda *_: ABSENT, rerun=rerun)
         return _Specialisation(program, first, probe, captured.saving)
@@ -215,7 +231,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         specialisation = self._link(captured)
         self._specialisations = (specialisation, *self._specialisations)[:MOST_SPECIALISATIONS]
         self.__call__ = specialisation.first
-        self.compilations += 1
+        self._compilations += 1
         return specialisation
 
     def _prefer(self, chosen: _Specialisation, known: tuple[_Specialisation, ...]) -> None:

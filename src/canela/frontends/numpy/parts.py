@@ -1,0 +1,172 @@
+"""Runs a function that was refused, with those of its stretches and helpers compiled that pay."""
+
+import inspect
+import operator
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from canela.capture.kinds import declared, home, is_installed, is_library, is_own
+from canela.capture.splitting import outlining
+from canela.capture.splitting.outlining import Gate
+from canela.errors import CanelaError
+
+_DEEPEST = 40
+"""How often a stretch may be split in turn. Each time costs a few frames."""
+_LONGEST_REST = 1000
+"""The most visits for which a gate stays closed."""
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+@dataclass(eq=False, slots=True)
+class Part:
+    """A stretch or a helper. Its function is the first argument of `jitted`."""
+
+    code: CodeType
+    jitted: Any
+    depth: int = 0
+    threads: set[int] = field(default_factory=set)
+    """Those that are in it now."""
+
+
+class Parts:
+    """All that belong to one jitted function."""
+
+    def __init__(self, function: Any, jit: Callable[["Parts"], Any]) -> None:
+        self.runs = 0
+        """Grows whenever one of their programs runs."""
+        self.causes: dict[str, None] = {}
+        self._package, self._jit = home(_opened(function, (), {})[0]).partition(".")[0], jit
+        self._parts: dict[int, Part] = {}
+        self._splits: dict[Any, tuple[CodeType, CodeType | None]] = {}
+
+    def __iter__(self) -> Iterator[Part]:
+        return iter(list(self._parts.values()))
+
+    def around(self, refusal: CanelaError, function: Any, args: Any) -> Callable[..., Any] | None:
+        """What to call in place of a function, unless nothing in it could be compiled."""
+        inner = _opened(function, args, {})[0]
+        if type(inner) is not FunctionType or (code := inner.__code__).co_flags & _SUSPENDS:
+            return None
+        if (depth := self._parts[id(code)].depth if id(code) in self._parts else 0) > _DEEPEST:
+            return None
+        if (key := (id(code), place := refusal.place_in(code))) not in self._splits:
+            for_stretch = partial(self._for_stretch, depth + 1)
+            try:
+                made = outlining.split(code, [place] if place else [], for_stretch, self._for_call)
+            except CanelaError:  # The bytecode is of a release that is too new.
+                made = None
+            self._splits[key] = code, made
+        made = self._splits[key][1]
+        return made and partial(_run_split, code, made, function)
+
+    def counting(self, entry: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*values: Any) -> Any:
+            self.runs += (results := entry(*values)) is not None
+            return results
+
+        return run
+
+    def _part(self, code: CodeType, depth: int = 0) -> Part:
+        if id(code) not in self._parts:
+            self._parts.setdefault(id(code), Part(code, self._jit(self), depth))
+        return self._parts[id(code)]
+
+    def _for_stretch(self, depth: int, code: CodeType) -> Gate:
+        return _StretchSite(self, self._part(code, depth)).gate
+
+    def _for_call(self) -> Gate:
+        return _CallSite(self).gate
+
+    def helper(self, function: Any) -> Part | None:
+        """Another package's function is left as it is, since it may count the frames above it."""
+        if type(function) is not FunctionType or function.__code__.co_flags & _SUSPENDS:
+            return None
+        module, code = home(function), function.__code__
+        is_kin = module.partition(".")[0] == self._package
+        if is_own(function) or (
+            not is_kin and (is_library(module) or is_installed(code.co_filename))
+        ):
+            return None
+        part = self._part(code)
+        # Each level of a recursion would take several frames.
+        return None if threading.get_ident() in part.threads else part
+
+
+def _opened(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """The same call, made of the function that lies inside a method or the like."""
+    while (cls := type(function)) is not FunctionType:
+        if function is operator.call and args:
+            function, args = args[0], args[1:]
+        elif cls is MethodType:
+            function, args = function.__func__, (function.__self__, *args)
+        elif cls is partial:
+            args, kwargs = (*function.args, *args), function.keywords | kwargs
+            function = function.func
+        elif type(method := declared(cls, "__call__")) is FunctionType:
+            function, args = method, (function, *args)
+        else:
+            break
+    return function, args, kwargs
+
+
+def _run_split(code: CodeType, split: CodeType, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    function, args, kwargs = _opened(function, args, kwargs)
+    if type(function) is FunctionType and function.__code__ is code:
+        keywords, scope = function.__kwdefaults__, function.__globals__
+        function = FunctionType(split, scope, None, function.__defaults__, function.__closure__)
+        function.__kwdefaults__ = keywords
+    return function(*args, **kwargs)
+
+
+class _Site:
+    """A place in a split function. The more often it runs no program, the less it is tried."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self.gate, self._idle = parts, Gate(), 0
+        self.gate.handler = self
+
+    def rest(self) -> None:
+        self._idle += 1
+        self.gate += [None] * min((self._idle // 4) ** 2, _LONGEST_REST)
+
+    def run(self, part: Part, /, *args: Any, **kwargs: Any) -> Any:
+        before = self.parts.runs
+        try:
+            return part.jitted(*args, **kwargs)
+        finally:
+            if self.parts.runs == before:
+                self.rest()
+            else:
+                self._idle = 0
+
+
+class _StretchSite(_Site):
+    def __init__(self, parts: Parts, part: Part) -> None:
+        super().__init__(parts)
+        self._part = part
+
+    def __getitem__(self, operands: tuple[Any, ...]) -> Any:
+        code, scope = self._part.code, sys._getframe(1).f_globals
+        cells = operands[code.co_argcount :]
+        function = FunctionType(code, scope, None, None, cells)
+        return self.run(self._part, function, *operands[: code.co_argcount])
+
+
+class _CallSite(_Site):
+    def __getitem__(self, callee: Any) -> Any:
+        if (part := self.parts.helper(_opened(callee, (), {})[0])) is None:
+            self.rest()
+            return callee
+        return partial(self._call, part, callee)
+
+    def _call(self, part: Part, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        part.threads.add(thread := threading.get_ident())
+        try:
+            return self.run(part, callee, *args, **kwargs)
+        finally:
+            part.threads.discard(thread)
