@@ -96,7 +96,14 @@ def disassemble(code: CodeType) -> Bytecode:
             "canela.jit does not know the bytecode of Python {}.{}.".format(*VERSION),
             "Use Python 3.11 to {}.{}.".format(*_NEWEST),
         )
-    return Bytecode.from_code(_with_distinct_names(code), conserve_exception_block_stackdepth=True)
+    listing = Bytecode.from_code(
+        _with_distinct_names(code), conserve_exception_block_stackdepth=True
+    )
+    for item in listing:
+        # From 3.14, a parameter that is a cell is listed as a plain variable.
+        if isinstance(item, Instr) and item.name.endswith("DEREF") and isinstance(item.arg, str):
+            item.arg = CellVar(item.arg)
+    return listing
 
 
 def _with_distinct_names(code: CodeType) -> CodeType:

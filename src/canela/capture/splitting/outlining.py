@@ -4,14 +4,13 @@ The frame keeps all of its instructions. A `Gate` lets it run them as they are, 
 nothing where compiled code has turned out not to pay.
 """
 
-import inspect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from itertools import count
 from types import CodeType
 from typing import Any
 
-from bytecode import Bytecode
+from bytecode import Bytecode, CompilerFlags
 from bytecode.instr import CellVar, FreeVar, Instr, InstrLocation, Label
 
 from canela.capture.bytecode.assembly import (
@@ -99,8 +98,8 @@ def _through(gate: Gate, steps: Sequence[Item]) -> list[Item]:
     closed, onward = Label(), Label()
     test = [constant(gate), *[Instr("TO_BOOL") for _ in range(VERSION >= (3, 13))]]
     last = [constant(gate), constant(-1), constant(None), Instr("BUILD_SLICE", 2)]
-    passing = [Instr("JUMP_FORWARD", onward), closed, *last, Instr("DELETE_SUBSCR"), onward]
-    return [*test, jump_if(True, closed), *steps, *passing]
+    passing: list[Item] = [Instr("JUMP_FORWARD", onward), closed, *last, Instr("DELETE_SUBSCR")]
+    return [*test, jump_if(True, closed), *steps, *passing, onward]
 
 
 class _Writer:
@@ -169,9 +168,11 @@ class _Writer:
         steps: list[Item] = [Instr("UNPACK_SEQUENCE", len(end.results) + end.depth)]
         for name in end.results:
             unset, onward = Label(), Label()
-            test = [copy(1), constant(UNSET), Instr("IS_OP", 0), jump_if(True, unset)]
-            guarded = [*test, _store(name), Instr("JUMP_FORWARD", onward), unset, POP, onward]
-            steps += guarded if name in end.unsure else [_store(name)]
+            if name in end.unsure:
+                steps += [copy(1), constant(UNSET), Instr("IS_OP", 0), jump_if(True, unset)]
+                steps += [_store(name), Instr("JUMP_FORWARD", onward), unset, POP, onward]
+            else:
+                steps.append(_store(name))
         for name in self.plan.stale(stretch, end):
             steps += [constant(None), _store(name), Instr("DELETE_FAST", name)]
         direction = "FORWARD" if end.node > stretch.entry else "BACKWARD"
@@ -218,7 +219,7 @@ class _Writer:
         listing.filename, listing.first_lineno = code.co_filename, code.co_firstlineno
         listing.argnames, listing.freevars = [*places, *stretch.inputs], list(stretch.cells)
         listing.argcount = len(listing.argnames)
-        listing.flags = inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS
+        listing.flags = CompilerFlags.OPTIMIZED | CompilerFlags.NEWLOCALS
         return listing
 
 

@@ -73,7 +73,7 @@ class Plan:
 
     def _place(self, node: int) -> tuple[int | None, ...] | None:
         at = self.listing.instructions[node].location
-        return at and (at.lineno, at.end_lineno, at.col_offset, at.end_col_offset)
+        return None if at is None else (at.lineno, at.end_lineno, at.col_offset, at.end_col_offset)
 
     def _bit(self, node: int, *names: str) -> int:
         instruction = self.listing.instructions[node]
