@@ -88,6 +88,7 @@ def show_system(facts: Mapping[str, Any]) -> None:
         "canela": f"{facts['version']}, on Python {facts['python']}",
         **{f"target {name}": state for name, state in facts["targets"].items()},
         "instructions": f"{cpu['instruction_set']}: {' '.join(cpu['features'])}",
+        "narrow products": "\n".join(cpu["microkernels"]),
         "this CPU runs": ", ".join(cpu["runs"]),
         "exports for": ", ".join(cpu["exports"]),
         "threads": cpu["threads"],

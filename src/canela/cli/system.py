@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from canela.hardware import microkernels
 from canela.hardware.machine import MACHINES, host, runnable
 from canela.targets.cpu.runtime.library import get_threads, set_threads
 
@@ -14,6 +15,7 @@ class Processor:
     instruction_set: str
     """The one that code is generated for."""
     features: list[str]
+    microkernels: list[str]
     runs: list[str]
     exports: list[str]
     threads: int
@@ -23,4 +25,7 @@ def processor() -> Processor:
     machine = host()
     runs = [each.name for each in runnable()]
     features = sorted(machine.features)
-    return Processor(machine.architecture, machine.name, features, runs, [*MACHINES], get_threads())
+    narrow = [str(kernel) for kernel in microkernels.available(machine) if kernel.terms > 1]
+    return Processor(
+        machine.architecture, machine.name, features, narrow, runs, [*MACHINES], get_threads()
+    )

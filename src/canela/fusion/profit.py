@@ -71,7 +71,7 @@ def objection(
 
 def _suits_rows(stage: Stage) -> bool:
     """Whether the right operand is cheap to stream again for each block of rows, as attention's."""
-    product, (a, _) = stage.value.op, stage.value.operands
+    product, a = stage.value.op, stage.value.operands[0]
     assert isinstance(product, staged.Product)
     depth, columns = sizes.product(a.shape[a.ndim - product.depth :]), stage.value.shape[-1]
     narrow = min(estimate(depth), estimate(columns)) <= _SHALLOW and product.depth == 1

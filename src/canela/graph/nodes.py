@@ -158,6 +158,9 @@ class Search:
 class Contract:
     """(a[..., m, k], b[..., k, n]) with equal batch shapes: the matrix product."""
 
+    flushes: bool = False
+    """Whether subnormals may count as zero if both operands were widened from bfloat16."""
+
 
 @dataclass(frozen=True, slots=True)
 class Convolve:
@@ -174,6 +177,8 @@ class Convolve:
     groups: int
     gradient_of: Convolve | None = None
     """Tells a library that this is the gradient of that convolution's filter."""
+    flushes: bool = False
+    """As for `Contract`."""
 
 
 @dataclass(frozen=True, slots=True)

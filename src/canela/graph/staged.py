@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from canela.hardware.microkernels import Microkernel
 from canela.types.sizes import Shape
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
@@ -50,17 +51,43 @@ class Merge:
 
 
 @dataclass(frozen=True, slots=True)
+class Narrow:
+    """How the right operand of a `Product` holds its terms, as the fields of uint32 words.
+
+    A word has one slot for each of the kernel's terms. Where the fields are narrower than that,
+    a slot holds several: the lowest of each make the first *plane* of terms, and so on.
+
+    With `block`, there are more operands: the scales and zero points [panels, blocks, panel] and,
+    for an integer kernel, the left operand's scales and the sums that its blocks start from, which
+    are to be multiplied by the zero points, both [*rows, blocks].
+    """
+
+    kernel: Microkernel
+    bits: int
+    block: int = 0
+
+    @property
+    def terms_in_word(self) -> int:
+        return 32 // self.bits
+
+    @property
+    def planes(self) -> int:
+        return self.terms_in_word // self.kernel.terms
+
+
+@dataclass(frozen=True, slots=True)
 class Product:
     """(a[*batch, *rows, *depth], b[*batch, *depth, n]) to [*batch, *rows, n], summed over depth.
 
     With `packed`, b is [*batch, panels, *depth, panel]: its columns, cut into panels. Only a panel
-    axis may have size 1.
+    axis may have size 1. A packed b may have a half type, or be words of `narrow` terms.
     """
 
     batch: int
     depth: int
     panel: int
     packed: bool
+    narrow: Narrow | None = None
 
 
 @dataclass(frozen=True, slots=True)

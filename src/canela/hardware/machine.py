@@ -1,8 +1,10 @@
 """The instructions that generated code may use, known by feature flags and never by CPU name."""
 
 import os
+import sys
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -12,8 +14,12 @@ _SSE2 = frozenset({"sse2"})
 _AVX2 = _SSE2 | {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "avx2", "fma", "f16c"}
 _AVX2 |= {"bmi", "bmi2", "lzcnt"}
 _AVX512 = _AVX2 | {"avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"}
-_BYTE_SHUFFLES = "avx512vbmi"
-"""Used where it is present. It changes no result."""
+_OPTIONAL = {
+    "avx512": ("avx512vbmi", "avx512vnni", "avx512bf16"),
+    "avx2": ("avxvnni",),
+    "neon": ("dotprod",),
+}
+"""What a CPU's best machine also uses if it is present. Only sums of bfloat16 change with it."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +78,18 @@ def runnable() -> tuple[Machine, ...]:
     own = [machine for machine in MACHINES.values() if machine.architecture == architecture]
     if not own:
         raise CanelaError(f"Canela generates code for x86-64 and AArch64, not {architecture}.")
-    flags = llvm.get_host_cpu_features() if len(own) > 1 else {}
+    flags = llvm.get_host_cpu_features() if len(own) > 1 else {"dotprod": _has_dot_product()}
     found = [m for m in own[:-1] if all(flags.get(name) for name in m.features)] + own[-1:]
-    if flags.get(_BYTE_SHUFFLES):
-        found[0] = replace(found[0], features=found[0].features | {_BYTE_SHUFFLES})
-    return tuple(found)
+    extras = set(filter(flags.get, _OPTIONAL.get(found[0].name, ())))
+    return (replace(found[0], features=found[0].features | extras), *found[1:])
+
+
+def _has_dot_product() -> bool:
+    """On AArch64, where LLVM does not report it on every system. All of Apple's CPUs have it."""
+    try:
+        return sys.platform == "darwin" or "asimddp" in Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        return False
 
 
 def host() -> Machine:

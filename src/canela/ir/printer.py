@@ -19,7 +19,7 @@ def _inline(expr: Expr, args: list[str]) -> str:
             return str(scalar.constant_value(expr))
         case "index":
             return f"({expr.attribute})"
-        case "load":
+        case "load" | "word":
             return f"{expr.attribute[0].name}[{expr.attribute[1]}]"
         case "read":
             return expr.attribute.name

@@ -386,6 +386,17 @@ def load(buffer: Buffer, offset: Size) -> Expr:
     return _make("load", buffer.dtype, definitions(offset), (buffer, offset), uses)
 
 
+def load_word(buffer: Buffer, offset: Size) -> Expr:
+    """The four bytes that begin at an element, as uint32."""
+    uses = (buffer, *symbols_of(offset))
+    return _make("word", dtypes.UINT32, definitions(offset), (buffer, offset), uses)
+
+
+def dot(instruction: str, total: Expr, a: Expr, b: Expr) -> Expr:
+    """A microkernel's instruction, on one whole vector of words. An unsigned operand is `a`."""
+    return _make("dot", total.dtype, (total, a, b), instruction)
+
+
 def read(variable: Variable) -> Expr:
     return _make("read", variable.dtype, (), variable, (variable,))
 
@@ -418,8 +429,9 @@ def replace(expr: Expr, values: dict[Expr, Expr]) -> Expr:
     """Substitute within a pure expression, such as arguments within a function's body."""
     done = dict(values)
     for part in postorder([expr], done):
-        if part.op == "load":
-            done[part] = load(part.attribute[0], _redefined(part.attribute[1], done))
+        if part.op in ("load", "word"):
+            again = load if part.op == "load" else load_word
+            done[part] = again(part.attribute[0], _redefined(part.attribute[1], done))
         elif part.op == "index":
             done[part] = index(_redefined(part.attribute, done))
         else:

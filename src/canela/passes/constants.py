@@ -2,6 +2,7 @@
 
 Views stay views, so a transposed weight is still the file's own bytes and a broadcast is never
 written out. Nothing is folded into a constant much larger than those it came from.
+The narrow weights of a product are not widened, as a target may multiply them as they are.
 """
 
 from collections.abc import Callable
@@ -11,8 +12,9 @@ from canela.graph import nodes as op
 from canela.graph import ops
 from canela.graph.builder import Builder
 from canela.graph.evaluation import OPAQUE, Evaluator, free_symbols
+from canela.graph.library.quantisation import widening_steps
 from canela.graph.nodes import Graph, Node
-from canela.graph.rewrite import replay
+from canela.graph.rewrite import copy, replay
 
 _FREE_ELEMENTS = 1 << 16
 _UNFOLDED = (*OPAQUE, op.Check, op.Bind, op.Write)
@@ -21,13 +23,33 @@ _UNFOLDED = (*OPAQUE, op.Check, op.Bind, op.Write)
 def fold_constants(graph: Graph, after_each: Callable[[], None]) -> Graph:
     """`after_each` lets the caller give back the memory of the weights that were just read."""
     stored = _stored_elements(graph)
-    wanted = {x for node in graph.nodes if node not in stored for x in node.operands}
+    narrow = {
+        node: steps
+        for node in graph.nodes
+        if isinstance(node.op, op.Contract | op.Convolve) and node not in stored
+        if (steps := widening_steps(node.operands[1]))
+    }
+    unfolded = {step for steps in narrow.values() for step in steps}
+    readers = [node for node in graph.nodes if node not in stored or node in unfolded]
+    wanted = {x for node in readers for x in node.operands}
+    # A step is folded too if something else reads it, such as a lookup in a tied embedding.
+    wanted -= unfolded - {
+        x
+        for node in readers
+        if node not in unfolded
+        for x in node.operands[: 1 if node in narrow else None]
+    }
     wanted = {_viewed(x) for x in (*wanted, *graph.outputs) if x in stored}
     wanted = {x for x in wanted if not isinstance(x.op, op.Constant | op.Iota)}
+    widened: dict[Node, Node] = {}
 
     def fold(node: Node, operands: list[Node]) -> Node | None:
         if isinstance(node.op, op.Check) and ops.uniform_value(operands[0]):
             return operands[0]
+        if node in unfolded:
+            widened[node] = copy(node, [widened.get(node.operands[0], operands[0]), *operands[1:]])
+        if node in narrow:
+            return copy(node, [operands[0], widened[node.operands[1]]])
         if node not in wanted:
             return None
         value = Evaluator().value(node)

@@ -24,6 +24,7 @@ class Assumptions:
         self.origins: dict[Size, Location | None] = {}
         """For each guard, the node that first needed it."""
         self._sizes: dict[tuple[Size, int], bool] = {}
+        self._exceptions: dict[Node, bool] = {}
 
     def holds(self, condition: Node, subject: str) -> bool:
         """The assumed value of a 0-d bool."""
@@ -40,6 +41,14 @@ class Assumptions:
         graph = builder.current()
         for guard in list(graph.guards)[len(self.origins) :]:
             self.origins[guard] = graph.location
+
+    def expects_not(self, condition: Node, subject: str) -> bool:
+        """Whether to build a faster program that only serves while a 0-d bool is false."""
+        if builder.current().parent is not None:
+            return False
+        if condition not in self._exceptions:
+            self._exceptions[condition] = self.holds(condition, subject)
+        return not self._exceptions[condition]
 
     def equals(self, size: Size, value: int) -> bool:
         if builder.hint(size) is not None:

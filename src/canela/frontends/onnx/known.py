@@ -17,6 +17,7 @@ from canela.errors import TracingError, UnsupportedError
 from canela.graph import builder, interpreter, ops
 from canela.graph import nodes as op
 from canela.graph.evaluation import Evaluator, free_symbols, uncaptured
+from canela.graph.library.quantisation import is_four_bit
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, INT32, INT64, Array, DType
@@ -56,7 +57,7 @@ def from_sizes(values: Sequence[Size]) -> Node:
 
 def settle(x: Node) -> Node:
     """A small tensor as a constant or as plain sizes, if that needs no guard."""
-    if isinstance(x.op, op.Constant) or not _within(x, _SETTLED_ELEMENTS):
+    if isinstance(x.op, op.Constant) or not _within(x, _SETTLED_ELEMENTS) or is_four_bit(x):
         return x
     try:
         value = _Evaluation(guards=False, limit=_SETTLED_ELEMENTS).of(x)

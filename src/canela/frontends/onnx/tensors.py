@@ -1,6 +1,7 @@
 """Turns stored tensors into NumPy arrays, as views of the mapped file where they are large."""
 
 import math
+from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
@@ -26,8 +27,17 @@ ELEMENT_TYPES: dict[int, DType] = {
     TensorProto.FLOAT: dtypes.FLOAT32,
     TensorProto.DOUBLE: dtypes.FLOAT64,
 }
+FOUR_BIT_TYPES: dict[int, DType] = {TensorProto.INT4: dtypes.INT8, TensorProto.UINT4: dtypes.UINT8}
+"""With the types that hold their values."""
 TYPE_CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 _SPARSE_BYTES = 1 << 31
+
+
+class Nibbles(np.ndarray[Any, np.dtype[np.uint8]]):
+    """The bytes of a 4-bit tensor, as the file has them."""
+
+    values: tuple[tuple[int, ...], DType]
+    """The shape, and the type that holds an element."""
 
 
 def element_type(code: int) -> DType:
@@ -46,6 +56,8 @@ class WeightFiles:
 
     def array(self, tensor: TensorProto, raw: tuple[MappedFile, slice] | None = None) -> Array:
         """`raw` is where the tensor's `raw_data` lies, if it was left out of the message."""
+        if tensor.data_type in FOUR_BIT_TYPES:
+            return self._nibbles(tensor, raw)
         dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
         declared = f"tensor {tensor.name!r} declares {dtype}{list(shape)}"
         extent = math.prod(size or 1 for size in shape) * dtype.itemsize
@@ -70,6 +82,16 @@ class WeightFiles:
             return (np.frombuffer(data, np.uint8) != 0).reshape(shape)
         array = np.frombuffer(data, dtype).reshape(shape)
         return array.copy() if needed <= COPIED_BYTES else array
+
+    def _nibbles(self, tensor: TensorProto, raw: tuple[MappedFile, slice] | None) -> Nibbles:
+        shape, as_bytes = tuple(tensor.dims), TensorProto()
+        if min(shape, default=0) < 0 or math.prod(shape) >= 1 << 62:
+            raise ModelError(f"tensor {tensor.name!r} declares the impossible shape {list(shape)}")
+        as_bytes.CopyFrom(tensor)
+        as_bytes.data_type, as_bytes.dims[:] = TensorProto.UINT8, [(math.prod(shape) + 1) // 2]
+        packed = self.array(as_bytes, raw).view(Nibbles)
+        packed.values = shape, FOUR_BIT_TYPES[tensor.data_type]
+        return packed
 
     def dense(self, sparse: SparseTensorProto) -> Array:
         values, indices = self.array(sparse.values), self.array(sparse.indices)

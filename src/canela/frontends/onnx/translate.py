@@ -24,6 +24,7 @@ from canela.frontends.onnx.description import (
 from canela.frontends.onnx.errors import ModelError
 from canela.frontends.onnx.operators import OPERATORS
 from canela.frontends.onnx.operators.draws import Entropy
+from canela.frontends.onnx.operators.sources import stored
 from canela.frontends.onnx.operators.table import Value
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
@@ -88,7 +89,7 @@ def _printable(name: object) -> str:
 
 
 def _run(body: Body, given: Mapping[str, Value], outer: _Scope) -> list[Value]:
-    values: dict[str, Value] = {n: ops.constant(array) for n, array in body.initialisers.items()}
+    values: dict[str, Value] = {n: stored(array) for n, array in body.initialisers.items()}
     values |= given
     scope = replace(outer, values=outer.values.new_child(values))
     graph = builder.current()
@@ -142,7 +143,7 @@ def _results(step: Step, scope: _Scope) -> Sequence[Value]:
             name: partial(_subgraph, a.value, scope) if isinstance(a.value, Body) else a.value
             for name, a in attributes.items()
         }
-        opset = scope.opsets.get(step.domain, 1)
+        opset = keywords.get("opset", scope.opsets.get(step.domain, 1))  # QLinearSoftmax has one.
         context = {"opset": opset, "outputs": len(step.outputs), "entropy": scope.entropy}
         context |= {"assumptions": scope.assumptions}
         keywords |= {name: context[name] for name in operator.keywords & context.keys()}

@@ -13,6 +13,7 @@ from canela.errors import TracingError, VerificationError
 from canela.frontends.torch import parameters
 from canela.frontends.torch.operators.table import as_node
 from canela.frontends.torch.results import split_results
+from canela.frontends.torch.subnormals import allow_flushing
 from canela.frontends.torch.symbols import Symbols
 from canela.frontends.torch.tensors import as_array, memory_order
 from canela.frontends.torch.translate import REFUSALS, Refusal, Translator, draws
@@ -80,7 +81,7 @@ class CompiledGraph:
 
     def _compile(self, arrays: Sequence[Any]) -> pipeline.Program:
         try:
-            return pipeline.compile_graph(self._translate(arrays))
+            return pipeline.compile_graph(allow_flushing(self._translate(arrays)))
         except REFUSALS as error:
             every = [node for node in self._module.graph.nodes if node.op == "call_function"]
             raise Refusal(every, error) from None

@@ -10,6 +10,7 @@ from canela.hardware.machine import Machine
 from canela.passes.borders import read_through
 from canela.passes.convolution import convolve
 from canela.passes.cpu import sorting, winograd
+from canela.passes.cpu.narrow import choice as narrow
 from canela.passes.cpu.reductions import Reducer
 from canela.passes.cpu.tables import tabulate
 from canela.passes.cpu.tiles import CpuMultiplier
@@ -28,7 +29,9 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
             case op.Reduce(kind, axes):
                 return reducer.reduce(kind, operands[0], axes)
             case op.Contract():
-                b = node.operands[1]
+                if fast := narrow.contract(multiplier, node, *operands):
+                    return fast
+                b, operands = node.operands[1], [operands[0], narrow.widened_now(operands[1])]
                 views = (b, *b.operands) if isinstance(b.op, op.View) else (b,)
                 is_reused = any(readers[x] > 1 for x in views)
                 return replace(multiplier, is_reused=is_reused).contract(*operands)
@@ -39,7 +42,9 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
             case op.Substitute():
                 return substitute(multiplier.contract, *operands)
             case op.Convolve():
-                x, w = operands
+                if fast := narrow.convolve(multiplier, node, *operands):
+                    return fast
+                x, w = operands[0], narrow.widened_now(operands[1])
                 if fast := winograd.convolve(reducer, node.op, x, w, node.shape):
                     return fast
                 return convolve(node.op, x, w, node.shape, reducer.reduce, multiplier.product)

@@ -7,6 +7,7 @@ from canela.frontends.onnx.known import axis_of
 from canela.frontends.onnx.operators.table import choice, operator
 from canela.graph import builder, library, nodes, ops
 from canela.graph.library import selection
+from canela.graph.library.quantisation import look_up
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, FLOAT64, INT64
@@ -32,7 +33,7 @@ def gather(x: Node, indices: Node, *, axis: int = 0) -> Node:
         ops.require_at_least(size, given + 1 if given >= 0 else -given, message, IndexError)
         one = ops.slice_axis(x, axis, given if given >= 0 else size + given, 1)
         return ops.reshape(one, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
-    return ops.take(x, ops.checked_index(indices, size, axis), axis)
+    return look_up(x, ops.indices_along(x.shape, ops.checked_index(indices, size, axis), axis))
 
 
 @operator("ai.onnx.ml.ArrayFeatureExtractor")

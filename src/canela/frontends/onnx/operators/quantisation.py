@@ -3,14 +3,18 @@
 from typing import Any
 
 from canela.frontends.onnx.known import axis_of
+from canela.frontends.onnx.operators.elementwise import clip
 from canela.frontends.onnx.operators.linear import convolution, matmul
 from canela.frontends.onnx.operators.table import OPERATORS, Operator, operator
-from canela.frontends.onnx.tensors import element_type
+from canela.frontends.onnx.tensors import FOUR_BIT_TYPES, element_type
 from canela.graph import ops
+from canela.graph.builder import emit
+from canela.graph.library import quantisation
 from canela.graph.library.normalisation import widen
-from canela.graph.nodes import Node
+from canela.graph.library.quantisation import centred
+from canela.graph.nodes import Combiner, Node, Reduce
 from canela.types import dtypes, sizes
-from canela.types.dtypes import FLOAT32, FLOAT64, INT32, UINT8, DType
+from canela.types.dtypes import FLOAT32, FLOAT64, UINT8, DType
 
 
 def _along(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
@@ -22,9 +26,8 @@ def _along(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
         return ops.reshape(parameter, (x.shape[axis],) + (1,) * (x.ndim - 1 - axis))
     blocks = list(x.shape)
     blocks[axis] = sizes.ceil_divide(x.shape[axis], block_size)
-    index = list(sizes.axes(x.shape))
-    index[axis] = index[axis] // block_size
-    return ops.view(ops.broadcast_to(parameter, tuple(blocks)), x.shape, tuple(index))
+    each = ops.broadcast_to(parameter, tuple(blocks))
+    return quantisation.in_blocks(each, axis, x.shape[axis], block_size)
 
 
 def _rounded(scaled: Node, zero: Node | None, dtype: DType) -> Node:
@@ -32,8 +35,8 @@ def _rounded(scaled: Node, zero: Node | None, dtype: DType) -> Node:
     return ops.saturate(whole if zero is None else whole + ops.cast(zero, whole.dtype), dtype)
 
 
-def _centred(x: Node, zero: Node | None) -> Node:
-    return ops.cast(x, INT32) if zero is None else ops.cast(x, INT32) - ops.cast(zero, INT32)
+def _holder(code: int) -> DType:
+    return FOUR_BIT_TYPES[code] if code in FOUR_BIT_TYPES else element_type(code) if code else UINT8
 
 
 @operator("QuantizeLinear")
@@ -48,11 +51,13 @@ def quantise(
     precision: int = 0,
     saturate: int = 1,
 ) -> Node:
-    dtype = zero.dtype if zero else element_type(output_dtype) if output_dtype else UINT8
+    is_four_bit = quantisation.is_four_bit(zero) if zero else output_dtype in FOUR_BIT_TYPES
+    dtype = zero.dtype if zero else _holder(output_dtype)
     working = element_type(precision) if precision else scale.dtype
     working = working if dtypes.is_float(working) else FLOAT64
     scaled = ops.cast(x, working) / ops.cast(_along(scale, x, axis, block_size), working)
-    return _rounded(scaled, zero and _along(zero, x, axis, block_size), dtype)
+    codes = _rounded(scaled, zero and _along(zero, x, axis, block_size), dtype)
+    return clip(codes, *((0, 15) if dtype == UINT8 else (-8, 7))) if is_four_bit else codes
 
 
 @operator("DequantizeLinear")
@@ -65,15 +70,20 @@ def dequantise(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Node:
-    centred = ops.cast(_centred(x, zero and _along(zero, x, axis, block_size)), FLOAT32)
-    result = centred * ops.cast(_along(scale, x, axis, block_size), FLOAT32)
+    each = _along(scale, x, axis, block_size)
+    result = quantisation.dequantise(x, each, zero and _along(zero, x, axis, block_size))
     return ops.cast(result, element_type(output_dtype) if output_dtype else scale.dtype)
+
+
+def _extreme(kind: Combiner, x: Node) -> Node:
+    """Of no elements it is the identity, and no error."""
+    return emit(Reduce(kind, tuple(range(x.ndim))), (x,), (), x.dtype) if x.ndim else x
 
 
 @operator("DynamicQuantizeLinear")
 def quantise_by_range(x: Node) -> tuple[Node, Node, Node]:
-    low = ops.apply("minimum", ops.reduce("minimum", x), 0)
-    span = ops.apply("maximum", ops.reduce("maximum", x), 0) - low
+    low = ops.apply("minimum", _extreme("minimum", x), 0)
+    span = ops.apply("maximum", _extreme("maximum", x), 0) - low
     scale = ops.where(ops.apply("equal", span, 0), 1, span / 255)
     zero = _rounded(-low / scale, None, UINT8)
     return _rounded(x / scale, zero, UINT8), scale, zero
@@ -88,7 +98,7 @@ def integer_matmul(
     a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None
 ) -> Node:
     a_zero = a_zero and (ops.reshape(a_zero, ()) if a_zero.size == 1 else _per_row(a_zero))
-    return matmul(_centred(a, a_zero), _centred(b, b_zero))
+    return matmul(centred(a, a_zero), centred(b, b_zero))
 
 
 @operator("QLinearMatMul")
@@ -104,15 +114,15 @@ def quantised_matmul(
 ) -> Node:
     factor = widen(_per_row(a_scale)) * widen(b_scale) / widen(scale)
     product = integer_matmul(a, b, a_zero, b_zero)
-    scaled = ops.reshape(ops.cast(product, FLOAT64) * ops.cast(factor, FLOAT64), product.shape)
+    scaled = ops.reshape(ops.cast(product, factor.dtype) * factor, product.shape)
     return _rounded(scaled, zero, zero.dtype)
 
 
 def integer_convolution(
     x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None, **options: Any
 ) -> Node:
-    image = _centred(x, x_zero and _along(x_zero, x, 1))
-    return convolution(image, _centred(w, w_zero and _along(w_zero, w, 0)), **options)
+    image = centred(x, x_zero and _along(x_zero, x, 1))
+    return convolution(image, centred(w, w_zero and _along(w_zero, w, 0)), **options)
 
 
 def quantised_convolution(

@@ -50,6 +50,8 @@ class _Cell:
     limit: float | None
     variant: bool
     """`linear_before_reset` for GRU, and `input_forget` for LSTM."""
+    rounded: _Activation
+    """What a quantised LSTM does to the left operand of a product."""
 
     def activate(self, which: int, x: Node) -> Node:
         bounded = x if self.limit is None else elementwise.clip(x, -self.limit, self.limit)
@@ -75,7 +77,7 @@ def _gated(cell: _Cell, driven: Node, hidden: Node) -> list[Node]:
 
 
 def _long_short(cell: _Cell, driven: Node, hidden: Node, memory: Node) -> list[Node]:
-    gates = _gates(driven + (ops.matmul(hidden, cell.weights) + cell.bias), 4)
+    gates = _gates(driven + (ops.matmul(cell.rounded(hidden), cell.weights) + cell.bias), 4)
 
     def gate(k: int, seen: Node) -> Node:
         peeped = gates[k] + _gates(cell.peepholes, 3)[k] * seen if cell.peepholes else gates[k]
@@ -137,6 +139,7 @@ def _layer(
     *,
     direction: str = "forward",
     layout: int = 0,
+    rounded: _Activation = lambda x: x,
     **options: Any,
 ) -> tuple[Node, ...]:
     def time_first(y: Node) -> Node:
@@ -158,7 +161,7 @@ def _layer(
     for k, backwards in enumerate(senses):
         own = partial(_of_direction, k)
         input_bias, state_bias = _gates(own(biases), 2)
-        driven = ops.matmul(sequence, ops.transpose(own(w), (1, 0))) + input_bias
+        driven = ops.matmul(rounded(sequence), ops.transpose(own(w), (1, 0))) + input_bias
         cell = _Cell(
             ops.transpose(own(r), (1, 0)),
             state_bias,
@@ -166,6 +169,7 @@ def _layer(
             activations[k * each : (k + 1) * each],
             options.get("clip"),
             variant,
+            rounded,
         )
         state = [own(y) for y in initial]
         sweeps.append(_sweep(partial(advance, cell), driven, state, lengths, backwards))
@@ -195,6 +199,5 @@ OPERATORS["RNN"] = Operator(partial(_layer, _simple, ["tanh"]), _SHARED)
 OPERATORS["GRU"] = Operator(
     partial(_layer, _gated, ["sigmoid", "tanh"]), _SHARED | {"linear_before_reset"}
 )
-OPERATORS["LSTM"] = Operator(
-    partial(_layer, _long_short, ["sigmoid", "tanh", "tanh"]), _SHARED | {"input_forget"}
-)
+long_short_layer = partial(_layer, _long_short, ["sigmoid", "tanh", "tanh"])
+OPERATORS["LSTM"] = Operator(long_short_layer, _SHARED | {"input_forget"})

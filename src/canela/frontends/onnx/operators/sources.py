@@ -1,15 +1,27 @@
 """Operators that make a tensor from attributes or sizes."""
 
 import math
+from typing import Any
 
 from canela.frontends.onnx import known
 from canela.frontends.onnx.operators.table import Value, operator
-from canela.frontends.onnx.tensors import element_type
+from canela.frontends.onnx.tensors import Nibbles, element_type
 from canela.graph import ops
 from canela.graph.library.normalisation import widen
+from canela.graph.library.quantisation import nibbles
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
-from canela.types.dtypes import FLOAT32, FLOAT64, INT64, Array
+from canela.types.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
+
+
+def stored(array: Any, dtype: DType | None = None) -> Node:
+    """A tensor of the file. One of 4 bits is decoded wherever it is used."""
+    if not isinstance(array, Nibbles):
+        return ops.constant(array, dtype)
+    shape, dtype = array.values
+    return ops.reshape(
+        ops.slice_axis(nibbles(ops.constant(array), dtype), 0, 0, math.prod(shape)), shape
+    )
 
 
 @operator("Identity")
@@ -29,7 +41,7 @@ def constant(
 ) -> Node:
     given = [(value, None), (sparse_value, None), (value_int, INT64), (value_ints, INT64)]
     nodes = [
-        ops.constant(x, dtype)
+        stored(x, dtype)
         for x, dtype in [*given, (value_float, FLOAT32), (value_floats, FLOAT32)]
         if x is not None
     ]
@@ -40,6 +52,8 @@ def constant(
 
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Node, *, value: Array | None = None) -> Node:
+    if isinstance(value, Nibbles):
+        return ops.broadcast_to(ops.reshape(stored(value), ()), tuple(known.extents(shape)))
     fill, dtype = (0, FLOAT32) if value is None else (value.reshape(()), value.dtype)
     return ops.full(tuple(known.extents(shape)), fill, dtype)
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from canela.catalogue import software
 from canela.errors import UnsupportedError
-from canela.ir import scalar
+from canela.ir import scalar, words
 from canela.ir.scalar import Buffer, Expr, Foreign, Function, Table, Variable
 from canela.targets.cpu.render import indices, instructions, memory
 from canela.targets.cpu.render.inner_loops import call_loop
+from canela.targets.cpu.render.dots import DOTS
 from canela.targets.cpu.render.memory import Lanes
 from canela.targets.cpu.render.writer import (
     Module,
@@ -150,6 +151,10 @@ class Evaluator:
                 )
             case "load":
                 return self._load(*expr.attribute)
+            case "word":
+                return self._word(*expr.attribute)
+            case "dot":
+                return DOTS[expr.attribute](out, *(out.splat(x, self.lanes.count) for x in args))
             case "read":
                 return self.read(expr.attribute)
             case "select":
@@ -209,6 +214,15 @@ class Evaluator:
         return (
             out.binary("icmp ne", value, integer(0, "i8")) if buffer.dtype == dtypes.BOOL else value
         )
+
+    def _word(self, buffer: Buffer, offset: Size) -> Value:
+        stride, count = self.stride(offset), 4 // buffer.dtype.itemsize
+        if stride == 0:
+            return self.out.load(self.address(buffer, offset), "i32")
+        if stride == count:
+            return memory.load_strided(self.out, self.address(buffer, offset), "i32", 1, self.lanes)
+        fields = [scalar.load(buffer, offset + k) for k in range(count)]
+        return self.value(words.spelled_out(fields))
 
     def _convert(self, expr: Expr, value: Value) -> Value:
         (source,), dtype = expr.args, expr.args[0].dtype

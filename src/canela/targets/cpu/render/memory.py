@@ -116,8 +116,8 @@ def load_spread(out: Writer, pointer: Value, stride: int, count: int) -> Value:
         grouped, starts = _load_groups(out, pointer, places[::4], span)
         picks = [size] * size
         picks[::4] = [k // 4 * 16 + place - starts[k // 4] for k, place in enumerate(places)]
-        spread = out.shuffle(_recut(out, grouped, "i8"), picks, _zeros("i8", size))
-        parts.append(_recut(out, spread, "i32"))
+        spread = out.shuffle(recut(out, grouped, "i8"), picks, _zeros("i8", size))
+        parts.append(recut(out, spread, "i32"))
     return _joined(out, parts)
 
 
@@ -138,7 +138,7 @@ def _load_groups(
     return grouped, [start + 4 * word for word in words]
 
 
-def _recut(out: Writer, value: Value, element: str) -> Value:
+def recut(out: Writer, value: Value, element: str) -> Value:
     count = value.lanes * _BYTES[value.element] // _BYTES[element]
     return out.emit("recut", f"bitcast {value} to {vector_type(element, count)}", element, count)
 

@@ -12,9 +12,9 @@ from canela.graph.staged import Product, Winograd
 from canela.hardware.machine import Machine
 from canela.ir.loops import Body, For, Kernel, free_symbols
 from canela.targets.cpu.schedule import (
+    narrow,
     ordered,
     pointwise,
-    product,
     reduction,
     sorting,
     sweep,
@@ -34,7 +34,7 @@ _OWN_NESTS: dict[type, Callable[[Frame, Stage], Body]] = {
     op.Cholesky: triangular.cholesky,
     op.Substitute: triangular.substitute,
     op.Reduce: reduction.column_nest,
-    Product: product.nest,
+    Product: narrow.nest,
     Winograd: winograd.nest,
 }
 

@@ -8,6 +8,7 @@ copy of its windows. The sums grow in scratch memory, from which later stages re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from canela.catalogue.casts import cast
 from canela.fusion.stages import Stage
 from canela.graph import strides
 from canela.graph.staged import Product
@@ -28,7 +29,7 @@ _SHORT_ROW = 256
 
 
 @dataclass(frozen=True)
-class _Tile:
+class Tile:
     """The part of the result that one unit computes."""
 
     frame: Frame
@@ -45,7 +46,7 @@ class _Tile:
     def batch(self) -> Shape:
         return tuple(self.frame.positions[: self.product.batch])
 
-    def left(self, row: Size, depth: Shape) -> Expr:
+    def left(self, row: Size, depth: Shape, operand: int = 0) -> Expr:
         shape = self.stage.value.shape[self.product.batch : -1]
         count = sizes.product(shape)
         # The rows of the last register tile that lie past the end repeat the last real one.
@@ -53,10 +54,18 @@ class _Tile:
             row = sizes.minimum(row, self.rows.stop - 1)
         row = self.frame.values.position(scalar.index(row), count) if count != 1 else 0
         index = (*self.batch, *point_in(shape, (count,), (row,)), *depth)
-        return self.frame.values.of(self.stage, self.stage.value.operands[0], index)
+        return self.frame.values.of(self.stage, self.stage.value.operands[operand], index)
 
     def right(self, index: Shape) -> Expr:
         return self.frame.values.of(self.stage, self.stage.value.operands[1], (*self.batch, *index))
+
+    @property
+    def has_rows(self) -> bool:
+        return self.stage.value.ndim > self.product.batch + 1
+
+    @property
+    def cuts_columns(self) -> bool:
+        return self.frame.group.shared == self.stage.value.ndim
 
     @property
     def whole_panels(self) -> Size:
@@ -79,7 +88,7 @@ class _Tile:
         return few and not self.product.packed and strides.is_contiguous(b, b.ndim - 1)
 
 
-def _pack(tile: _Tile, outer: Shape, run: Loop) -> tuple[Body, tuple[Buffer, Size]]:
+def _pack(tile: Tile, outer: Shape, run: Loop) -> tuple[Body, tuple[Buffer, Size]]:
     """Copy this run of the right operand's rows into panels, with zeros past the last column."""
     frame, panel, columns = tile.frame, tile.product.panel, tile.columns
     size = sizes.estimate(run.counts[0]) * panel + 16
@@ -108,7 +117,7 @@ def _pack(tile: _Tile, outer: Shape, run: Loop) -> tuple[Body, tuple[Buffer, Siz
 
 
 def _panels(
-    tile: _Tile,
+    tile: Tile,
     outer: Shape,
     run: Loop,
     earlier: Earlier,
@@ -142,7 +151,7 @@ def _panels(
             ahead = registers.prefetch_below(in_place) if operand is in_place else ()
         inner = registers.multiply(
             lambda row, k: tile.left(top + row, (*outer, k)),
-            operand,
+            lambda k, column: cast(operand(k, column), tile.sums.dtype),
             tile.sums,
             lambda row, column: (top - rows.start + row) * tile.pitch + number * panel + column,
             earlier,
@@ -159,7 +168,7 @@ def _panels(
     return body + sweep(tile.whole_panels, count, in_place, rest) if rest else body
 
 
-def _stream(tile: _Tile, outer: Shape, run: Loop, earlier: Earlier) -> Body:
+def _stream(tile: Tile, outer: Shape, run: Loop, earlier: Earlier) -> Body:
     """One run of terms for few rows, in long passes along several rows of the right operand.
 
     Going down a panel would visit a page for each row, and often a single cache set.
@@ -216,11 +225,10 @@ def _earlier(progress: Size, terms: Size | None) -> Earlier:
     return Earlier(later & short, later & ~short)
 
 
-def nest(frame: Frame, stage: Stage) -> Body:
+def tile_of(frame: Frame, stage: Stage) -> Tile:
     node = stage.value
     product = node.op
     assert isinstance(product, Product)
-    a = node.operands[0]
     has_rows, tiled = node.ndim > product.batch + 1, frame.group.shared == node.ndim
     only = Loop.over(frame.counter("only", 1), 1)
     rows = frame.loops.get(product.batch) if has_rows else only
@@ -229,15 +237,19 @@ def nest(frame: Frame, stage: Stage) -> Body:
         rows = Loop(only.counter, start, start + 1, (1,))
     columns = frame.loops[len(frame.grid) - 1] if tiled else Loop.over(only.counter, node.shape[-1])
     count = sizes.product(node.shape[product.batch : -1])
-    height = tiling.register_rows(frame.machine, product.panel, node.dtype, count)
+    height = tiling.product_rows(frame.machine, product, node.dtype, count)
     panels = ceil_divide(columns.counts[0], product.panel)
     # A pitch that is a multiple of 4 KB would put all rows of the register tile in one cache set.
     pitch = panels * product.panel + (
         16 if not isinstance(panels, int) or panels * product.panel % 256 == 0 else 0
     )
     sums = frame.allocate("sums", node.dtype, ceil_divide(rows.counts[0], height) * height * pitch)
-    tile = _Tile(frame, stage, product, rows, columns, height, sums, pitch)
+    return Tile(frame, stage, product, rows, columns, height, sums, pitch)
 
+
+def nest(tile: Tile) -> Body:
+    frame, node, product = tile.frame, tile.stage.value, tile.product
+    a, count = node.operands[0], sizes.product(node.shape[product.batch : -1])
     *outer_sizes, depth = a.shape[a.ndim - product.depth :]
     outer = [Loop.over(frame.counter("tap", size), size) for size in outer_sizes]
     taps: Shape = tuple(loop.counter for loop in outer)
@@ -252,9 +264,9 @@ def nest(frame: Frame, stage: Stage) -> Body:
         run = Loop(k, 0, depth, (summation.DEPTH, depth))
     terms = sizes.product(outer_sizes) * depth
     if product.packed and sizes.nonnegative(summation.DEPTH - terms):
-        return _panels(tile, taps, run, Earlier(), None, outer) + _deliver(tile, tiled, has_rows)
+        return _panels(tile, taps, run, Earlier(), None, outer) + deliver(tile)
     earlier = _earlier(sum(taps, run.start), terms if outer else None)
-    is_wide = tiled and sizes.estimate(node.shape[-1]) > _SHORT_ROW
+    is_wide = tile.cuts_columns and sizes.estimate(node.shape[-1]) > _SHORT_ROW
     if is_wide and isinstance(count, int) and tile.reads_in_place:
         body = _stream(tile, taps, run, earlier)
     elif product.packed or (tile.reads_in_place and isinstance(tile.partial_panel, int)):
@@ -264,13 +276,13 @@ def nest(frame: Frame, stage: Stage) -> Body:
         body += _panels(tile, taps, run, earlier, packed)
     if split:
         body = (For(begin, 0, sizes.maximum(depth, 1), body, summation.DEPTH),)
-    return within(outer, body) + _deliver(tile, tiled, has_rows)
+    return within(outer, body) + deliver(tile)
 
 
-def _deliver(tile: _Tile, tiled: bool, has_rows: bool) -> Body:
+def deliver(tile: Tile) -> Body:
     """Later stages read the sums where they are; only other kernels need a copy."""
-    frame, stage = tile.frame, tile.stage
-    steps = (*(0,) * tile.product.batch, *(tile.pitch,) * has_rows, *(1,) * tiled)
+    frame, stage, tiled = tile.frame, tile.stage, tile.cuts_columns
+    steps = (*(0,) * tile.product.batch, *(tile.pitch,) * tile.has_rows, *(1,) * tiled)
     inner = (*(0,) * (stage.value.ndim - 1), 0 if tiled else 1)
     if stage.storage in frame.local:
         frame.layouts[stage.storage] = Layout(tile.sums, steps, inner)

@@ -27,6 +27,9 @@ _PRODUCT_COLUMNS = 128
 _STREAMED_COLUMNS = 2048
 _PRODUCT_ROW_BYTES = 128 << 10
 _ENOUGH_TILES = 12
+_TALLEST = 12
+_BLOCKED_ROWS = {16: 4, 32: 6}
+"""By the number of registers."""
 
 
 _SUMS_IN_FLIGHT = 9.5
@@ -50,11 +53,20 @@ def offsets_of(stage: Stage, skipped: set[Storage]) -> list[Size]:
     return offsets + stage.formulas
 
 
-def register_rows(machine: Machine, panel: int, dtype: DType, rows: Size) -> int:
+def product_rows(machine: Machine, product: Product, dtype: DType, rows: Size) -> int:
+    """A tile with blocks holds each block's sums beside the totals."""
+    has_blocks = product.narrow is not None and product.narrow.block > 0
+    tallest = _BLOCKED_ROWS[machine.registers] if has_blocks else _TALLEST
+    return register_rows(machine, product.panel, dtype, rows, tallest)
+
+
+def register_rows(
+    machine: Machine, panel: int, dtype: DType, rows: Size, tallest: int = _TALLEST
+) -> int:
     """The rows of a product's register tile: those that waste least, of enough to hide latency."""
     vectors = panel * max(dtype.itemsize, 4) // machine.vector_bytes
     spare = machine.registers - vectors - 1 - (not machine.complete)
-    most = min(12, max(spare // vectors, 1))  # One row need not hold the panel in registers.
+    most = min(tallest, max(spare // vectors, 1))  # One row need not hold the panel in registers.
     if not isinstance(rows, int):
         return most
 
@@ -164,7 +176,7 @@ def _tile_product(group: Group, products: list[Stage], machine: Machine) -> tupl
     assert isinstance(product, Product)
     batch, columns = first.domain[: product.batch], first.domain[-1]
     rows = sizes.product(first.domain[product.batch : -1])
-    step = register_rows(machine, product.panel, first.value.dtype, rows)
+    step = product_rows(machine, product, first.value.dtype, rows)
     count = estimate(sizes.product(batch))
     grid = [Axis(size, 1) for size in batch]
     if group.shared < len(first.domain):

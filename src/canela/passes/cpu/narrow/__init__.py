@@ -1,0 +1,1 @@
+"""Products and convolutions whose operands were widened, computed from the narrow data instead."""

@@ -1,0 +1,125 @@
+"""Lays out the operands of a microkernel: the right one as panels of words, the left as it is."""
+
+from dataclasses import dataclass
+
+from canela.catalogue import quantised
+from canela.graph import nodes as op
+from canela.graph import ops, strides
+from canela.graph.builder import emit
+from canela.graph.library.quantisation import source_of
+from canela.graph.nodes import Node
+from canela.graph.staged import Keep, Narrow, Product
+from canela.hardware.machine import Machine
+from canela.hardware.microkernels import Microkernel
+from canela.passes.cpu import packing
+from canela.passes.cpu.narrow import parts
+from canela.passes.products import Factors, Multiplier
+from canela.types import sizes
+from canela.types.dtypes import FLOAT32, UINT32
+from canela.types.sizes import Symbol, axes, estimate
+
+
+def _stored(x: Node, reason: str) -> Node:
+    return emit(Keep(reason), [x], x.shape, x.dtype)
+
+
+def _is_run(x: Node, axis: int) -> bool:
+    """Whether neighbours along the axis are neighbours in the array that `x` shows."""
+    index, counter = x.op.index if isinstance(x.op, op.View) else axes(x.shape), axes(x.shape)[axis]
+    offset = strides.offset(source_of(x), index)
+    return isinstance(counter, Symbol) and sizes.coefficient(offset, counter) == 1
+
+
+def by_rows(a: Node) -> Node:
+    """The left operand, with the terms of each word side by side in memory."""
+    return a if _is_run(a, a.ndim - 1) else _stored(a, "a matrix product reads it by rows")
+
+
+def filled_out(x: Node, axis: int, multiple: int) -> Node:
+    """With zeros up to a multiple."""
+    widths: list[tuple[sizes.Size, sizes.Size]] = [(0, 0)] * x.ndim
+    widths[axis] = (0, -x.shape[axis] % multiple)
+    return ops.pad(x, widths)
+
+
+def words_of(b: Node, form: Narrow) -> Node:
+    """b[..., depth, n] as uint32[..., depth / terms in a word, n], as `Narrow` describes."""
+    axis, terms, count = b.ndim - 2, form.kernel.terms, form.terms_in_word
+    is_turned = _lies_by_columns(b)
+    if is_turned:
+        b = ops.move_axis(b, axis, axis + 1)
+        if isinstance(source_of(b).op, op.Map | op.Cast):
+            b = _stored(b, "a word is one load only if its fields are in memory")
+    # In the order of their bits, the terms of the planes alternate.
+    order = [plane * terms + term for term in range(terms) for plane in range(form.planes)]
+    fields = [parts.every(b, axis + is_turned, count, start) for start in order]
+    if form.bits == 4:
+        fields = [low + high * 16 for low, high in zip(fields[::2], fields[1::2], strict=True)]
+    words = ops.apply(quantised.word(len(fields)), *fields)
+    if not is_turned:
+        return words
+    return ops.move_axis(_stored(words, "whole words are cheaper to transpose"), axis + 1, axis)
+
+
+def _lies_by_columns(b: Node) -> bool:
+    return strides.is_contiguous(b, b.ndim - 2) and not parts.is_constant(b)
+
+
+def in_panels(b: Node, batch: int, panel: int) -> Node:
+    if parts.is_constant(b):
+        return ops.constant(packing.pack_constant(parts.value_of(b), batch, panel))
+    return packing.pack(b, batch, panel)
+
+
+@dataclass(frozen=True)
+class WordMultiplier(Multiplier):
+    """For operands that have the kernel's own types, and more than one term and column."""
+
+    machine: Machine
+    kernel: Microkernel
+
+    def multiply(self, factors: Factors) -> Node:
+        a, b, batch, depth = factors.a, factors.b, len(factors.outer), len(factors.inner)
+        if self._is_cheaper_transposed(factors):
+            rows, kernel = sizes.product(factors.rows), self.kernel
+            right = ops.transpose(ops.reshape(a, (rows, a.shape[-1])), (1, 0))
+            turned = Factors(ops.transpose(b, (1, 0)), right, (), b.shape[1:], factors.inner)
+            swapped = Microkernel(
+                kernel.instruction, kernel.feature, kernel.right, kernel.left, kernel.total
+            )
+            result = WordMultiplier(self.machine, swapped).multiply(turned)
+            return ops.reshape(ops.transpose(result, (1, 0)), factors.shape)
+        form = Narrow(self.kernel, 32 // self.kernel.terms)
+        a, b = (
+            filled_out(a, a.ndim - 1, self.kernel.terms),
+            filled_out(b, b.ndim - 2, form.terms_in_word),
+        )
+        panel = packing.panel_width(self.machine, UINT32, b.shape[-1])
+        operands = by_rows(a), in_panels(words_of(b, form), batch, panel)
+        return emit(
+            Product(batch, depth, panel, True, form), operands, factors.shape, form.kernel.total
+        )
+
+    @staticmethod
+    def _is_cheaper_transposed(factors: Factors) -> bool:
+        """A large weight that lies by columns, as PyTorch's do, then needs no packing."""
+        b, is_plain = factors.b, not factors.outer and len(factors.inner) == 1
+        is_smaller = estimate(sizes.product(factors.rows)) < estimate(b.shape[-1])
+        return is_plain and is_smaller and bool(factors.rows) and _lies_by_columns(b)
+
+
+@dataclass(frozen=True)
+class HalfMultiplier(Multiplier):
+    """For float32 by a constant of a half type, which is widened as it is loaded."""
+
+    machine: Machine
+
+    def multiply(self, factors: Factors) -> Node:
+        batch, panel = (
+            len(factors.outer),
+            packing.panel_width(self.machine, FLOAT32, factors.b.shape[-1]),
+        )
+        operands = by_rows(factors.a), in_panels(factors.b, batch, panel)
+        return emit(
+            Product(batch, len(factors.inner), panel, True), operands, factors.shape, FLOAT32
+        )

@@ -1,0 +1,207 @@
+"""The loop nest of a product of narrow operands: a register tile whose lanes multiply words.
+
+A narrow panel is small enough to need no blocks in depth, so each sum is stored once. Packed
+fields are masked out of their words in the tile, and no wider copy of the weights exists.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from canela.catalogue.casts import cast
+from canela.fusion.stages import Stage
+from canela.graph.staged import Narrow
+from canela.ir import scalar, words
+from canela.ir.loops import Assign, Body, For, If, Prefetch, Statement, Store, Vector
+from canela.ir.scalar import Expr, Variable, read
+from canela.targets.cpu.schedule import prefetching, product
+from canela.targets.cpu.schedule.frame import Frame, Loop, within
+from canela.types import dtypes, sizes
+from canela.types.dtypes import FLOAT32, INT32, UINT8, DType
+from canela.types.sizes import Shape, Size, Symbol, ceil_divide, estimate
+
+_UNROLLED_DOTS = 96
+_UNROLLED_WORDS = 4
+_WORDS_AHEAD = 1024
+"""How far one row asks ahead: a page, as the processor's own prefetcher stops at each."""
+_WORDS_IN_LINE = prefetching.LINE // 4
+
+_Cell = tuple[int, Size]
+
+
+@dataclass(frozen=True)
+class _Registers:
+    """`height` rows from `top`, by the panel `number` of a tile."""
+
+    tile: product.Tile
+    form: Narrow
+    number: Symbol
+    top: Symbol
+    lane: Symbol
+    height: int
+
+    @property
+    def frame(self) -> Frame:
+        return self.tile.frame
+
+    @property
+    def width(self) -> int:
+        return self.frame.machine.vector_bytes // 4
+
+    @cached_property
+    def columns(self) -> list[Size]:
+        return [start + self.lane for start in range(0, self.tile.product.panel, self.width)]
+
+    def variables(self, stem: str, dtype: DType) -> dict[_Cell, Variable]:
+        cells = ((row, column) for row in range(self.height) for column in self.columns)
+        return {cell: self.frame.variable(stem, dtype, self.width) for cell in cells}
+
+    def of_panel(self, operand: int, depth: Shape, column: Size) -> Expr:
+        tile = self.tile
+        index = (
+            *tile.batch,
+            tile.columns.start // tile.product.panel + self.number,
+            *depth,
+            column,
+        )
+        return self.frame.values.of(tile.stage, tile.stage.value.operands[operand], index)
+
+    def plane(self, word: Expr, plane: int) -> Expr:
+        form = self.form
+        if form.planes == 1:
+            return word
+        fields = range(0, 32, 32 // form.kernel.terms)
+        mask = sum((2**form.bits - 1) << start for start in fields)
+        return (word >> plane * form.bits if plane else word) & mask
+
+    def dot(self, total: Expr, a: Expr, b: Expr) -> Expr:
+        kernel = self.form.kernel
+        if kernel.instruction is None:
+            return words.portable_dot(total, a, b, kernel.left, kernel.right)
+        return scalar.dot(kernel.instruction, total, *((b, a) if kernel.right == UINT8 else (a, b)))
+
+    def step(
+        self, sums: dict[_Cell, Variable], taps: Shape, word: Size, zeros: dict[Size, Expr]
+    ) -> list[Statement]:
+        """Adds the terms of one word. With `zeros`, each field becomes a centred float first."""
+        terms, steps = self.form.kernel.terms, list[Statement]()
+        for plane in range(self.form.planes):
+            first = word * self.form.terms_in_word + plane * terms
+            left = [
+                words.joined(
+                    [self.tile.left(self.top + row, (*taps, first + k)) for k in range(terms)]
+                )
+                for row in range(self.height)
+            ]
+            right = {c: self.plane(self.of_panel(1, (*taps, word), c), plane) for c in self.columns}
+            for column, zero in zeros.items():
+                right[column] = scalar.convert(scalar.bitcast(right[column], INT32), FLOAT32) - zero
+            steps += [
+                Assign(total, self.dot(read(total), left[row], right[column]))
+                for (row, column), total in sums.items()
+            ]
+        return steps
+
+    def run(
+        self,
+        sums: dict[_Cell, Variable],
+        taps: Shape,
+        start: Size,
+        count: Size,
+        zeros: dict[Size, Expr],
+    ) -> For:
+        """Adds the terms of `count` words."""
+        most = min(max(_UNROLLED_DOTS // (len(sums) * self.form.planes), 1), _UNROLLED_WORDS)
+        unroll = next(n for n in range(most, 0, -1) if count % n == 0)
+        counter = sizes.symbol(self.frame.name("word"), 0, count - unroll)
+        steps = (
+            s for k in range(unroll) for s in self.step(sums, taps, start + counter + k, zeros)
+        )
+        ahead = self.prefetch(taps, start + counter, unroll)
+        return For(counter, 0, count, (*ahead, *steps), unroll)
+
+    def prefetch(self, taps: Shape, word: Size, count: int) -> Body:
+        """A lone register tile reads ahead in its panel. Several share out the next panel."""
+        tile, panel = self.tile, self.tile.product.panel
+        if (here := self.of_panel(1, (*taps, word), 0)).op != "load":
+            return ()
+        buffer, start = here.attribute
+        tiles = 1 if self.height == 1 else ceil_divide(estimate(tile.rows.counts[0]), self.height)
+        each = estimate(ceil_divide(panel, tiles))
+        if tiles == 1:
+            start += _WORDS_AHEAD
+        else:
+            depth = tile.stage.value.operands[1].shape[tile.product.batch + 1 : -1]
+            done, length = (
+                sizes.dot((*taps, word), sizes.contiguous_strides(depth)),
+                sizes.product(depth),
+            )
+            turn = (self.top - tile.rows.start) // self.height
+            start += (length - done) * panel + (turn * length + done) * each
+        return tuple(Prefetch(buffer, start + k) for k in range(0, count * each, _WORDS_IN_LINE))
+
+    def block(self, totals: dict[_Cell, Variable], number: Symbol) -> Body:
+        """Adds one block's sums, scaled."""
+        form, dtype = self.form, self.form.kernel.total
+        sums, count = self.variables("part", dtype), form.block // form.terms_in_word
+        scales = {c: cast(self.of_panel(2, (number,), c), FLOAT32) for c in self.columns}
+        zeros = {c: cast(self.of_panel(3, (number,), c), dtype) for c in self.columns}
+
+        def of_row(operand: int, row: int) -> Expr:
+            return self.tile.left(self.top + row, (number,), operand)
+
+        if dtypes.is_float(dtype):
+            starts = {cell: scalar.constant(0, dtype) for cell in sums}
+            factors = {(row, c): scales[c] for row, c in sums}
+        else:
+            starts = {(row, c): zeros[c] * of_row(5, row) for row, c in sums}
+            factors, zeros = {(row, c): scales[c] * of_row(4, row) for row, c in sums}, {}
+        scaled = (
+            Assign(
+                total,
+                scalar.muladd(
+                    scalar.convert(read(sums[cell]), FLOAT32), factors[cell], read(total)
+                ),
+            )
+            for cell, total in totals.items()
+        )
+        return (
+            *(Assign(sums[cell], start) for cell, start in starts.items()),
+            self.run(sums, (), number * count, count, zeros),
+            *scaled,
+        )
+
+    def body(self) -> Body:
+        tile, frame, form = self.tile, self.frame, self.form
+        totals = self.variables("sum", tile.sums.dtype)
+        *outer, count = tile.stage.value.operands[1].shape[tile.product.batch + 1 : -1]
+        if form.block:
+            blocks = count * form.terms_in_word // form.block
+            number = frame.counter("block", blocks)
+            terms = Loop.over(number, blocks).serial(self.block(totals, number))
+        else:
+            taps = [Loop.over(frame.counter("tap", size), size) for size in outer]
+            terms = within(taps, (self.run(totals, tuple(t.counter for t in taps), 0, count, {}),))
+        corner = (self.top - tile.rows.start) * tile.pitch + self.number * tile.product.panel
+        stores = (
+            Store(tile.sums, corner + row * tile.pitch + column, (read(total),))
+            for (row, column), total in totals.items()
+        )
+        clear = (Assign(x, scalar.constant(0, x.dtype)) for x in totals.values())
+        return (Vector(self.lane, 0, self.width, self.width, (*clear, *terms, *stores), 0),)
+
+
+def nest(frame: Frame, stage: Stage) -> Body:
+    tile = product.tile_of(frame, stage)
+    if (form := tile.product.narrow) is None:
+        return product.nest(tile)
+    rows, lane = tile.rows, frame.counter("lane", frame.machine.vector_bytes // 4)
+    number = frame.counter("panel", ceil_divide(tile.columns.counts[0], tile.product.panel))
+    top = sizes.symbol(frame.name("top"))
+    registers = _Registers(tile, form, number, top, lane, tile.height)
+    body = registers.body()
+    if tile.height > 1 and not all(isinstance(count, int) for count in rows.counts):
+        # A step of decoding has one row, in a program that serves any number.
+        is_last = scalar.equal(scalar.index(rows.stop - top), 1)
+        body = (If(is_last, replace(registers, height=1).body(), body),)
+    sweep = For(number, 0, tile.all_panels, (For(top, rows.start, rows.stop, body, tile.height),))
+    return (sweep, *product.deliver(tile))

@@ -1,0 +1,205 @@
+"""Products of narrow operands, on each microkernel, against NumPy in wider types."""
+
+from dataclasses import replace
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+import canela
+from canela.graph import nodes, ops
+from canela.graph.builder import emit
+from canela.graph.library import quantisation
+from canela.hardware.machine import MACHINES, runnable
+from canela.passes.constants import fold_constants
+from canela.pipeline import compile_graph
+from canela.targets.cpu.codegen import emit_assembly
+from canela.targets.cpu.target import Cpu
+from canela.types import sizes
+from canela.types.dtypes import BFLOAT16, FLOAT32, INT32
+from tests.graphs import agree, build, sample
+
+
+def plus(name, *features):
+    return replace(MACHINES[name], features=MACHINES[name].features | set(features))
+
+
+KINDS = {
+    "avx512vnni": (plus("avx512", "avx512vnni"), "vpdpbusd"),
+    "avxvnni": (plus("avx2", "avxvnni"), "{vex}\tvpdpbusd"),
+    "avx512": (MACHINES["avx512"], "vpmaddwd"),
+    "avx2": (MACHINES["avx2"], "vpmaddwd"),
+    "sse2": (MACHINES["sse2"], "pmaddwd"),
+    "dotprod": (plus("neon", "dotprod"), "sdot"),
+    "portable": (replace(runnable()[-1], features=frozenset()), "mul"),
+}
+
+
+@pytest.fixture(params=KINDS)
+def target(request):
+    machine, best = KINDS[request.param][0], runnable()[0]
+    flags = llvm.get_host_cpu_features() if best.architecture == "x86_64" else {}
+    if not all(name in best.features or flags.get(name) for name in machine.features):
+        pytest.skip("this CPU lacks the instruction")
+    return Cpu(machine)
+
+
+def codes(*shape, dtype, seed=0):
+    """A third lie at the type's ends, where a saturating instruction would go wrong."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    drawn = np.random.default_rng([seed, *shape]).integers(low - 64, high + 65, shape)
+    return drawn.clip(low, high).astype(dtype)
+
+
+def wide(a, b):
+    return ops.matmul(ops.cast(a, INT32), ops.cast(b, INT32))
+
+
+def constants(program):
+    return sum(
+        x.value.nbytes
+        for x in {s for _, g in program.launches for stage in g.stages for s, _ in stage.reads}
+        if x.role == "constant"
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_machine_uses_its_instruction(kind):
+    machine, instruction = KINDS[kind]
+    graph = build(wide, codes(6, 32, dtype=np.uint8), codes(32, 16, dtype=np.int8))
+    assert instruction in emit_assembly(compile_graph(graph, Cpu(machine)).source, machine)
+
+
+@pytest.mark.parametrize(("left", "right"), [(np.uint8, np.int8), (np.int8, np.uint8)])
+def test_bytes_with_zero_points_are_exact(target, left, right):
+    weights, zeros = codes(37, 21, dtype=right), codes(21, dtype=right)
+
+    def products(a, zero, b):
+        a, owned = quantisation.centred(a, zero), ops.constant(weights)
+        return [ops.matmul(a, quantisation.centred(x, ops.constant(zeros))) for x in (owned, b)]
+
+    arrays = codes(7, 37, dtype=left), codes(7, 1, dtype=left), weights
+    agree(products, *arrays, symbolic=[False], target=target)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((13, 301), (301, 70)),
+        ((3, 25, 18), (3, 18, 33)),
+        ((2, 5, 64), (64, 130)),
+        ((1, 40), (40, 9)),
+    ],
+)
+def test_shapes_of_byte_products(left, right):
+    agree(wide, codes(*left, dtype=np.int8), codes(*right, dtype=np.int8, seed=1))
+
+
+@pytest.mark.parametrize("rows", [5, 90])
+def test_operands_that_lie_by_columns(rows):
+    def turned(a, b):
+        return wide(ops.transpose(a, (1, 0)), ops.transpose(b, (1, 0)))
+
+    agree(turned, codes(66, rows, dtype=np.uint8), codes(70, 66, dtype=np.int8))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.uint32, np.int64])
+def test_numpy_wraps_as_numpy_does(dtype):
+    def product(a, b):
+        return a.astype(dtype) @ b.astype(dtype)
+
+    for depth in (50, 140_000) if dtype in (np.int32, np.int64) else (50,):
+        a, b = np.full((2, depth), -128, np.int8), np.full((depth, 3), -128, np.int8)
+        a[:, :40], b[:40] = codes(2, 40, dtype=np.int8), codes(40, 3, dtype=np.int8)
+        np.testing.assert_array_equal(canela.jit(product)(a, b), product(a, b), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("window", "channels", "filters", "groups", "stride", "dilation", "padding"),
+    [(3, 3, 20, 1, 2, 1, 1), (1, 40, 9, 1, 2, 1, 0), (3, 6, 18, 3, 1, 2, 2), (3, 8, 8, 8, 1, 1, 1)],
+)
+def test_convolutions_are_exact(window, channels, filters, groups, stride, dilation, padding):
+    w = codes(window, window, channels // groups, filters, dtype=np.uint8)
+
+    def convolve(x, zero):
+        taps = quantisation.centred(ops.constant(w), ops.constant(codes(filters, dtype=np.uint8)))
+        options = [stride] * 2, [(padding, padding)] * 2, [dilation] * 2, groups
+        return ops.convolve(quantisation.centred(x, zero), taps, *options)
+
+    x = codes(2, 11, 13, channels, dtype=np.uint8)
+    for machine in runnable()[:2]:
+        agree(convolve, x, np.array(77, np.uint8), symbolic=[False], target=Cpu(machine))
+
+
+def block_weights(bits, dtype, has_zeros, depth=96, columns=45, block=32):
+    stored = ops.constant(codes(columns, depth * bits // 8, dtype=np.uint8 if bits == 4 else dtype))
+    values = quantisation.nibbles(stored, np.dtype(dtype)) if bits == 4 else stored
+    scales = ops.constant(sample(columns, depth // block))
+    zeros = ops.constant((codes(columns, depth // block, dtype=dtype) >> 8 - bits).astype(dtype))
+    scales, zeros = (quantisation.in_blocks(x, 1, depth, block) for x in (scales, zeros))
+    zeros = zeros if has_zeros else ops.constant(7, values.dtype)
+    return ops.transpose(quantisation.dequantise(values, scales, zeros), (1, 0))
+
+
+@pytest.mark.parametrize(
+    ("bits", "dtype", "has_zeros"), [(4, np.uint8, False), (4, np.int8, True), (8, np.int8, True)]
+)
+def test_block_weights(target, bits, dtype, has_zeros):
+    def products(a):
+        b = block_weights(bits, dtype, has_zeros)
+        return ops.matmul(a, b), ops.matmul(quantisation.rounded_in_blocks(a, 32), b)
+
+    agree(products, sample(2, 96), tolerance=2e-6, symbolic=[False], target=target)
+
+
+@pytest.mark.parametrize("rows", [7, 20])
+def test_block_weights_give_the_same_bits_for_any_number_of_rows(rows):
+    def product(a):
+        a = quantisation.rounded_in_blocks(
+            ops.view(a, (a.shape[0], 96), sizes.axes((a.shape[0], 96))), 32
+        )
+        return ops.matmul(a, block_weights(4, np.uint8, True))
+
+    agree(product, sample(rows, 96), tolerance=2e-6)
+
+
+@pytest.mark.parametrize(("bits", "most"), [(4, 0.7), (8, 1.2)])
+def test_block_weights_stay_packed(bits, most):
+    def product(a):
+        return ops.matmul(a, block_weights(bits, np.uint8, True, 128, 128))
+
+    graph = fold_constants(build(product, sample(3, 128)), lambda: None)
+    assert constants(compile_graph(graph)) <= most * 128 * 128
+
+
+@pytest.mark.parametrize("dtype", [np.float16, BFLOAT16])
+def test_half_weights_stay_narrow(dtype):
+    weights = sample(300, 64, dtype=dtype)
+
+    def product(a):
+        return ops.matmul(a, ops.cast(ops.constant(weights), FLOAT32))
+
+    agree(product, sample(9, 300), tolerance=2e-6, symbolic=[False])
+    graph = fold_constants(build(product, sample(9, 300)), lambda: None)
+    assert constants(compile_graph(graph)) == weights.nbytes
+
+
+def flushing(a, b):
+    operands = ops.cast(a, FLOAT32), ops.cast(b, FLOAT32)
+    return emit(nodes.Contract(flushes=True), operands, (*a.shape[:-1], b.shape[-1]), FLOAT32)
+
+
+def test_bfloat16_instruction():
+    a, b = sample(2, 13, 75, dtype=BFLOAT16), sample(2, 75, 50, dtype=BFLOAT16)
+    machine = plus("avx512", "avx512bf16")
+    source = compile_graph(build(flushing, a, b), Cpu(machine)).source
+    assert "vdpbf16ps" in emit_assembly(source, machine)
+    agree(flushing, a, b, tolerance=2e-6)
+
+
+def test_numpy_keeps_the_subnormals_of_bfloat16():
+    def product(a, b):
+        return a.astype(np.float32) @ b.astype(np.float32)
+
+    a, b = np.full((4, 32), 2.0**-130, BFLOAT16), np.full((32, 20), 2.0**100, BFLOAT16)
+    np.testing.assert_array_equal(canela.jit(product)(a, b), np.full((4, 20), 2.0**-25))
