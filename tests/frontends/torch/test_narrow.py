@@ -30,6 +30,8 @@ def test_packed_weights(rows):
             torch._weight_int4pack_mm_for_cpu(x, nibbles, 32, parameters),
         )
 
-    nibbles = torch._convert_weight_to_int4pack_for_cpu(integers(0, 16, 80, 64, dtype=torch.int32), 1)
+    nibbles = torch._convert_weight_to_int4pack_for_cpu(
+        integers(0, 16, 80, 64, dtype=torch.int32), 1
+    )
     arguments = integers(-128, 128, 80, 64, dtype=torch.int8), normal(80) / 128, nibbles
     assert_agrees(products, normal(rows, 64) / 8, *arguments, normal(2, 80, 2) / 8)

@@ -156,7 +156,7 @@ def read(x: Node) -> Coded | None:
     if (codes := x if x.dtype in _BYTES else before_widening(x, _BYTES)) is None:
         return None
     zero = ops.full(x.shape, 0, INT32) if offset is None else _zero_point(offset, codes.dtype)
-    return zero and Coded(codes, zero, scale)
+    return None if zero is None else Coded(codes, zero, scale)
 
 
 def widening_steps(x: Node) -> list[Node]:

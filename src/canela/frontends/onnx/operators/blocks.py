@@ -111,13 +111,13 @@ def gather_from_blocks(
         zeros = middle if zeros is None else _unpacked(zeros, bits, scales.shape[-1])
     size, shape = data.shape[along], list(data.shape)
     shape[along] = sizes.ceil_divide(size, block_size)
-    scales, zeros = (
-        x and in_blocks(ops.broadcast_to(x, tuple(shape)), along, size, block_size)
-        for x in (scales, zeros)
-    )
-    assert scales is not None
+
+    def spread(x: Node) -> Node:
+        return in_blocks(ops.broadcast_to(x, tuple(shape)), along, size, block_size)
+
+    table = dequantise(data, spread(scales), zeros and spread(zeros))
     places = ops.indices_along(data.shape, ops.checked_index(indices, data.shape[axis], axis), axis)
-    return ops.cast(quantisation.look_up(dequantise(data, scales, zeros), places), scales.dtype)
+    return ops.cast(quantisation.look_up(table, places), scales.dtype)
 
 
 @operator("com.microsoft.MatMulBnb4")

@@ -61,7 +61,10 @@ def multiply_by_nibbles(a: Node, packed: Node, group: Size, parameters: Node) ->
     )
     whole, rest = divmod(columns, width)
     products = []
-    for start, count, size, halved in ((0, whole, width, by_halves), (whole * width, 1, rest, False)):
+    for start, count, size, halved in (
+        (0, whole, width, by_halves),
+        (whole * width, 1, rest, False),
+    ):
         if count * size:
             codes = _panels(packed, start, count, depth, size, halved)
             each = in_blocks(ops.slice_axis(scales, 1, start, count * size), 0, depth, block)

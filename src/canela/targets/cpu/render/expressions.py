@@ -13,8 +13,8 @@ from canela.errors import UnsupportedError
 from canela.ir import scalar, words
 from canela.ir.scalar import Buffer, Expr, Foreign, Function, Table, Variable
 from canela.targets.cpu.render import indices, instructions, memory
-from canela.targets.cpu.render.inner_loops import call_loop
 from canela.targets.cpu.render.dots import DOTS
+from canela.targets.cpu.render.inner_loops import call_loop
 from canela.targets.cpu.render.memory import Lanes
 from canela.targets.cpu.render.writer import (
     Module,
