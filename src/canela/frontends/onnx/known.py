@@ -17,7 +17,7 @@ from canela.errors import TracingError, UnsupportedError
 from canela.graph import builder, interpreter, ops
 from canela.graph import nodes as op
 from canela.graph.evaluation import Evaluator, free_symbols, uncaptured
-from canela.graph.library.quantisation import is_four_bit
+from canela.graph.library import quantisation
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, INT32, INT64, Array, DType
@@ -66,6 +66,11 @@ def settle(x: Node) -> Node:
     if value.dtype != object:
         return ops.constant(value, x.dtype)
     return ops.cast(ops.reshape(from_sizes(value.ravel().tolist()), x.shape), x.dtype)
+
+
+def is_four_bit(x: Node) -> bool:
+    """Such a tensor is held in bytes, and is known by the node that unpacks it."""
+    return quantisation.is_four_bit(uncaptured(quantisation.source_of(x)))
 
 
 def peek(x: Node) -> list[Any] | None:

@@ -14,7 +14,6 @@ from canela.catalogue.quantised import DEQUANTISE, NIBBLES
 from canela.graph import nodes as op
 from canela.graph import ops
 from canela.graph.builder import emit
-from canela.graph.evaluation import uncaptured
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
 from canela.types.dtypes import FLOAT32, INT8, INT32, UINT8, DType
@@ -33,9 +32,7 @@ def nibbles(packed: Node, dtype: DType = UINT8) -> Node:
 
 
 def is_four_bit(x: Node) -> bool:
-    while isinstance((x := uncaptured(x)).op, op.View):
-        x = x.operands[0]
-    return any(_applies(x, intrinsic) for intrinsic in NIBBLES.values())
+    return any(_applies(source_of(x), intrinsic) for intrinsic in NIBBLES.values())
 
 
 def _widened(parameter: Node, dtype: DType) -> Node:

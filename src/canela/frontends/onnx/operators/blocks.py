@@ -3,7 +3,7 @@
 import numpy as np
 
 from canela.errors import UnsupportedError
-from canela.frontends.onnx.known import axis_of
+from canela.frontends.onnx.known import axis_of, is_four_bit
 from canela.frontends.onnx.operators.linear import matmul
 from canela.frontends.onnx.operators.table import choice, operator
 from canela.graph import ops
@@ -105,7 +105,7 @@ def gather_from_blocks(
 ) -> Node:
     _require_block(block_size)
     axis, along = axis_of(gather_axis, data.ndim), axis_of(quantize_axis, data.ndim)
-    if not quantisation.is_four_bit(data):
+    if not is_four_bit(data):
         data = _unpacked(data, bits)
         middle = ops.full(scales.shape, 2 ** (bits - 1), UINT8)
         zeros = middle if zeros is None else _unpacked(zeros, bits, scales.shape[-1])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from canela.frontends.onnx.known import axis_of
+from canela.frontends.onnx.known import axis_of, is_four_bit
 from canela.frontends.onnx.operators.elementwise import clip
 from canela.frontends.onnx.operators.linear import convolution, matmul
 from canela.frontends.onnx.operators.table import OPERATORS, Operator, operator
@@ -51,13 +51,13 @@ def quantise(
     precision: int = 0,
     saturate: int = 1,
 ) -> Node:
-    is_four_bit = quantisation.is_four_bit(zero) if zero else output_dtype in FOUR_BIT_TYPES
+    is_narrow = is_four_bit(zero) if zero else output_dtype in FOUR_BIT_TYPES
     dtype = zero.dtype if zero else _holder(output_dtype)
     working = element_type(precision) if precision else scale.dtype
     working = working if dtypes.is_float(working) else FLOAT64
     scaled = ops.cast(x, working) / ops.cast(_along(scale, x, axis, block_size), working)
     codes = _rounded(scaled, zero and _along(zero, x, axis, block_size), dtype)
-    return clip(codes, *((0, 15) if dtype == UINT8 else (-8, 7))) if is_four_bit else codes
+    return clip(codes, *((0, 15) if dtype == UINT8 else (-8, 7))) if is_narrow else codes
 
 
 @operator("DequantizeLinear")
