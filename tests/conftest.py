@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -10,6 +11,8 @@ os.environ["CANELA_STRICT"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # PyTorch is a reference, and on several threads its first result is sometimes less accurate.
 os.environ["OMP_NUM_THREADS"] = "1"
+# A job that a script starts in the background ignores Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

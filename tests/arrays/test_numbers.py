@@ -128,3 +128,9 @@ def test_an_array_of_such_scalars_has_the_type_of_their_mixture():
 )
 def test_conversions_and_their_errors_are_pythons(function, value):
     assert_twins(function, (np.array([value]),))
+
+
+@pytest.mark.parametrize("function", [round, math.trunc, math.floor])
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float32, np.float64])
+def test_only_the_scalars_that_numpy_rounds_are_rounded(function, dtype):
+    assert_twins(lambda x: function(x[0]), (np.array([2.5], dtype),))

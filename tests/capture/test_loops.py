@@ -165,6 +165,13 @@ def growing_array(x, k):
 
 
 @case
+def selection_that_leaves_a_loop(x, k):
+    for limit in k:
+        above = x[x > limit]
+    return above
+
+
+@case
 def running_best(x, k):
     best, where = 0, (-1, None)
     for i in range(len(x)):

@@ -60,6 +60,8 @@ class Builder:
         """A 0-d bool. Where it is true, the checks that are added now do not count."""
         self.nodes: list[Node] = []
         self.inputs: list[Node] = []
+        self.bound: set[Symbol] = set()
+        """The symbols that get their values in this graph, and mean nothing outside it."""
         self.captures: dict[Node, Node] = {}
         """The input that stands for each node of an enclosing graph that was used here."""
         self.shared: dict[Hashable, Node] = {}
@@ -89,6 +91,8 @@ class Builder:
             self.outdated.update(overwritten(node))
             if isinstance(op, Input):
                 self.inputs.append(node)
+            elif isinstance(op, Bind):
+                self.bound.add(op.symbol)
             elif not (
                 isinstance(op, Bind | Write | Check) or (type(op) is Extern and op.is_effect)
             ):
@@ -107,11 +111,6 @@ class Builder:
         if node not in self.captures:
             self.captures[node] = self.emit(Input("captured"), (), node.shape, node.dtype)
         return self.captures[node]
-
-    @property
-    def bound(self) -> set[Symbol]:
-        """The symbols that get their values in this graph, and mean nothing outside it."""
-        return {node.op.symbol for node in self.nodes if isinstance(node.op, Bind)}
 
     def sees_through(self, view: Node) -> bool:
         """Whether a view of this view should read the array below it directly."""

@@ -104,9 +104,11 @@ def _math(function: _Call, *arguments: Any, **options: Any) -> Any:
     name = function.__name__
     values = [special_methods.item(x) if isinstance(x, TracedScalar) else x for x in arguments]
     values = [x.item() if isinstance(x, np.generic) else x for x in values]
+    if function is math.trunc:
+        return function(*arguments)
     if is_derivable(*values):
         return derive(function, *values)
-    if name in ("floor", "ceil", "trunc"):
+    if name in ("floor", "ceil"):
         return function(*values)
     arity = 2 if name in ("atan2", "hypot", "copysign", "fmod", "pow") else 1
     compiled = name in _INTRINSICS or name in _PREDICATES

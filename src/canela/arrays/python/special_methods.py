@@ -164,6 +164,9 @@ def as_number(kind: Any, value: Any) -> Any:
 def _rounding(name: str, function: Callable[..., Any], ufunc: np.ufunc) -> None:
     @implements(method=name)
     def rounded(value: Any, digits: Any = None) -> Any:
+        # `math.floor` and `math.ceil` take any number for a float, and the other two do not.
+        if function in (round, math.trunc) and not hasattr(kind := apparent_type(value), name):
+            raise TypeError(f"type {kind.__name__} doesn't define {name} method")
         if digits is not None and isinstance(value, TracedArray):
             return np.round(value, digits)
         if digits is not None:

@@ -69,8 +69,7 @@ class Region:
     def _describe(self, variant: Variant) -> State:
         variant = variant.install(self.recorder)
         state = State(variant.point, variant.arrival, variant.active)
-        symbols = self.inner.bound | ({self._counter} if self._counter is not None else set())
-        describe = Describer(state, self.snapshot, self.inner, symbols)
+        describe = Describer(state, self.snapshot, self.inner, self._counter)
         for key, value in variant.values.items():
             describe((key,), value)
         for place in self.snapshot.changed():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
@@ -147,9 +147,9 @@ class Describer:
         state: State,
         snapshot: Snapshot,
         inner: Builder | None = None,
-        symbols: Collection[Symbol] = (),
+        counter: Symbol | None = None,
     ) -> None:
-        self.state, self.snapshot, self.inner, self.symbols = state, snapshot, inner, symbols
+        self.state, self.snapshot, self.inner, self.counter = state, snapshot, inner, counter
         self._paths: dict[int, Path] = {}
         self._open: set[int] = set()
 
@@ -229,7 +229,13 @@ class Describer:
         return True
 
     def _loose(self, shape: Sequence[Any]) -> Loose:
-        return tuple(x if sizes.symbols_of(x).isdisjoint(self.symbols) else None for x in shape)
+        # To describe a selection binds its size, so the region's symbols may still grow.
+        bound = self.inner.bound if self.inner else set()
+        symbols = map(sizes.symbols_of, shape)
+        return tuple(
+            size if used.isdisjoint(bound) and self.counter not in used else None
+            for size, used in zip(shape, symbols, strict=True)
+        )
 
     def _window(self, path: Path, x: TracedArray) -> Window:
         storage = x.storage
