@@ -207,6 +207,10 @@ class Frame:
     def store(self, storage: Storage, index: Shape, value: Expr) -> Store:
         return Store(*self.address(storage, index), (value,))
 
+    def foreseen(self, stages: Sequence[Stage], position: Shape, lane: Symbol, width: int) -> Body:
+        """Prefetches on behalf of other nests, for a vector of these stages."""
+        return ()
+
     def together(self, statements: Sequence[Store | Assign], width: int) -> Body:
         """Statements whose values were all meant to be computed before anything is stored."""
         stores = [s for s in statements if isinstance(s, Store)]

@@ -10,7 +10,7 @@ from canela.graph.staged import Masked
 from canela.ir import scalar
 from canela.ir.loops import Body, Store
 from canela.ir.scalar import Buffer, Expr
-from canela.targets.cpu.schedule import lanes, streaming, turning
+from canela.targets.cpu.schedule import lanes, prefetching, streaming, turning
 from canela.targets.cpu.schedule.frame import Frame, Loop, locate, within
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, Symbol, estimate
@@ -131,4 +131,9 @@ def _vectorised(
         if turned := [part for part in parts if turning.is_turned(part, along, vector)]:
             loops.remove(along)
             return within(loops, turning.stage(frame, turned, along, vector, width, stores))
-    return within(loops, streaming.loop(frame, vector, width, frame.together(stores, width)))
+    early: Body = ()
+    if not unrolled and width > 1:
+        early = prefetching.leading(frame, values, vector.counter, width)
+        early += frame.foreseen(stages, position, vector.counter, width)
+    body = early + frame.together(stores, width)
+    return within(loops, streaming.loop(frame, vector, width, body))

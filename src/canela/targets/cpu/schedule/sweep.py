@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from canela.fusion import profit
 from canela.fusion.grouping import Group
-from canela.fusion.stages import Stage, Storage
+from canela.fusion.stages import Access, Stage, Storage
 from canela.fusion.sweeps.geometry import HERE, LAUNCH, Line, Passes, Ring, Sweep
 from canela.fusion.sweeps.strands import Track, tracks
 from canela.hardware.machine import Machine
 from canela.ir import scalar
-from canela.ir.loops import Body, For, If
+from canela.ir.loops import Body, For, If, Prefetch
 from canela.ir.scalar import Buffer
 from canela.lowering.reshaping import choose_loops, counters, point_in
-from canela.targets.cpu.schedule import pointwise, tiling
-from canela.targets.cpu.schedule.frame import Frame, Loop
+from canela.targets.cpu.schedule import pointwise, prefetching, tiling
+from canela.targets.cpu.schedule.frame import Frame, Loop, locate
 from canela.types import sizes
-from canela.types.sizes import Shape, Size, Symbol, axes
+from canela.types.sizes import Shape, Size, Symbol, axes, estimate
 
 _LINE = 64
 _ONCE = Passes(1, None, 1, 1, HERE, 0)
@@ -42,6 +43,7 @@ class SweepFrame(Frame):
         self.sweep: Sweep = group.sweep
         self.axis = len(self.sweep.batch)
         self.rings = {group.stages[ring.stage].storage: ring for ring in self.sweep.rings}
+        self.fetched = _fetched(group, self.axis) if self.rings else {}
         self.held: dict[Storage, _Held] = {}
 
     def _hold(self, storage: Storage) -> _Held:
@@ -71,6 +73,51 @@ class SweepFrame(Frame):
             rest[0] += held.before - _LEFT
         slot = row % (held.ring.blocks * held.ring.scale)
         return held.buffer, slot * held.pitch + sizes.dot(rest, storage.strides[self.axis + 1 :])
+
+    def foreseen(self, stages: Sequence[Stage], position: Shape, lane: Symbol, width: int) -> Body:
+        """A line that reads only rings asks for the next rows of those that wait for memory."""
+        own = locate(stages[0], position)[1]
+        early: Body = ()
+        for storage, rows in self.fetched.get(stages[0], {}).items():
+            index = (*own[: self.axis], own[self.axis] + rows, *own[self.axis + 1 :])
+            buffer, offset = self.address(storage, index)
+            if sizes.coefficient(offset, lane) == 1:
+                lines = range(0, width, _LINE // buffer.dtype.itemsize)
+                early += tuple(Prefetch(buffer, offset + start) for start in lines)
+        return early
+
+
+def _lines(group: Group) -> list[tuple[Line, list[Stage]]]:
+    assert group.sweep is not None
+    ends = accumulate(line.stages for line in group.sweep.lines)
+    return [
+        (x, group.stages[end - x.stages : end])
+        for x, end in zip(group.sweep.lines, ends, strict=True)
+    ]
+
+
+def _fetched(group: Group, axis: int) -> dict[Stage, dict[Storage, int]]:
+    """For the first stage of the line that is to fetch them: arrays, and how many rows ahead."""
+    lines = _lines(group)
+
+    def far(stages: Sequence[Stage]) -> list[Access]:
+        reads = (read for stage in stages for read in stage.reads if read[0] not in group.private)
+        return [read for read in reads if prefetching.is_large(read[0])]
+
+    idle = [(line, stages) for line, stages in lines if not far(stages)]
+    if not idle:
+        return {}
+    host, own = max(idle, key=lambda x: sum(estimate(profit.work(stage)) for stage in x[1]))
+    rows: dict[Storage, int] = {}
+    for line, stages in lines:
+        for storage, index in far(stages):
+            if line.scale == host.scale and len(index) == len(own[0].written):
+                gap = index[axis] - stages[0].written[axis]
+                ahead = (host.lag - line.lag + 1) * line.scale + (
+                    gap if isinstance(gap, int) else 0
+                )
+                rows[storage] = max(rows.get(storage, ahead), ahead)
+    return {own[0]: rows}
 
 
 def _given(symbol: Size, value: Size, body: Body) -> Body:
@@ -144,14 +191,14 @@ def _block(
 
 def _step(frame: SweepFrame, batch: Shape, phase: Size, done: Size) -> Body:
     """Every line's block, for each period. `done` passes came before this launch."""
-    sweep, stages = frame.sweep, frame.group.stages
+    sweep = frame.sweep
     passes = sweep.passes or _ONCE
     period = _PERIOD if passes.repeats > 1 else 0
     turns: list[Body] = [() for _ in range(passes.period)]
-    for line, end in zip(sweep.lines, accumulate(x.stages for x in sweep.lines), strict=True):
+    for line, stages in _lines(frame.group):
         left = _LEFT - period * passes.columns
         columns = left + line.columns.low, left + (sweep.tile or 0) + line.columns.high
-        body = _block(frame, stages[end - line.stages : end], line, batch, columns)
+        body = _block(frame, stages, line, batch, columns)
         block = _STEP - line.lag + period * passes.rows.high
         body = _given(_BLOCK, block % sweep.blocks if sweep.is_cyclic else block, body)
         low = line.rows.low + period * passes.rows.low
