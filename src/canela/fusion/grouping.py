@@ -36,6 +36,8 @@ class Group:
     """What is written here and touched nowhere else."""
     cut: str = ""
     """Why it did not join an earlier kernel that it depends on."""
+    riders: int = 0
+    """So many of the first stages do their rows just before the next one sums them."""
     sweep: Sweep | None = None
     """If given, the stages share no axis, and run as this says."""
     loop: Control | None = None

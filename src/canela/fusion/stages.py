@@ -16,10 +16,16 @@ from canela.fusion.indexing import (
 )
 from canela.fusion.materialise import own_cost
 from canela.graph import nodes as op
+from canela.graph import staged
 from canela.graph.nodes import Node
 from canela.types import sizes
 from canela.types.dtypes import Array, DType
 from canela.types.sizes import Shape, Size, axes, counter, index_at
+
+_POINTWISE = (
+    op.Map, op.Cast, op.View, op.Iota, op.Gather, op.Constant,
+    staged.Unrolled, staged.Keep, staged.Masked,
+)  # fmt: skip
 
 Role: TypeAlias = Literal["temporary", "argument", "constant", "state", "borrowed"]
 """What a branch or loop body is handed to overwrite is "state", and else "borrowed"."""
@@ -82,6 +88,10 @@ class Stage:
     @property
     def copies(self) -> bool:
         return self.value in self.sources
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.copies or isinstance(self.value.op, _POINTWISE)
 
 
 @lru_cache(1 << 12)

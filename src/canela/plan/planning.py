@@ -13,6 +13,7 @@ from canela.errors import CanelaError, Location
 from canela.fusion.controls import Control, Moves, Placed, as_swaps
 from canela.fusion.grouping import Group, Objection, group
 from canela.fusion.placement import place
+from canela.fusion.riding import with_riders
 from canela.fusion.stages import Stage, Storage
 from canela.fusion.sweeps.choosing import with_sweeps
 from canela.fusion.sweeps.geometry import LAUNCH, Sweep
@@ -129,6 +130,7 @@ class _Planner:
         """Finds the driver's steps in a graph that it runs."""
         items = group(placed.items, placed.outputs, self.objection)
         if self.cache_bytes is not None:
+            items = with_riders(items, self.cache_bytes)
             items = with_sweeps(items, placed.outputs, self.cache_bytes)
         self.driven[placed] = nests.with_nests(items) if self.serial else items
         for item in self.driven[placed]:

@@ -38,7 +38,7 @@ def _ordered(stage: Stage) -> Iterator[Node]:
 
 
 def form_of(group: Group) -> Form:
-    parts: list[Hashable] = [group.shared, group.sweep]
+    parts: list[Hashable] = [group.shared, group.riders, group.sweep]
     storages: dict[Storage, int] = {}
     wholes: dict[object, int] = {}
 

@@ -67,7 +67,7 @@ def _runs(items: Sequence[_Item], start: int) -> Iterator[list[Group]]:
     """Those from `start` on that might be swept, the longest first."""
     run: list[Group] = []
     for item in items[start : start + _MOST_STAGES]:
-        if not isinstance(item, Group) or item.sweep:
+        if not isinstance(item, Group) or item.sweep or item.riders:
             break
         if not all(can_sweep(stage) and lies_as_its_root(stage) for stage in item.stages):
             break

@@ -7,15 +7,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from canela.fusion.stages import Access, Stage, Storage
-from canela.graph import nodes as op
-from canela.graph import staged
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, Symbol, axes, estimate
 
-_POINTWISE = (
-    op.Map, op.Cast, op.View, op.Iota, op.Gather, op.Constant,
-    staged.Unrolled, staged.Keep, staged.Masked,
-)  # fmt: skip
 _NEAR_STRIDE = 8
 """A read with a longer stride wants square tiles, which a sweep has not."""
 
@@ -71,7 +65,7 @@ def tracks(written: Shape, domain: Shape) -> tuple[Track, ...] | None:
 
 
 def can_sweep(stage: Stage) -> bool:
-    if not stage.storage.shape or not (stage.copies or isinstance(stage.value.op, _POINTWISE)):
+    if not stage.storage.shape or not stage.is_pointwise:
         return False
     if (found := tracks(stage.written, stage.domain)) is None:
         return False

@@ -57,6 +57,11 @@ def within(loops: Sequence[Loop], body: Body) -> Body:
     return body
 
 
+def given(symbol: Size, value: Size, body: Body) -> Body:
+    """The body, in which a counter has one value."""
+    return (For(symbol, value, value + 1, body),) if isinstance(symbol, Symbol) else body
+
+
 def piece(counter: Symbol, extent: Size, number: Size, length: Size) -> Loop:
     """The loop over one of the runs of `length` that an axis is cut into."""
     start = number * length
@@ -90,14 +95,20 @@ def _row_axes(group: Group, storage: Storage) -> list[int] | None:
 
 
 class Frame:
-    def __init__(self, group: Group, machine: Machine) -> None:
+    def __init__(
+        self,
+        group: Group,
+        machine: Machine,
+        grid: tuple[tiling.Axis, ...] | None = None,
+        prefix: str = "",
+    ) -> None:
         self.group, self.machine = group, machine
         self.shape = group.stages[0].domain[: group.shared]
         written = dict.fromkeys(stage.storage for stage in group.stages)
         rows = {s: _row_axes(group, s) for s in written if s in group.private}
         self.local = {storage: found for storage, found in rows.items() if found is not None}
         """What never leaves the tile, with its axes that are shared."""
-        self.grid = tiling.tile(group, set(self.local), machine)
+        self.grid = grid or tiling.tile(group, set(self.local), machine)
         self.buffers: dict[Storage, Buffer] = {}
         self.layouts: dict[Storage, Layout] = {}
         self.scratch: list[tuple[Buffer, Size]] = []
@@ -112,8 +123,8 @@ class Frame:
             1 if axis.tile == axis.extent else sizes.ceil_divide(axis.extent, axis.tile)
             for axis in self.grid
         )
-        self.numbers = counters("tile", self.counts)
-        self.positions = list(counters("row", self.extents))
+        self.numbers = counters(f"{prefix}tile", self.counts)
+        self.positions = list(counters(f"{prefix}row", self.extents))
         self.loops: dict[int, Loop] = {}
         """For each axis of the grid along which a tile has more than one element."""
         for k, (axis, number) in enumerate(zip(self.grid, self.numbers, strict=True)):

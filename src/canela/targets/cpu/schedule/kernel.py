@@ -16,12 +16,13 @@ from canela.targets.cpu.schedule import (
     ordered,
     pointwise,
     reduction,
+    riders,
     sorting,
     sweep,
     triangular,
     winograd,
 )
-from canela.targets.cpu.schedule.frame import Frame
+from canela.targets.cpu.schedule.frame import Frame, given
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, Symbol, axes, counter
 
@@ -117,24 +118,30 @@ def _nests(frame: Frame) -> list[_Nest]:
     return nests
 
 
-def _tiles(frame: Frame, begin: Symbol, end: Symbol) -> tuple[Body, Size]:
-    """The kernel's body, and its units."""
+def _on_a_tile(frame: Frame, ridden: Group | None = None) -> Body:
+    """`ridden` is the whole group, if the frame is that of a host with riders."""
     body: Body = ()
     for nest in _nests(frame):
         frame.forwarded.clear()
-        if nest.reductions:
+        if ridden and not body:
+            body += riders.nest(frame, ridden, _on_a_tile)
+        elif nest.reductions:
             body += reduction.row_nest(frame, nest.maps, nest.reductions)
         elif nest.space is None:
             body += _OWN_NESTS[type(nest.maps[0].value.op)](frame, nest.maps[0])
         else:
             body += pointwise.nest(frame, nest.maps)
+    return body
+
+
+def _tiles(frame: Frame, body: Body, begin: Symbol, end: Symbol) -> tuple[Body, Size]:
+    """The kernel's body, and its units."""
     units = sizes.product(frame.counts)
     unit = sizes.symbol("unit", 0, units - 1)
     for number, value in reversed(
         list(zip(frame.numbers, sizes.unflatten(unit, frame.counts), strict=True))
     ):
-        if isinstance(number, Symbol):
-            body = (For(number, value, value + 1, body),)
+        body = given(number, value, body)
     return (For(unit, begin, end, body),), units
 
 
@@ -144,7 +151,8 @@ def schedule(group: Group, name: str, machine: Machine) -> tuple[Kernel, Sequenc
     if group.sweep:
         body, units = sweep.loops(frame := sweep.SweepFrame(group, machine), begin, end)
     else:
-        body, units = _tiles(frame := Frame(group, machine), begin, end)
+        frame = riders.host_frame(group, machine) if group.riders else Frame(group, machine)
+        body, units = _tiles(frame, _on_a_tile(frame, group if group.riders else None), begin, end)
     repeats = group.sweep.passes.repeats if group.sweep and group.sweep.passes else 1
     needed = free_symbols(body) | sizes.symbols_of(*(offset for _, offset in frame.scratch))
     kernel = Kernel(

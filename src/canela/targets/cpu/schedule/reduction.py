@@ -1,6 +1,9 @@
 """The loop nests of reductions: along the lanes for the last axis, and across them for another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
 from canela.fusion.indexing import insert
 from canela.fusion.stages import Stage
@@ -15,7 +18,7 @@ from canela.targets.cpu.schedule import lanes, pointwise, prefetching
 from canela.targets.cpu.schedule.accumulators import Accumulator
 from canela.targets.cpu.schedule.frame import Frame, Loop, locate, piece, within
 from canela.types import dtypes, sizes
-from canela.types.sizes import Shape, Size
+from canela.types.sizes import Shape, Size, Symbol
 
 _STREAMS = 8
 """Rows read side by side: few enough for the prefetchers, and for one set of the cache."""
@@ -89,49 +92,82 @@ def row_nest(frame: Frame, maps: Sequence[Stage], reductions: Sequence[Stage]) -
     return within(loops, (*starts, *body, *results))
 
 
+@dataclass(frozen=True)
+class Column:
+    """A reduction down the columns. Row i goes to accumulator `i % ways`."""
+
+    swept: Loop
+    ways: int
+    identity: Expr
+    combine: Callable[..., Expr]
+    """(total, *elements) to the next total. With several ways, it also merges two totals."""
+    elements: tuple[Expr, ...]
+
+    @property
+    def block(self) -> int:
+        """The rows that give each accumulator its few."""
+        return _STREAMS * self.ways
+
+
+Blocks: TypeAlias = Callable[[Symbol, Symbol, Body], Body]
+"""(first row of a block, accumulator, what that takes of the block) to the loops over both."""
+
+
+def streamed(
+    frame: Frame,
+    column: Column,
+    vector: Loop,
+    width: int,
+    stage: Stage,
+    written: Shape,
+    blocks: Blocks | None = None,
+    early: Body = (),
+) -> Body:
+    """Each accumulator is a row of scratch memory, which takes a few source rows at a time."""
+    swept, ways, dtype = column.swept, column.ways, column.identity.dtype
+    pitch = sizes.ceil_divide(vector.counts[0], width) * width
+    totals = frame.allocate("partial", dtype, ways * pitch)
+    way, place = frame.counter("way", ways), vector.counter - vector.start
+    slot, total = way * pitch + place, frame.variable("total", dtype, width)
+    start = sizes.symbol(frame.name("block"))
+    stop = sizes.minimum(start + column.block, swept.stop)
+    step = Assign(total, column.combine(scalar.read(total), *column.elements))
+    take = vector.vector(
+        width,
+        (
+            Assign(total, scalar.load(totals, slot)),
+            For(swept.counter, start + way, stop, (*early, step), ways),
+            Store(totals, slot, (scalar.read(total),)),
+        ),
+    )
+    each_way = Loop.over(way, ways).serial
+    plain = (For(start, swept.start, swept.stop, each_way(take), column.block),)
+    rows = [scalar.load(totals, k * pitch + place) for k in range(ways)]
+    folded = combining.fold_halves(rows, ways, column.combine)
+    return (
+        *each_way(vector.vector(width, (Store(totals, slot, (column.identity,)),))),
+        *(blocks(start, way, take) if blocks else plain),
+        *vector.vector(width, (frame.store(stage.storage, written, folded),)),
+    )
+
+
+def column_of(frame: Frame, stage: Stage, position: Shape) -> Column:
+    swept, kind = _swept(frame, stage, position), primitive(stage).kind
+    element = _element(frame, stage, position, swept.counter)
+    ways, identity = fixed_lanes(frame.machine, stage) or 1, combining.identity(kind, element.dtype)
+    return Column(swept, ways, identity, partial(combining.combine, kind), (element,))
+
+
 def column_nest(frame: Frame, stage: Stage) -> Body:
     """A reduction whose lanes run along the kept axes that follow the reduced one."""
     loops, position = frame.space([stage])
-    swept = _swept(frame, stage, position)
+    column, vector = column_of(frame, stage, position), loops.pop()
     kind, written = primitive(stage).kind, locate(stage, position)[1]
-    element = _element(frame, stage, position, swept.counter)
-    vector = loops.pop()
-    width = vector.fitted(lanes.lane_count(frame.machine, scalar.postorder([element])))
-    ways = fixed_lanes(frame.machine, stage) or 1
-    if kind in ("argmax", "argmin"):
-        best = Accumulator.make(frame, kind, element.dtype, width, extent(stage), False)
-        search = swept.serial(tuple(best.take(element, swept.counter)))
-        result = frame.store(stage.storage, written, best.result(fold=False))
-        return within(loops, vector.vector(width, (*best.start(swept.start), *search, result)))
-
-    # Each accumulator is a row of scratch memory, which takes a few source rows at a time.
-    pitch = sizes.ceil_divide(vector.counts[0], width) * width
-    partial = frame.allocate("partial", element.dtype, ways * pitch)
-    way, column = frame.counter("way", ways), vector.counter - vector.start
-    slot, total = way * pitch + column, frame.variable("total", element.dtype, width)
-    start = sizes.symbol(frame.name("block"))
-    stop = sizes.minimum(start + _STREAMS * ways, swept.stop)
-    step = Assign(total, combining.combine(kind, scalar.read(total), element))
-    take = (
-        Assign(total, scalar.load(partial, slot)),
-        For(swept.counter, start + way, stop, (step,), ways),
-        Store(partial, slot, (scalar.read(total),)),
-    )
-    clear = Store(partial, slot, (combining.identity(kind, element.dtype),))
-    sweep = For(
-        start,
-        swept.start,
-        swept.stop,
-        Loop.over(way, ways).serial(vector.vector(width, take)),
-        _STREAMS * ways,
-    )
-    rows = [scalar.load(partial, k * pitch + column) for k in range(ways)]
-    folded = combining.fold_halves(rows, ways, lambda a, b: combining.combine(kind, a, b))
-    return within(
-        loops,
-        (
-            *Loop.over(way, ways).serial(vector.vector(width, (clear,))),
-            sweep,
-            *vector.vector(width, (frame.store(stage.storage, written, folded),)),
-        ),
-    )
+    width = vector.fitted(lanes.lane_count(frame.machine, scalar.postorder(column.elements)))
+    if kind not in ("argmax", "argmin"):
+        return within(loops, streamed(frame, column, vector, width, stage, written))
+    swept, (element,) = column.swept, column.elements
+    best = Accumulator.make(frame, kind, element.dtype, width, extent(stage), False)
+    search = swept.serial(tuple(best.take(element, swept.counter)))
+    result = frame.store(stage.storage, written, best.result(fold=False))
+    return within(loops, vector.vector(width, (*best.start(swept.start), *search, result)))

@@ -15,7 +15,7 @@ from canela.ir.loops import Body, For, If, Prefetch
 from canela.ir.scalar import Buffer
 from canela.lowering.reshaping import choose_loops, counters, point_in
 from canela.targets.cpu.schedule import pointwise, prefetching, tiling
-from canela.targets.cpu.schedule.frame import Frame, Loop, locate
+from canela.targets.cpu.schedule.frame import Frame, Loop, given, locate
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, Symbol, axes, estimate
 
@@ -120,10 +120,6 @@ def _fetched(group: Group, axis: int) -> dict[Stage, dict[Storage, int]]:
     return {own[0]: rows}
 
 
-def _given(symbol: Size, value: Size, body: Body) -> Body:
-    return (For(symbol, value, value + 1, body),) if isinstance(symbol, Symbol) else body
-
-
 def _only_if(low: Size, value: Size, high: Size, body: Body) -> Body:
     """If `low <= value < high`."""
     at = scalar.index(value)
@@ -183,7 +179,7 @@ def _block(
     frame.forwarded.clear()
     body = pointwise.within_borders(frame, stages, loops, tuple(position))
     for symbol, value in reversed(bounds):
-        body = _given(symbol, value, body)
+        body = given(symbol, value, body)
     for test in tests:
         body = _only_if(*test, body)
     return body
@@ -200,7 +196,7 @@ def _step(frame: SweepFrame, batch: Shape, phase: Size, done: Size) -> Body:
         columns = left + line.columns.low, left + (sweep.tile or 0) + line.columns.high
         body = _block(frame, stages, line, batch, columns)
         block = _STEP - line.lag + period * passes.rows.high
-        body = _given(_BLOCK, block % sweep.blocks if sweep.is_cyclic else block, body)
+        body = given(_BLOCK, block % sweep.blocks if sweep.is_cyclic else block, body)
         low = line.rows.low + period * passes.rows.low
         high = line.rows.high + period * passes.rows.high
         # A wedge starts where the strip before it stopped, and stops where the next one started.
@@ -211,7 +207,7 @@ def _step(frame: SweepFrame, batch: Shape, phase: Size, done: Size) -> Body:
     body = ()
     for turn, lines in enumerate(turns):
         number = done + period * passes.period + turn
-        body += _only_if(0, number, passes.count, _given(passes.counter, number, lines))
+        body += _only_if(0, number, passes.count, given(passes.counter, number, lines))
     return (For(_PERIOD, 0, passes.repeats, body),) if passes.repeats > 1 else body
 
 
@@ -233,7 +229,7 @@ def _overlapping(frame: SweepFrame, begin: Size, end: Size) -> Body:
     top = sizes.maximum(begin - item * sweep.strips, 0) * sweep.height
     bottom = sizes.minimum((end - item * sweep.strips) * sweep.height, sweep.blocks)
     body = _strip(frame, sizes.unflatten(item, sweep.batch), 0, 0)
-    body = _given(_START, top, _given(_STOP, bottom, body))
+    body = given(_START, top, given(_STOP, bottom, body))
     if not isinstance(item, Symbol):
         return body
     return (For(item, begin // sweep.strips, sizes.ceil_divide(end, sweep.strips), body),)
@@ -250,9 +246,9 @@ def _split(frame: SweepFrame, begin: Size, end: Size, each: Size, phase: Size) -
     covered = sizes.maximum(sweep.blocks, sweep.height)
     done = LAUNCH // sweep.phases * (sweep.passes.period * sweep.passes.repeats)
     body = _strip(frame, sizes.unflatten(item, sweep.batch), phase, done)
-    body = _given(_STOP, (strip + 1 - phase) * covered // sweep.strips, body)
-    body = _given(_START, strip * covered // sweep.strips, body)
-    body = _given(item, unit // each, _given(strip, unit % each, body))
+    body = given(_STOP, (strip + 1 - phase) * covered // sweep.strips, body)
+    body = given(_START, strip * covered // sweep.strips, body)
+    body = given(item, unit // each, given(strip, unit % each, body))
     return (For(unit, begin, end, body),)
 
 
