@@ -3,17 +3,27 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
 
 from canela.graph import ops, strides
 from canela.graph.builder import emit
-from canela.graph.nodes import Concat, Convolve, Node
-from canela.graph.staged import Assemble, Keep
+from canela.graph.evaluation import Evaluator
+from canela.graph.nodes import Concat, Constant, Convolve, Node
+from canela.graph.staged import Assemble, Keep, Unrolled
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, axes, estimate
 
 _MOST_PHASES = 16
+_MOST_SPELLED_TAPS = 81
+_UNPACKED_ELEMENTS = 1024
+"""The product with so small a filter, or with one column, may read it where it lies."""
+_Reduce: TypeAlias = Callable[[str, Node, tuple[int, ...]], Node]
 
 
 def _spread(x: Node, spread: tuple[int, ...]) -> Node:
@@ -56,26 +66,71 @@ def _phase(
     return replace(op, padding=tuple(padding), dilation=tuple(dilation), spread=op.stride), w
 
 
+def _by_phases(
+    op: Convolve,
+    x: Node,
+    w: Node,
+    result: Shape,
+    plainly: Callable[[Convolve, Node, Node, Shape], Node],
+) -> Node:
+    """Phases that read the same windows are one convolution, if their filters are constant."""
+    steps = (1, *op.spread, 1)
+    may_join = op.groups == 1 and Evaluator().schedule(w, False) is not None
+    alike: defaultdict[tuple[Convolve, Shape, Hashable], dict[Shape, Node]] = defaultdict(dict)
+    for phase in itertools.product(*map(range, op.spread)):
+        starts = (0, *phase, 0)
+        shape = tuple(map(sizes.ceil_divide, map(operator.sub, result, starts), steps))
+        plain, taps = _phase(op, x, w, phase, shape)
+        index = ops.slice_index(shape, starts, steps)
+        alike[plain, shape, taps.shape if may_join else phase][index] = taps
+    parts = {}
+    for (plain, shape, _), phases in alike.items():
+        first, *others = phases.values()
+        if others:
+            first = ops.constant(np.concatenate([*map(Evaluator().value, phases.values())], -1))
+        joined = plainly(plain, x, first, (*shape[:-1], first.shape[-1]))
+        for k, index in enumerate(phases):
+            parts[index] = ops.slice_axis(joined, joined.ndim - 1, k * shape[-1], shape[-1])
+    return emit(Assemble(tuple(parts)), list(parts.values()), result, x.dtype)
+
+
+def _laid_out(w: Node) -> Node:
+    """A filter in C order. Frameworks keep the channels first, and the lanes run along those."""
+    if (value := Evaluator().value(w)) is not None:
+        return ops.constant(value)
+    if w.shape[-1] == 1 or strides.is_contiguous(w, w.ndim - 1):
+        return w
+    return emit(Keep("a convolution reads it with the channels last"), [w], w.shape, w.dtype)
+
+
+def _depthwise(windows: Node, w: Node, result: Shape, reduce: _Reduce) -> Node:
+    """Too little depth for a product, so the lanes run along the channels."""
+    rank, groups = w.ndim - 2, windows.shape[0]
+    whole = (*windows.shape[1:-1], groups, w.shape[-1] // groups)
+    taps = ops.broadcast_to(ops.move_axis(windows, 0, windows.ndim - 2), whole)
+    weights = ops.broadcast_to(ops.reshape(w, whole[1 + rank :]), whole)
+    # These windows are known in every program, so no size changes the order of the sums.
+    is_known = isinstance(w.op, Constant) or w.shape[:rank] == (3, 3)
+    if not is_known or estimate(count := sizes.product(w.shape[:rank])) > _MOST_SPELLED_TAPS:
+        summed = reduce("add", taps * weights, tuple(range(1 + rank, 1 + 2 * rank)))
+        return ops.reshape(summed, result)
+    terms = [ops.reshape(x, (*result[:-1], count, result[-1])) for x in (taps, weights)]
+    return emit(Unrolled("dot", 1 + rank), terms, result, w.dtype)
+
+
 def convolve(
     op: Convolve,
     x: Node,
     w: Node,
     result: Shape,
-    reduce: Callable[[str, Node, tuple[int, ...]], Node],
+    reduce: _Reduce,
     product: Callable[[Node, Node, int, int], Node],
 ) -> Node:
     """`reduce` and `product` are the target's; the latter takes counts of batch and depth axes."""
     if 0 in x.shape or 0 in w.shape:
         return ops.full(result, 0, x.dtype)
     if max(op.stride, default=0) == 1 < math.prod(op.spread) <= _MOST_PHASES:
-        parts = {}
-        for phase in itertools.product(*map(range, op.spread)):
-            starts, steps = (0, *phase, 0), (1, *op.spread, 1)
-            shape = tuple(map(sizes.ceil_divide, map(operator.sub, result, starts), steps))
-            plain, taps = _phase(op, x, w, phase, shape)
-            part = convolve(plain, x, taps, shape, reduce, product)
-            parts[ops.slice_index(shape, starts, steps)] = part
-        return emit(Assemble(tuple(parts)), list(parts.values()), result, x.dtype)
+        return _by_phases(op, x, w, result, partial(convolve, reduce=reduce, product=product))
     rank, groups = len(op.stride), op.groups
     channels, filters = w.shape[-2], w.shape[-1] // groups
     widths = [(sizes.maximum(before, 0), sizes.maximum(after, 0)) for before, after in op.padding]
@@ -95,16 +150,13 @@ def convolve(
         for k in range(rank)
     )
     windows = ops.view(x, shape, (image, *space, group * channels + channel))
+    if groups > 1 and channels == 1:
+        return _depthwise(windows, _laid_out(w), result, reduce)
+    if filters == 1 or sizes.nonnegative(_UNPACKED_ELEMENTS - w.size):
+        w = _laid_out(w)
     shape = (groups, *w.shape[:-1], filters)
     group, *others, column = axes(shape)
     weights = ops.view(w, shape, (*others, group * filters + column))
-
-    if groups > 1 and channels == 1:
-        # Depthwise: too little depth for a product, so the lanes run along the channels.
-        whole = (*windows.shape[1:-1], groups, filters)
-        taps = ops.broadcast_to(ops.move_axis(windows, 0, windows.ndim - 2), whole)
-        terms = taps * ops.broadcast_to(ops.reshape(w, whole[1 + rank :]), whole)
-        return ops.reshape(reduce("add", terms, tuple(range(1 + rank, 1 + 2 * rank))), result)
     if by_rows:
         run = w.shape[-3] * channels
         windows = ops.reshape(windows, (*windows.shape[:-2], run))

@@ -31,14 +31,18 @@ def simplify(graph: Graph) -> Graph:
 
 
 def _memory_order(node: Node) -> list[int] | None:
-    """If the node only permutes a computed array, the transpose that undoes it."""
-    if not isinstance(node.op, op.View) or node.size != node.operands[0].size:
-        return None
-    if isinstance(node.operands[0].op, op.Input | op.Constant):
+    """If the node permutes a computed array, the transpose that undoes it.
+
+    Each axis may also be sliced or stretched, on its own.
+    """
+    if not isinstance(node.op, op.View) or isinstance(node.operands[0].op, op.Input | op.Constant):
         return None
     own = {axis: k for k, axis in enumerate(axes(node.shape)) if axis != 0}
-    moving = [position for position in node.op.index if position != 0]
-    if set(moving) != set(own) or moving == list(own):
+    followed = [sizes.symbols_of(position) & own.keys() for position in node.op.index]
+    moving = [axis for some in followed for axis in some]
+    if any(len(some) > 1 for some in followed) or Counter(moving) != Counter([*own]):
+        return None
+    if moving == list(own):
         return None
     order = iter(own[position] for position in moving)
     return [k if size == 1 else next(order) for k, size in enumerate(node.shape)]
@@ -52,6 +56,8 @@ def _is_broadcast(node: Node) -> bool:
 
 def _sink_transpose(node: Node, operands: list[Node]) -> Node | None:
     """Work in the layout that the operands have, so a chain of convolutions converts only once."""
+    if isinstance(node.op, op.Gather):
+        return _sink_through_gather(node, *operands)
     if not isinstance(node.op, op.Map | op.Cast | op.Concat | op.Reduce):
         return None
     orders = [_memory_order(x) for x in operands if not _is_broadcast(x)]
@@ -68,6 +74,17 @@ def _sink_transpose(node: Node, operands: list[Node]) -> Node | None:
     shape = tuple(node.shape[axis] for axis in kept)
     result = emit(primitive, [ops.transpose(x, order) for x in operands], shape, node.dtype)
     return ops.transpose(result, [kept.index(axis) for axis in range(node.ndim)])
+
+
+def _sink_through_gather(node: Node, x: Node, *indices: Node) -> Node | None:
+    """Where the axis that is last in memory is not indexed, whole runs of it are copied."""
+    if x.ndim != node.ndim or (order := _memory_order(x)) is None:
+        return None
+    if indices[order[-1]].op != op.Iota(axes(node.shape)[order[-1]]):
+        return None
+    moved = [ops.transpose(operand, order) for operand in (x, *(indices[k] for k in order))]
+    result = emit(node.op, moved, moved[1].shape, node.dtype)
+    return ops.transpose(result, [order.index(axis) for axis in range(node.ndim)])
 
 
 def assemble(graph: Graph) -> Graph:

@@ -8,7 +8,7 @@ from canela.frontends.onnx.interface import Declared
 from canela.types import sizes
 from canela.types.sizes import Shape, Size, Symbol
 
-_LEAST_TYPICAL = 64
+_LEAST_TYPICAL = 128
 """A first call is often a tiny one, which says little about any axis but a batch."""
 _MOST_CONDITIONS = 12
 _LONGEST_CONDITION = 100

@@ -35,6 +35,11 @@ class _Stretch:
     def output(self) -> Node:
         return ops.cast(ops.iota((self.new,), 0), FLOAT64)
 
+    @property
+    def whole_factor(self) -> int | None:
+        factor = sizes.exact_quotient(self.new, self.old)
+        return factor if isinstance(factor, int) and self.given_scale in (None, factor) else None
+
     def unscaled(self, x: Node) -> Node:
         if self.given_scale is None:
             return x * _real(self.old) / _real(self.new)
@@ -70,6 +75,18 @@ _ROUNDINGS: dict[str, Callable[[Node], Node]] = {
     "floor": lambda x: ops.apply("floor", x),
     "ceil": lambda x: ops.apply("ceil", x),
 }
+_REPEATING = {
+    ("asymmetric", "floor"),
+    ("half_pixel", "round_prefer_floor"),
+    ("half_pixel", "round_prefer_ceil"),
+}
+"""With these, to enlarge by a whole factor is to repeat each element."""
+
+
+def _repeated(x: Node, axis: int, factor: int) -> Node:
+    shape = (*x.shape[:axis], x.shape[axis] * factor, *x.shape[axis + 1 :])
+    index = (at // factor if k == axis else at for k, at in enumerate(sizes.axes(shape)))
+    return ops.view(x, shape, tuple(index))
 
 
 def _scaled(size: Size, scale: float) -> Size:
@@ -149,7 +166,11 @@ def resize(
         if kernel is None:
             rounding = nearest_mode or ("ceil" if scale is not None and scale < 1 else "floor")
             nearest = choice("nearest_mode", rounding, _ROUNDINGS)(point)
-            result = ops.take(result, ops.saturate(nearest, INT64), axis)
+            factor = stretch.whole_factor
+            if factor and (coordinate_transformation_mode, rounding) in _REPEATING:
+                result = _repeated(result, axis, factor)
+            else:
+                result = ops.take(result, ops.saturate(nearest, INT64), axis)
         else:
             taps = _filter(stretch, point, kernel, antialias, exclude_outside)
             result = sampling.resample_axis(result, axis, taps)
