@@ -45,6 +45,8 @@ class Evaluator:
         """For the counter of a vector loop, its value in the first lane."""
         self.known: dict[Expr, Value] = {}
         self._indices: dict[Size, Value] = {}
+        self._bases: dict[tuple[Buffer, Size], tuple[Value, Size]] = {}
+        """For an offset in the innermost loop: the address that stays, and the part that moves."""
         self.counter: Symbol | None = None
         self.lanes = Lanes(1, 1)
         self.tags: dict[Buffer, str] = {}
@@ -53,8 +55,9 @@ class Evaluator:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """What is computed inside is not available afterwards."""
-        outer, before = dict(self._indices), dict(self.known)
+        outer, before, bases = dict(self._indices), dict(self.known), dict(self._bases)
         yield
+        self._bases = bases
         self.known = {
             expr: value for expr, value in self.known.items() if before.get(expr) is value
         }
@@ -114,13 +117,29 @@ class Evaluator:
         narrow = indices.fits_32_bits(offset) and not scalar.definitions(offset)
         return self.out.splat(self.each(offset, "i32" if narrow else "i64"), self.lanes.count)
 
+    def hoist_base(self, buffer: Buffer, offset: Size, changed: set[Hashable]) -> None:
+        """Adds up, before a loop, the terms of an offset that it does not change.
+
+        LLVM would try every way to share those among the addresses, in half of all its time.
+        """
+        if isinstance(offset, int) or (buffer, offset - offset.constant) in self._bases:
+            return
+        terms = [sizes.product(atoms) * factor for atoms, factor in offset.terms]
+        fixed = sum((term for term in terms if index_uses(term).isdisjoint(changed)), 0)
+        if fixed != 0 and self.stride(fixed) is not None:
+            whole = offset - offset.constant
+            if (buffer, fixed) not in self._bases:
+                self._bases[buffer, fixed] = self.out.opaque(self.address(buffer, fixed)), 0
+            self._bases[buffer, whole] = self._bases[buffer, fixed][0], whole - fixed
+
     def address(self, buffer: Buffer, offset: Size) -> Value:
         element, constant = (
             memory_type(buffer.dtype),
             offset if isinstance(offset, int) else offset.constant,
         )
         pointer = self.pointers[buffer]
-        if (moving := offset - constant) != 0:
+        pointer, moving = self._bases.get((buffer, offset - constant), (pointer, offset - constant))
+        if moving != 0:
             pointer = self.out.advance(pointer, element, self.first(moving))
         return self.out.advance(pointer, element, constant)
 

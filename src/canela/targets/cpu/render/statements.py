@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from canela.ir import loops, scalar
-from canela.ir.loops import Assign, Body, For, If, Prefetch, Store, Vector, While
+from canela.ir.loops import Assign, Body, For, If, Prefetch, Statement, Store, Vector, While
 from canela.ir.scalar import Expr
 from canela.targets.cpu.render import memory
 from canela.targets.cpu.render.expressions import Evaluator, index_uses
@@ -122,10 +122,16 @@ def _certain(body: Body) -> Iterator[Expr]:
 def _hoist(at: Evaluator, loop: For | Vector) -> None:
     changed = _changes((loop,))
     at.forget(changed)
+    is_innermost = not at.tags and _repeats(loop) and not any(map(_repeats, loops.walk(loop.body)))
+    for statement in loop.body if is_innermost else ():
+        if isinstance(statement, Store | Prefetch):
+            at.hoist_base(statement.buffer, statement.offset, changed)
     for part in list(scalar.postorder(_certain(loop.body), at.known)):
         if part.uses.isdisjoint(changed):
             at.value(part)
         elif part.op == "load":
+            if is_innermost:
+                at.hoist_base(*part.attribute, changed)
             # LLVM does not hoist a division, which might trap.
             for atom in sizes.atoms_of(part.attribute[1]):
                 if index_uses(atom).isdisjoint(changed) and at.stride(atom) == 0:
@@ -137,6 +143,14 @@ def _before(at: Evaluator, start: Size, stop: Size) -> Value | None:
     if sizes.nonnegative(stop - start - 1):
         return None
     return at.out.binary("icmp slt", at.first(start), at.first(stop))
+
+
+def _repeats(statement: Statement) -> bool:
+    if not isinstance(statement, For | Vector):
+        return False
+    count = statement.stop - statement.start
+    step = statement.step if isinstance(statement, For) else 2 * statement.lanes - 1
+    return not (isinstance(count, int) and isinstance(step, int) and count <= step)
 
 
 def _passes(
