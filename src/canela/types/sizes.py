@@ -8,9 +8,9 @@ which makes a reshape and its inverse cancel with no rule of their own.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from functools import lru_cache
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from canela.types.interning import Interner
 
@@ -26,6 +26,15 @@ class Symbolic:
     depth: int
     """Greater than that of anything in its operands or bounds."""
     text: str
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> str:
+            """Most sums are never shown, so their text waits until it is asked for."""
+            if name != "text":
+                raise AttributeError(name)
+            self.text = _spelled(self)
+            return self.text
 
     def __repr__(self) -> str:
         return self.text
@@ -171,6 +180,8 @@ def contiguous_strides(shape: Shape) -> Shape:
 
 
 def symbols_of(*sizes: Size) -> frozenset[Symbol]:
+    if len(sizes) == 1 and isinstance(sizes[0], Symbolic):
+        return sizes[0].symbols
     return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Symbolic)))
 
 
@@ -288,29 +299,44 @@ def _terms(size: Size) -> _Terms:
     return {(): size} if isinstance(size, int) else {**dict(size.terms), (): size.constant}
 
 
+@lru_cache(_MEMO)
 def _order(monomial: Monomial) -> tuple[int, list[str]]:
     return -len(monomial), [atom.text for atom in monomial]
 
 
 def _polynomial(terms: _Terms) -> Size:
     constant = terms.pop((), 0)
-    kept = tuple(sorted((t for t in terms.items() if t[1]), key=lambda t: _order(t[0])))
-    if not kept:
+    return _sum([term for term in terms.items() if term[1]], constant)
+
+
+def _sum(
+    terms: Sequence[tuple[Monomial, int]], constant: int, like: Symbolic | None = None
+) -> Size:
+    """`like` has the same terms, if such a one is at hand."""
+    if not terms:
         return constant
-    if constant == 0 and len(kept) == 1 and kept[0][1] == 1 and len(kept[0][0]) == 1:
-        return kept[0][0][0]
+    if constant == 0 and len(terms) == 1 and terms[0][1] == 1 and len(terms[0][0]) == 1:
+        return terms[0][0][0]
 
     def make() -> Symbolic:
         new = Symbolic()
-        atoms = [atom for monomial, _ in kept for atom in monomial]
-        new.terms, new.constant, new.symbols = kept, constant, symbols_of(*atoms)
-        new.depth = max(atom.depth for atom in atoms)
-        parts = ["*".join([*([str(c)] if c != 1 else []), *(a.text for a in m)]) for m, c in kept]
-        text = " + ".join([*parts, *([str(constant)] if constant else [])])
-        new.text = text.replace("+ -1*", "- ").replace("+ -", "- ")
+        new.constant = constant
+        if like is not None:
+            new.terms, new.symbols, new.depth = like.terms, like.symbols, like.depth
+            return new
+        atoms = [atom for monomial, _ in terms for atom in monomial]
+        new.terms = tuple(sorted(terms, key=lambda term: _order(term[0])))
+        new.symbols = frozenset().union(*[atom.symbols for atom in atoms])
+        new.depth = max([atom.depth for atom in atoms])
         return new
 
-    return _POLYNOMIALS.get((frozenset(kept), constant), make)
+    return _POLYNOMIALS.get((frozenset(terms), constant), make)
+
+
+def _spelled(size: Symbolic) -> str:
+    parts = ["*".join([*([str(c)] if c != 1 else []), *(a.text for a in m)]) for m, c in size.terms]
+    text = " + ".join([*parts, *([str(size.constant)] if size.constant else [])])
+    return text.replace("+ -1*", "- ").replace("+ -", "- ")
 
 
 def _operation(kind: Kind, left: Size, right: Size) -> Operation:
@@ -328,6 +354,8 @@ def _operation(kind: Kind, left: Size, right: Size) -> Operation:
 
 @lru_cache(_MEMO)
 def _add(a: Symbolic, b: Size) -> Size:
+    if isinstance(b, int):
+        return _sum(a.terms, a.constant + b, a)
     terms = _terms(a)
     for monomial, factor in _terms(b).items():
         terms[monomial] = terms.get(monomial, 0) + factor
@@ -336,6 +364,8 @@ def _add(a: Symbolic, b: Size) -> Size:
 
 @lru_cache(_MEMO)
 def _multiply(a: Symbolic, b: Size) -> Size:
+    if isinstance(b, int):
+        return _sum([(monomial, x * b) for monomial, x in a.terms], a.constant * b) if b else 0
     terms: _Terms = {}
     for left, x in _terms(a).items():
         for right, y in _terms(b).items():

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from canela.fusion import profit
 from canela.ir import scalar
 from canela.ir.loops import Assign, Body, For, If, Prefetch, Statement, Store, Vector
 from canela.ir.scalar import Buffer, Expr, read
@@ -13,6 +15,8 @@ from canela.types import sizes
 from canela.types.sizes import Size, estimate
 
 _UNROLL = 4
+_LEAST_UNROLLED_WORK = 1 << 20
+"""A tile for any number of rows is large, and a product this small does not repay its copies."""
 _ROWS_AHEAD = 16
 _LEAST_HEIGHT = 4
 """A lower tile issues loads so fast that asking ahead only takes their slots."""
@@ -36,8 +40,11 @@ class RegisterTile:
     run: Loop
     """Over the terms of each sum."""
 
-    @property
+    @cached_property
     def unroll(self) -> int:
+        work = sum(map(profit.work, self.frame.group.stages), 0)
+        if not isinstance(work, int) and estimate(work) < _LEAST_UNROLLED_WORK:
+            return 1
         even = (n for n in (_UNROLL, 3, 2) if all(count % n == 0 for count in self.run.counts))
         return next(even, 1)
 
