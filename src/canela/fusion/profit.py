@@ -76,4 +76,5 @@ def _suits_rows(stage: Stage) -> bool:
     depth, columns = sizes.product(a.shape[a.ndim - product.depth :]), stage.value.shape[-1]
     narrow = min(estimate(depth), estimate(columns)) <= _SHALLOW and product.depth == 1
     unknown = not isinstance(depth, int) and not isinstance(columns, int)
-    return product.packed and (narrow or unknown or estimate(depth * columns) <= _CACHED_ELEMENTS)
+    is_ready = product.packed or product.in_place
+    return is_ready and (narrow or unknown or estimate(depth * columns) <= _CACHED_ELEMENTS)

@@ -160,6 +160,8 @@ class Contract:
 
     flushes: bool = False
     """Whether subnormals may count as zero if both operands were widened from bfloat16."""
+    in_place: bool = False
+    """Asks that b be read where it lies: it is a long cache, and there is often just one row."""
 
 
 @dataclass(frozen=True, slots=True)

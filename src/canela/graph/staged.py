@@ -88,6 +88,8 @@ class Product:
     panel: int
     packed: bool
     narrow: Narrow | None = None
+    in_place: bool = False
+    """Whether b is read where it lies, however many rows there are."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,8 @@ from canela.types.sizes import Size
 class Assumptions:
     """Those of one translation. Questions are numbered in the order in which they are asked."""
 
-    def __init__(self, guesses: Guesses) -> None:
+    def __init__(self, guesses: Guesses, may_retry: bool = True) -> None:
+        self._may_retry = may_retry
         self._affirmed, self._careful = guesses.affirmed(), guesses.careful
         self.asked = 0
         self.met_data_sizes = False
@@ -44,7 +45,7 @@ class Assumptions:
 
     def expects_not(self, condition: Node, subject: str) -> bool:
         """Whether to build a faster program that only serves while a 0-d bool is false."""
-        if builder.current().parent is not None:
+        if builder.current().parent is not None or not self._may_retry:
             return False
         if condition not in self._exceptions:
             self._exceptions[condition] = self.holds(condition, subject)

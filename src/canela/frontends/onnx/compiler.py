@@ -14,7 +14,9 @@ from canela.frontends.onnx.angles import complete_angles
 from canela.frontends.onnx.assumptions import Assumptions
 from canela.frontends.onnx.axes import Sizing
 from canela.frontends.onnx.batch_norm import fold_batch_norms
+from canela.frontends.onnx.caches import grow_in_place
 from canela.frontends.onnx.description import declared_output, describe
+from canela.frontends.onnx.growth import Cache
 from canela.frontends.onnx.guesses import Guesses
 from canela.frontends.onnx.interface import Interface, Needs
 from canela.frontends.onnx.known import ValuesNeeded
@@ -41,6 +43,7 @@ class Translation:
     """Whether a run that fails may succeed on other assumptions."""
     notes: Sequence[str]
     """When another program would be needed."""
+    caches: Sequence[Cache]
 
     @property
     def domain(self) -> str:
@@ -51,6 +54,7 @@ class Translation:
 class Compiler:
     def __init__(self, model: ModelFiles, target: str) -> None:
         self._target, self._files = pipeline.find_target(target), model
+        self._is_on_host = target == "cpu"
         storage = WeightFiles(model)
         proto, initialisers = files.read(model.own, storage)
         described = describe(proto, storage, initialisers)
@@ -97,7 +101,10 @@ class Compiler:
     ) -> Translation:
         """`how` is the shapes, or the least size that is symbolic."""
         sizing = how if isinstance(how, Sizing) else self._sizing(arrays, needs, how)
-        assumptions, names = Assumptions(guesses), self.interface.outputs
+        assumptions, names = (
+            Assumptions(guesses, not isinstance(how, Sizing)),
+            self.interface.outputs,
+        )
         with builder.Builder(sizing.hints) as graph:
             parameters = {
                 name: ops.parameter(f"input{position}", sizing.shapes[name], x.dtype)
@@ -128,7 +135,11 @@ class Compiler:
         notes = [*axes.conditions(sizing, assumptions.origins), *assumptions.notes]
         notes += (f"Each value of {name!r} has a program of its own." for name in values)
         may_guess = assumptions.met_data_sizes or assumptions.asked > 0
-        return Translation(self._optimised(whole), needs, may_guess, notes)
+        optimised, caches = self._optimised(whole), list[Cache]()
+        if self._is_on_host and not isinstance(how, Sizing):
+            optimised, caches = grow_in_place(optimised, [*arrays])
+        notes += ["Its key-value cache grows in place."] * bool(caches)
+        return Translation(optimised, needs, may_guess, notes, caches)
 
     def _sizing(self, arrays: Mapping[str, Array], needs: Needs, least: int) -> Sizing:
         given = [x for x in self.interface.inputs if x.name in arrays]

@@ -13,7 +13,7 @@ class WrongGuess(CanelaError):
     @staticmethod
     def message(subject: str, answer: bool, question: int) -> str:
         """A program keeps only this text, so it also tells which question it was."""
-        assumed = f"{subject} was assumed to be {str(answer).lower()}, as it decides a rank"
+        assumed = f"{subject} was assumed to be {str(answer).lower()}, which decides the program"
         return f"{assumed} (assumption {question})"
 
     @property

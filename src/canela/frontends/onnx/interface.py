@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from canela.frontends.onnx.errors import InputError
+from canela.frontends.onnx.growth import is_cache_name
 from canela.types import dtypes
 from canela.types.dtypes import Array, DType
 
@@ -84,7 +85,7 @@ class Needs:
 
 
 def fitted(declared: Declared, value: Any) -> Array:
-    """The value as an aligned array in C order."""
+    """The value as an aligned array in C order. A cache keeps its layout, so that it can grow."""
     what, dtype = f"input {declared.name!r}", declared.dtype
     # The first test spares plain arrays the import of np.ma.
     if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
@@ -106,4 +107,4 @@ def fitted(declared: Declared, value: Any) -> Array:
             )
         if any(isinstance(n, int) and n != m for n, m in zip(wanted, array.shape, strict=True)):
             raise InputError(f"{what} has shape {list(array.shape)}, but the model takes {wanted}")
-    return np.require(array, dtype, ["C", "A"])
+    return np.require(array, dtype, ["A"] if is_cache_name(declared.name) else ["C", "A"])

@@ -16,6 +16,7 @@ from canela.arrays.boundary.chunked import is_chunked
 from canela.compiling import COMPILING
 from canela.errors import CanelaError, Location, UnsupportedError, VerificationError
 from canela.frontends.onnx.errors import InputError, ModelError
+from canela.frontends.onnx.growth import Growing
 from canela.frontends.onnx.guesses import Guesses, WrongGuess
 from canela.frontends.onnx.interface import Declared, Interface, Output, fitted
 from canela.frontends.onnx.mapping import ModelFiles
@@ -119,6 +120,10 @@ class Model:
             hidden = self._hidden(program.draws, draw)
             if (results := program.entry(*arrays.values(), *hidden)) is not None:
                 return results
+            if not all(x.flags.c_contiguous for x in arrays.values()):
+                copies = [np.require(x, requirements="C") for x in arrays.values()]
+                if (results := program.entry(*copies, *hidden)) is not None:
+                    return results
         raise VerificationError(f"{self._name}: the program compiled for these inputs refused them")
 
     def prepare(self, /, **inputs: Any) -> None:
@@ -144,7 +149,11 @@ class Model:
         if source.may_guess and (guesses := self._settled(arrays, draw)[1]) != Guesses():
             source, program = self._programs.build(arrays, guesses)
         labels = {f"input{position}": name for position, name in enumerate(arrays)}
-        arguments = [*arrays.values(), *self._hidden(source.needs.draws, draw)] if profile else None
+        arguments = None
+        if profile:
+            given = [np.require(x, requirements="C") for x in arrays.values()]
+            given += self._hidden(source.needs.draws, draw)
+            arguments = Growing(program.entry, source.caches).fresh_arguments(given)
         return replace(
             explain(program, Path(self._name).name, arguments, labels), notes=source.notes
         )

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from canela import recall
 from canela.compiling import COMPILING, at_work
 from canela.errors import CanelaError, Location
+from canela.frontends.onnx.growth import Growing
 from canela.frontends.onnx.guesses import Guesses
 from canela.frontends.onnx.interface import Interface, Needs
 from canela.frontends.onnx.mapping import ModelFiles
@@ -151,9 +152,9 @@ class Programs:
         record = self._record(arrays, guesses)
         if record is None or (found := recall.recall(record, self._data)) is None:
             return []
-        entry, (may_guess, domain) = found
+        entry, (may_guess, domain, caches) = found
         self.may_guess |= may_guess
-        return [self._add(arrays, guesses, entry, domain)]
+        return [self._add(arrays, guesses, entry, domain, caches)]
 
     def _new(self, arrays: Mapping[str, Array], guesses: Guesses) -> Runnable:
         try:
@@ -173,16 +174,22 @@ class Programs:
     ) -> Runnable:
         if self._target != "cpu":  # It is linked when first run, as there may be no device here.
             return self._add(arrays, guesses, lambda *given: program.entry(*given), source.domain)
-        finished = self.compiler.finished(program, [source.may_guess, source.domain])
+        finished = self.compiler.finished(program, [source.may_guess, source.domain, source.caches])
         entry = recall.keep(self._record(arrays, guesses), finished, self._data)
         self._files.release_pages()
-        return self._add(arrays, guesses, entry, source.domain)
+        return self._add(arrays, guesses, entry, source.domain, source.caches)
 
     def _add(
-        self, arrays: Mapping[str, Array], guesses: Guesses, entry: Any, domain: str
+        self,
+        arrays: Mapping[str, Array],
+        guesses: Guesses,
+        entry: Any,
+        domain: str,
+        caches: Sequence[Any] = (),
     ) -> Runnable:
         if self._target == "cpu":
             recall.limit_threads(entry, self._threads)
+        entry = Growing(entry, caches) if caches else entry
         if len(self._families) > _KEPT_VALUES:
             del self._families[next(iter(self._families))]
         family = self._families.setdefault(self._key(arrays, guesses), [])

@@ -34,7 +34,8 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
                 b, operands = node.operands[1], [operands[0], narrow.widened_now(operands[1])]
                 views = (b, *b.operands) if isinstance(b.op, op.View) else (b,)
                 is_reused = any(readers[x] > 1 for x in views)
-                return replace(multiplier, is_reused=is_reused).contract(*operands)
+                own = replace(multiplier, is_reused=is_reused, in_place=node.op.in_place)
+                return own.contract(*operands)
             case op.Sort(positions) if sorting.is_short(*operands):
                 return sorting.unrolled(operands[0], positions)
             case op.Cholesky():

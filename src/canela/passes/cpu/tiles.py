@@ -21,6 +21,8 @@ _CACHED_ELEMENTS = 1 << 18
 _FEW_RESULTS = 256, 1024
 """For one row, and for more."""
 _NARROW = 8
+_CACHE_COLUMNS = 1024
+"""Any multiple of the widest panel, which reads the longest runs of a cache."""
 _SPELLED_TERMS = 3
 """So many terms cost less than a tile's setting up; with `_NARROW` columns or fewer, that many."""
 _PANELS_FOR_A_COPY = 4
@@ -34,6 +36,7 @@ class CpuMultiplier(Multiplier):
     """Whether the product is one run of a deeper one's terms."""
     is_reused: bool = False
     """Whether the right operand has other readers, as in an unrolled loop, and so is stored."""
+    in_place: bool = False
 
     def multiply(self, factors: Factors) -> Node:
         a, b, outer, rows, inner = factors.a, factors.b, factors.outer, factors.rows, factors.inner
@@ -44,6 +47,8 @@ class CpuMultiplier(Multiplier):
         most_spelled = _NARROW if estimate(columns) <= _NARROW else _SPELLED_TERMS
         if len(inner) == 1 and isinstance(inner[0], int) and inner[0] <= most_spelled:
             return factors.spelled_out()
+        if self.in_place and strides.is_contiguous(b, b.ndim - 1):
+            return self._on_a_cache(factors)
         is_deep = _is_tall(inner, (*rows, columns)) or (not rows and _is_large(inner, columns))
         if is_deep and owned is None and not (outer or self.is_run):
             return _by_runs(replace(self, is_run=True), a, b)
@@ -57,6 +62,13 @@ class CpuMultiplier(Multiplier):
         if _is_transposed(a) and len(inner) == 1 and estimate(columns) > _PANELS_FOR_A_COPY * panel:
             a = emit(Keep("a matrix product reads it by rows"), [a], a.shape, a.dtype)
         return emit(Product(len(outer), len(inner), panel, packed), [a, b], factors.shape, a.dtype)
+
+    def _on_a_cache(self, factors: Factors) -> Node:
+        a, b, machine = factors.a, factors.b, self.reducer.machine
+        columns = b.shape[-1] if isinstance(b.shape[-1], int) else _CACHE_COLUMNS
+        panel = packing.panel_width(machine, a.dtype, columns)
+        product = Product(len(factors.outer), len(factors.inner), panel, False, in_place=True)
+        return emit(product, [a, b], factors.shape, a.dtype)
 
 
 def _is_tall(inner: Shape, result: Shape) -> bool:

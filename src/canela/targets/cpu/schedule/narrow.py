@@ -4,14 +4,14 @@ A narrow panel is small enough to need no blocks in depth, so each sum is stored
 fields are masked out of their words in the tile, and no wider copy of the weights exists.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from canela.catalogue.casts import cast
 from canela.fusion.stages import Stage
 from canela.graph.staged import Narrow
 from canela.ir import scalar, words
-from canela.ir.loops import Assign, Body, For, If, Prefetch, Statement, Store, Vector
+from canela.ir.loops import Assign, Body, For, Prefetch, Statement, Store, Vector
 from canela.ir.scalar import Expr, Variable, read
 from canela.targets.cpu.schedule import prefetching, product
 from canela.targets.cpu.schedule.frame import Frame, Loop, within
@@ -194,14 +194,11 @@ def nest(frame: Frame, stage: Stage) -> Body:
     tile = product.tile_of(frame, stage)
     if (form := tile.product.narrow) is None:
         return product.nest(tile)
-    rows, lane = tile.rows, frame.counter("lane", frame.machine.vector_bytes // 4)
+    lane = frame.counter("lane", frame.machine.vector_bytes // 4)
     number = frame.counter("panel", ceil_divide(tile.columns.counts[0], tile.product.panel))
     top = sizes.symbol(frame.name("top"))
-    registers = _Registers(tile, form, number, top, lane, tile.height)
-    body = registers.body()
-    if tile.height > 1 and not all(isinstance(count, int) for count in rows.counts):
-        # A step of decoding has one row, in a program that serves any number.
-        is_last = scalar.equal(scalar.index(rows.stop - top), 1)
-        body = (If(is_last, replace(registers, height=1).body(), body),)
-    sweep = For(number, 0, tile.all_panels, (For(top, rows.start, rows.stop, body, tile.height),))
+    rows = tile.down_rows(
+        top, lambda height: _Registers(tile, form, number, top, lane, height).body()
+    )
+    sweep = For(number, 0, tile.all_panels, (rows,))
     return (sweep, *product.deliver(tile))

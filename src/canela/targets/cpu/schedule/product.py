@@ -7,13 +7,14 @@ copy of its windows. The sums grow in scratch memory, from which later stages re
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from canela.catalogue.casts import cast
 from canela.fusion.stages import Stage
 from canela.graph import strides
 from canela.graph.staged import Product
 from canela.ir import scalar
-from canela.ir.loops import Body, For, Store
+from canela.ir.loops import Body, For, If, Store
 from canela.ir.scalar import Buffer, Expr
 from canela.lowering.combining import accumulate
 from canela.lowering.reshaping import point_in
@@ -22,7 +23,7 @@ from canela.targets.cpu.schedule import lanes, tiling, turning
 from canela.targets.cpu.schedule.frame import Frame, Layout, Loop, locate, within
 from canela.targets.cpu.schedule.registers import Earlier, RegisterTile
 from canela.types import sizes
-from canela.types.sizes import Shape, Size, ceil_divide
+from canela.types.sizes import Shape, Size, Symbol, ceil_divide
 
 _SHORT_ROW = 256
 """A right operand of up to so many columns is read down its panels."""
@@ -81,11 +82,26 @@ class Tile:
         return self.stage.value.shape[-1] % self.product.panel
 
     @property
+    def has_few_rows(self) -> bool:
+        """With so few, a copy of the right operand costs more than it saves."""
+        return sizes.nonnegative(2 * self.height - self.rows.counts[0])
+
+    @property
     def reads_in_place(self) -> bool:
-        """With so few rows, a copy of the right operand costs more than it saves."""
-        b = self.stage.value.operands[1]
-        few = sizes.nonnegative(2 * self.height - self.rows.counts[0])
-        return few and not self.product.packed and strides.is_contiguous(b, b.ndim - 1)
+        b, wanted = self.stage.value.operands[1], self.has_few_rows or self.product.in_place
+        return wanted and not self.product.packed and strides.is_contiguous(b, b.ndim - 1)
+
+    def down_rows(self, top: Symbol, registers: Callable[[int], Body]) -> For:
+        """Runs a register tile from each `top`; `registers` makes one of a given height.
+
+        A program for any number of rows often gets one, or one for each head of a group.
+        """
+        body = registers(self.height)
+        if not all(isinstance(count, int) for count in self.rows.counts):
+            lower = {1, self.height // 2} if self.product.in_place else {1}
+            for height in sorted(lower - {0, self.height}, reverse=True):
+                body = (If(scalar.index(self.rows.stop - top) <= height, registers(height), body),)
+        return For(top, self.rows.start, self.rows.stop, body, self.height)
 
 
 def _pack(tile: Tile, outer: Shape, run: Loop) -> tuple[Body, tuple[Buffer, Size]]:
@@ -111,8 +127,8 @@ def _pack(tile: Tile, outer: Shape, run: Loop) -> tuple[Body, tuple[Buffer, Size
         clear = Loop.over(lane, panel).vector(
             width, (Store(packed, offset, (scalar.constant(0, packed.dtype),)),)
         )
-        partial = Loop(lane, 0, columns.stop - start, tuple(c % panel for c in columns.counts))
-        body += within([rest, run], clear + partial.vector(width, (copy,)))
+        last = Loop(lane, 0, columns.stop - start, tuple(c % panel for c in columns.counts))
+        body += within([rest, run], clear + last.vector(width, (copy,)))
     return body, (packed, size)
 
 
@@ -143,13 +159,17 @@ def _panels(
         wraps = (number + 1) // ceil_divide(columns.counts[0], panel)
         return right(run.start + wraps * run.counts[0], 0, number + 1 - wraps * count)
 
-    def sweep(start: Size, stop: Size, operand: Callable[[Size, Size], Expr], width: int) -> Body:
-        registers = RegisterTile(frame, tile.height, width, run)
+    def multiply(operand: Callable[[Size, Size], Expr], width: int, height: int) -> Body:
+        registers = RegisterTile(frame, height, width, run)
         if tile.product.packed:
             ahead = () if taps else registers.prefetch(following(), top, rows)
+        elif operand is not in_place:
+            ahead = ()
+        elif tile.product.in_place:
+            ahead = registers.prefetch_cache(in_place, isinstance(tile.partial_panel, int))
         else:
-            ahead = registers.prefetch_below(in_place) if operand is in_place else ()
-        inner = registers.multiply(
+            ahead = registers.prefetch_below(in_place)
+        return registers.multiply(
             lambda row, k: tile.left(top + row, (*outer, k)),
             lambda k, column: cast(operand(k, column), tile.sums.dtype),
             tile.sums,
@@ -158,7 +178,11 @@ def _panels(
             ahead,
             taps,
         )
-        return (For(number, start, stop, (For(top, rows.start, rows.stop, inner, tile.height),)),)
+
+    def sweep(start: Size, stop: Size, operand: Callable[[Size, Size], Expr], width: int) -> Body:
+        return (
+            For(number, start, stop, (tile.down_rows(top, partial(multiply, operand, width)),)),
+        )
 
     if not tile.reads_in_place:
         return sweep(0, count, right, panel)
@@ -267,7 +291,7 @@ def nest(tile: Tile) -> Body:
         return _panels(tile, taps, run, Earlier(), None, outer) + deliver(tile)
     earlier = _earlier(sum(taps, run.start), terms if outer else None)
     is_wide = tile.cuts_columns and sizes.estimate(node.shape[-1]) > _SHORT_ROW
-    if is_wide and isinstance(count, int) and tile.reads_in_place:
+    if is_wide and isinstance(count, int) and tile.has_few_rows and tile.reads_in_place:
         body = _stream(tile, taps, run, earlier)
     elif product.packed or (tile.reads_in_place and isinstance(tile.partial_panel, int)):
         body = _panels(tile, taps, run, earlier, None)

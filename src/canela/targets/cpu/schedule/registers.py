@@ -98,6 +98,17 @@ class RegisterTile:
         rows = [right(depth + k, 0) for k in range(self.unroll)]
         return prefetching.ahead(self.frame, rows, None, self.panel, depth, _ROWS_AHEAD)
 
+    def prefetch_cache(self, right: Callable[[Size, Size], Expr], is_deep: bool) -> Body:
+        """Asks for what lies further along a cache's long axis, which few rows soon reach."""
+        rows, columns = (_ROWS_AHEAD, 0) if is_deep else (0, self.panel)
+        firsts = [right(self.run.counter + k, 0) for k in range(self.unroll + 1)]
+        if any(first.op != "load" for first in firsts):
+            return ()
+        buffer, offsets = firsts[0].attribute[0], [first.attribute[1] for first in firsts]
+        distance = rows * (offsets[1] - offsets[0]) + columns
+        lines = range(0, self.panel, prefetching.LINE // buffer.dtype.itemsize)
+        return tuple(Prefetch(buffer, row + distance + k) for row in offsets[:-1] for k in lines)
+
     def prefetch(self, following: Expr, top: Size, rows: Loop) -> Body:
         """Asks for this tile's share of the packed panel whose first element is `following`."""
         if following.op != "load":
