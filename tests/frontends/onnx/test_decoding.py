@@ -3,6 +3,7 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -77,7 +78,9 @@ def decoder(request):
 
 
 def shares(first, second):
-    return [np.shares_memory(first[name], second[name]) for name in ("present_key", "present_value")]
+    return [
+        np.shares_memory(first[name], second[name]) for name in ("present_key", "present_value")
+    ]
 
 
 @pytest.mark.parametrize("text", [GROUPED, SPELLED_OUT], ids=["grouped", "spelled out"])
@@ -88,7 +91,7 @@ def test_one_program_serves_every_length_and_seldom_copies(text):
     for count in [1] * 100 + [2, 30, 200, 1]:
         states.append(decoder.step(states[-1], count))
         copies.append(states[-1]["present_key"].copy())
-    assert sum(not all(shares(*pair)) for pair in zip(states, states[1:], strict=False)) <= 2
+    assert sum(not all(shares(*pair)) for pair in pairwise(states)) <= 2
     for state, copy in zip(states, copies, strict=True):
         np.testing.assert_array_equal(state["present_key"], copy)
     decoder.step(decoder.step(decoder.start(batch=3), 4))

@@ -88,7 +88,7 @@ def grow_in_place(graph: Graph, names: Sequence[str]) -> tuple[Graph, list[Cache
     presents = {graph.outputs[cache.present]: cache for cache in caches}
     rooms: dict[Size, Symbol] = {}
     with Builder() as builder:
-        given, lengths = {}, []
+        given, lengths = {}, list[Node]()
         for present, cache in presents.items():
             past, total = graph.inputs[cache.past], present.shape[cache.axis]
             room = rooms.setdefault(total, sizes.symbol(f"room{len(rooms)}", 1))
