@@ -109,8 +109,7 @@ def test_writes_before_an_error_land_and_later_ones_do_not():
 def test_a_refusal_leaves_the_arguments_untouched():
     def function(x):
         x += 1
-        if x[0] > 0:
-            x += 1
+        return {1.0: x}[x[0]]
 
     x = np.zeros(3)
     with pytest.raises(canela.TracingError):

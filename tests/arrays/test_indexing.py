@@ -114,9 +114,10 @@ def test_flat():
     assert_agrees(function, arrays((4, 4)))
 
 
-def test_a_list_index_that_depends_on_data_is_refused():
-    with pytest.raises(canela.TracingError, match=r"canela\.while_loop"):
-        canela.jit(lambda i: [1, 2, 3][i[0]])(np.array([1]))
+def test_data_may_index_a_list_of_numbers_and_no_other():
+    assert canela.jit(lambda i: [1, 2, 3][i[0]])(np.array([1])) == 2
+    with pytest.raises(canela.TracingError, match="lists of numbers"):
+        canela.jit(lambda i: ["a", "b"][i[0]])(np.array([1]))
 
 
 def test_a_mask_over_an_empty_array():

@@ -471,3 +471,14 @@ def test_a_long_simulation_is_differentiated():
     slope = canela.jit(canela.grad(final_position))(np.float64(1.5), 10_000)
     above, below = (final_position(1.5 + step, 10_000) for step in (1e-6, -1e-6))
     assert slope == pytest.approx((above - below) / 2e-6, rel=1e-6)
+
+
+@pytest.mark.parametrize("width", [2, 4, 8, 16])
+def test_a_small_array_outlives_the_polls_for_ctrl_c(width):
+    def drift(x, steps):
+        for _ in range(steps):
+            x = x + x[::-1] % 2 + 1
+        return x
+
+    start = np.arange(width) * 2.0
+    assert canela.jit(drift)(start, 2_000_000).tolist() == (start + 3_999_999).tolist()

@@ -76,7 +76,7 @@ def test_a_size_of_one_is_right_or_refused(tmp_path, function):
     try:
         found = program(x[:1])
     except Refused:
-        assert "n - 2 >= 0" in program.header or "- 1 >= 0" in program.header
+        assert "n >= 2" in program.header
     else:
         assert_close(found, [function(x[:1])])
 
@@ -160,7 +160,7 @@ def changes_an_array(x):
         (changes_an_array, "not an argument"),
         (lambda x: x + RNG.normal(), "normal"),
         (lambda x: (x, "text"), r"`result\[1\]` is a str"),
-        (lambda x: x if x.sum() > 0 else -x, "test_functions.py"),
+        (lambda x: {1: x}[int(x[0])], "test_functions.py"),
     ],
 )
 def test_what_needs_python_is_refused(tmp_path, function, words):

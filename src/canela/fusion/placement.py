@@ -60,6 +60,7 @@ def _is_uniform(node: Node) -> bool:
 
 
 def _next(times: Sequence[float], position: int) -> float:
+    """The first of the sorted times that comes after the position."""
     later = bisect_right(times, position)
     return times[later] if later < len(times) else math.inf
 

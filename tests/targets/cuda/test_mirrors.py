@@ -104,7 +104,7 @@ def test_what_would_need_the_values_on_the_host_is_refused():
     kept, x = [], cupy.asarray(X)
     for function, arguments, message in [
         (np.add, (x, cupy.asarray(X, ordinal=1)), "different CUDA devices: 0, 1"),
-        (lambda x: kept.append(x + 1), (x,), "changes Python state"),
+        (lambda x: kept.append(x + 1), (x,), "changes outside state"),
         (add_to, (x[:, 0], x[:, 1]), "interleaved"),
         (boxed, (x,), "returns a Box"),
     ]:

@@ -34,14 +34,10 @@ from canela.graph import ops
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, FLOAT64, INT64
 
-_BRANCH = "Use np.where for a choice per element, or canela.cond for a whole branch."
-_CURES = {
-    **dict.fromkeys(("if", "elif", "match", "case"), _BRANCH),
-    **dict.fromkeys(("and", "or", "not"), "Use &, | and ~, which work on each element."),
-    "while": "Write the loop with canela.while_loop.",
-    "assert": "Use canela.check, which runs with the program.",
-}
-_COUNT = "Loop with canela.while_loop, and index only arrays that the function gets or makes."
+_PER_ELEMENT = "Use np.where for a choice per element, or .any() or .all() for one truth value."
+_BRANCH = "Test it in an ordinary function: in a generator or a handler, no branch is compiled."
+_ASKERS = ("if", "elif", "match", "case", "and", "or", "not", "while", "assert")
+_COUNT = "Use it to index arrays and lists of numbers, or as a bound of the range in a `for`."
 _ARRAY = "Pass it only to NumPy functions that Canela compiles, or return it and go on outside."
 
 
@@ -57,16 +53,15 @@ def _truth(value: Any) -> bool:
         return derive(bool, value)
     if isinstance(value, TracedArray) and isinstance(value.size, int) and value.size != 1:
         problem = "`if` needs one truth value, and that of a whole array is ambiguous."
-        raise _AmbiguousTruthError(problem, _BRANCH, context.here())
-    return bool(concrete(value, *_asker()))
+        raise _AmbiguousTruthError(problem, _PER_ELEMENT, context.here())
+    return bool(concrete(value, _asker(), _BRANCH))
 
 
-def _asker() -> tuple[str, str]:
-    """The statement that wants a truth value, and its cure."""
+def _asker() -> str:
+    """The statement that wants a truth value."""
     at = context.here()
     words = re.findall(r"\w+", at.text if at else "")
-    word = next((word for word in words if word in _CURES), None)
-    return (f"`{word}`", _CURES[word]) if word else ("a test of truth", _BRANCH)
+    return next((f"`{word}`" for word in words if word in _ASKERS), "a test of truth")
 
 
 def _specialising(name: str, convert: Callable[..., Any], needer: str, *cure: str) -> None:

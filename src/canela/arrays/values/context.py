@@ -55,9 +55,8 @@ def locate() -> None:
         trace.operations += 1
     if max(trace.operations, len(current.nodes) // _NODES_PER_OPERATION) > OPERATION_LIMIT:
         raise LimitError(
-            f"the function makes more than {OPERATION_LIMIT:,} NumPy operations, "
-            "and Python loops are unrolled when they are compiled.",
-            "Write the loop with canela.while_loop, or compile only the loop's body.",
+            f"the function makes more than {OPERATION_LIMIT:,} NumPy operations.",
+            "Loop over ranges and arrays, which needs no unrolling, or compile only a part.",
             current.location,
         )
 

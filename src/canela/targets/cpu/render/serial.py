@@ -29,12 +29,16 @@ _CAPACITY = abi.layout(Header).fields["capacity"][0] - abi.layout(Header).bytes
 _NO_ROOM = integer(-(2**63))
 _ARGUMENTS, _NULL = Value("%arguments", "ptr"), Value("null", "ptr")
 _ASIDE = """\
-define internal preserve_allcc i64 {}(ptr %serve, ptr %run, i64 %request, ptr captures(none) %words)
-    nounwind noinline cold memory(argmem: readwrite, inaccessiblemem: readwrite) {{
+define internal preserve_mostcc i64 {}(ptr %serve, ptr %run, i64 %request,
+    ptr captures(none) %words) nounwind noinline cold
+    memory(argmem: readwrite, inaccessiblemem: readwrite) {{
   %status = call i64 %serve(ptr %run, i64 %request, ptr %words)
   ret i64 %status
 }}"""
-"""A request that touches no array and no register, and so costs the loop around it nothing."""
+"""A request that touches no array and no integer register, and so costs the loop little.
+
+`preserve_allcc` would promise the vector registers too, but LLVM then clears their upper halves.
+"""
 
 
 def _is_leaf(loop: Repeat) -> bool:
@@ -124,7 +128,7 @@ class _Renderer:
         if request in (Request.POLL, Request.WARN):
             name = out.module.define(_ASIDE, "aside", _ASIDE.format)
             status = out.emit(
-                "status", f"call preserve_allcc i64 {name}(ptr %serve, {given})", "i64"
+                "status", f"call preserve_mostcc i64 {name}(ptr %serve, {given})", "i64"
             )
         else:
             status = out.emit("status", f"call i64 %serve({given}) nounwind", "i64")
