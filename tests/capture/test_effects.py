@@ -181,10 +181,7 @@ def test_print_runs_on_each_call_with_the_values_at_that_point(capsys):
 @pytest.mark.parametrize(
     ("effect", "named"),
     [
-        (lambda: np.random.rand(4), "rand"),
-        (lambda: np.random.seed(0), "seed"),
-        (lambda: RNG.normal(size=4), "normal"),
-        (lambda: np.random.default_rng().normal(), "default_rng"),
+        (lambda: (RNG.normal(size=4), RNG.bytes(4)), "bytes"),
         (lambda: random.random(), "random"),
         (lambda: random.gauss(0, 1), "random"),
         (lambda: random.Random().random(), "Random"),

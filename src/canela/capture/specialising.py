@@ -104,6 +104,11 @@ def entry_arguments(
 ) -> tuple[Any, ...]:
     """What the captured call would hand to its program. Nothing is run."""
     assert captured.boundary is not None
+    if captured.script.generators:
+        raise UnsupportedError(
+            "a profile runs the program many times, which would use up random numbers.",
+            "Draw them before the call and pass them in, or leave out `profile=True`.",
+        )
     seen: list[tuple[Any, ...]] = []
     (dispatch,) = captured.script.link(lambda *values: seen.append(values), lambda *_: None)
     dispatch(*args, **kwargs)

@@ -19,11 +19,13 @@ from canela.catalogue import Intrinsic
 from canela.errors import Location
 from canela.graph.operators import Operators
 from canela.graph.staged import Assemble, Keep, Masked, Merge, Product, Unrolled, Winograd
-from canela.types.dtypes import Array, DType
+from canela.types.dtypes import INT64, Array, DType
 from canela.types.sizes import Shape, Size, Symbol, product
 
 Combiner: TypeAlias = Literal["add", "multiply", "maximum", "minimum"]
 """On bool, "maximum" is `any` and "minimum" is `all`."""
+Effect: TypeAlias = Literal["lasting", "undone"]
+"""Whether it stays, as a message does, or is undone if the call starts again, as a draw is."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -230,8 +232,16 @@ class Extern:
     is_plain: bool = False
     """If so, the C function takes the values of 0-d operands and returns its one 0-d result. It
     cannot fail and touches no array. Only a serial kernel can call it."""
-    is_effect: bool = False
-    """Whether it changes something outside, as a random draw does. Then it runs once, in order."""
+    effect: Effect | None = None
+    """If it changes something outside, it runs once, in order."""
+
+    @property
+    def is_effect(self) -> bool:
+        return self.effect is not None
+
+
+EXCHANGE = Extern("exchange_word", 0, (((), INT64),), None, is_plain=True, effect="undone")
+"""(address, word): stores the word in a random generator, and gives the one that was there."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -217,7 +217,11 @@ class _Planner:
         body = builder.sequence(nest.items)
         number, launches = len(self.kernels), len(self.outline) - start
         self.kernels.append(kernel := builder.kernel(body, f"kernel{number}"))
-        controls = [x for x in builder.controls if x.parts or x.results or x in nest.items]
+        controls = [
+            x
+            for x in builder.controls
+            if x.parts or isinstance(x.node.op, op.Extern) or x in nest.items
+        ]
         local = {x.storage for x in builder.stages if not is_shared(x.storage.root)}
         self.outline[start:start] = [*controls, (number, Group(builder.stages, 0, local))]
         self.loops += (

@@ -67,6 +67,10 @@ class Set:
     value: Size
 
 
+class Notice(Warning):
+    """No failure, but a way for a serial kernel to have Python run `describe` with some numbers."""
+
+
 @dataclass(frozen=True, slots=True)
 class Failure:
     """What a failed check raises or, for a `Warning`, warns."""
@@ -79,6 +83,8 @@ class Failure:
         """Raises the error, or gives the warning. `warned` remembers those already given."""
         kind, location = self.error, self.location
         message = self.describe(*details)
+        if kind is Notice:
+            return
         if issubclass(kind, Warning):
             if location is None:
                 warnings.warn(message, kind, stacklevel=3)

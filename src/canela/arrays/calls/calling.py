@@ -9,13 +9,15 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from canela.arrays.calls.passing import Operands, Recipe, Stored, leaves, mapped
+from canela.arrays.calls.passing import Later, Operands, Recipe, Stored, leaves, mapped
 from canela.arrays.values import context, layout
 from canela.arrays.values.array import from_memory, scalar
 from canela.arrays.values.layout import Order
@@ -23,13 +25,14 @@ from canela.arrays.values.numbers import PYTHON_NUMBERS, weakened
 from canela.arrays.values.storage import part_type
 from canela.errors import Message, RareOutcomeError, UnsupportedError
 from canela.graph import builder, ops
-from canela.graph.nodes import Extern, Node
+from canela.graph.nodes import Effect, Extern, Node
 from canela.types import sizes
 from canela.types.dtypes import BOOL, INT64, Array, DType
 from canela.types.sizes import Shape, Size
 
 _RAISED = threading.local()
 """Holds an `error` from the call until the check that follows it."""
+_MUTED = ContextVar("muted", default=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,18 +72,18 @@ def call(
     kwargs: Mapping[str, Any],
     expected: Any,
     *,
-    is_effect: bool = False,
+    effect: Effect | None = None,
 ) -> Any:
     """What `function(*args, **kwargs)` returns when the program gets here.
 
     `expected` is nested as that is. Each of its leaves is an `Expected`, or else stands for itself.
     Arguments nest too, and may hold `passing.Later` and `passing.Outside`. The function may not
-    write to its arrays. It may keep them only if it `is_effect`, which gives it copies; it then
-    runs exactly once, in order, and sees all earlier writes to the caller's arrays.
+    write to its arrays. It may keep them only if it has an `effect`, which gives it copies; it
+    then runs exactly once, in order. A lasting one sees all earlier writes to the caller's arrays.
     """
     if not is_possible():
         raise needs_python(name)
-    operands = Operands(copies=is_effect)
+    operands = Operands(copies=effect is not None)
     given = tuple(map(operands.recipe, args))
     options = tuple((word, operands.recipe(value)) for word, value in kwargs.items())
     wanted = {k: x for k, x in enumerate(leaves(expected)) if isinstance(x, Expected)}
@@ -97,9 +100,9 @@ def call(
     )
     types = [_memory_type(x, _sizes(x, iter(()))) for x in sized.values()]
     types += [((), INT64)] * len(routine.measured) + [((), BOOL)] * 2
-    if is_effect:
+    if effect == "lasting":
         builder.current().before_check()
-    op = Extern(name, 0, tuple(types), None, routine, is_effect=is_effect)
+    op = Extern(name, 0, tuple(types), None, routine, effect=effect)
     *nodes, fits, succeeded = ops.extern(op, operands.nodes)
     # Each site gets a function of its own, by which a `try` around it is told from others.
     ops.check(succeeded, Exception, partial(_error_just_raised))
@@ -110,6 +113,33 @@ def call(
         found |= _fetched(name, unsized, nodes[len(sized) :], waiting)
     results = iter([_traced(x, found[k]) for k, x in wanted.items()])
     return mapped(lambda x: next(results) if isinstance(x, Expected) else x, expected)
+
+
+def announce(name: str, function: Callable[..., Any], *args: Any) -> None:
+    """As `call`, for a message. It has no result, and its error ends the run as Ctrl-C does."""
+    operands = Operands(copies=True)
+    routine = partial(_announce, operands.recipe(Later(function, args)))
+    builder.current().before_check()
+    ops.extern(Extern(name, 0, (), None, routine, effect="lasting"), operands.nodes)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Programs keep their messages to themselves, as they must for a profile."""
+    token = _MUTED.set(True)
+    try:
+        yield
+    finally:
+        _MUTED.reset(token)
+
+
+def _announce(recipe: Recipe, *memory: Array) -> None:
+    try:
+        if not _MUTED.get():
+            recipe(memory)
+    except BaseException as error:
+        del memory
+        raise error.with_traceback(None) from error.__cause__
 
 
 def _require_fit(name: str, fits: Node) -> None:

@@ -22,6 +22,7 @@ from canela.arrays.values.numbers import TracedNumber
 from canela.arrays.values.script import Formula, fingerprint
 from canela.arrays.values.storage import interleaved, type_of
 from canela.arrays.values.tagged import Tagged
+from canela.arrays.values.text import Text
 from canela.graph.nodes import Input, Node
 from canela.types.dtypes import INT64, Array, DType
 
@@ -135,7 +136,7 @@ class Operands:
                 return _Applied(value.kind, (self._stored(value.parts, ()),))
             case Tagged():
                 return self._applied(_chosen, (value.position, *value.alternatives))
-            case Later(function, arguments):
+            case Later(function, arguments) | Text(function=function, arguments=arguments):
                 return self._applied(function, arguments)
             case Outside(formula):
                 address = integer_input(context.tracing().script.apply(id, formula))

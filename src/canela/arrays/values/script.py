@@ -69,6 +69,8 @@ class Script:
         self._formulas: dict[Hashable, Formula] = {}
         self.pins: dict[Formula, None] = {}
         """The formulas that the trace is tied to."""
+        self.generators: dict[Formula, None] = {}
+        """The random generators that the program draws from."""
         self.cleanup: list[str] = []
         """Runs once the program has, even if that raised."""
         self.after: list[str] = []

@@ -17,6 +17,7 @@ from canela.arrays.values.context import unsupported
 from canela.arrays.values.numbers import ReadInt, TracedNumber, weakened
 from canela.arrays.values.operands import as_traced, is_weak, parts_as, result_type, weak_type
 from canela.arrays.values.storage import Parts
+from canela.arrays.values.text import Text
 from canela.arrays.values.traced import Traced
 from canela.errors import CanelaError, RareOutcomeError
 from canela.graph import builder, ops
@@ -77,7 +78,7 @@ def apparent_type(value: Any) -> type:
             "the type of this number depends on the values in an array.",
             "Give it one type, as with float(...).",
         )
-    return type(value)
+    return str if type(value) is Text else type(value)
 
 
 def is_scalar(value: Any) -> bool:

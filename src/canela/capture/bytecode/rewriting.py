@@ -22,7 +22,7 @@ from canela.capture.bytecode.assembly import (
     located,
     swap,
 )
-from canela.capture.hooks import attributes, identity, items, operators, scopes, stack
+from canela.capture.hooks import attributes, identity, items, operators, scopes, stack, texts
 from canela.capture.kinds import ABSENT
 from canela.capture.recorder import Recorder
 from canela.capture.staging import calling, raising, resuming
@@ -66,11 +66,14 @@ class _Rewriter:
             if (distance := {"FOR_ITER": 1, "SEND": 2}.get(each.name))
         }
 
-    def steps(self, instruction: Any, may_wait: bool | None = None) -> list[Item]:
+    def steps(
+        self, instruction: Any, may_wait: bool | None = None, is_shown: bool = False
+    ) -> list[Item]:
         """`may_wait` is None in code that cannot stop."""
         self.caller = stack.call_from_stack if may_wait is None else calling.call
         self.waiting = () if may_wait is None else (may_wait,)
-        self.formatter = raising.field if may_wait else operators.formatted
+        formatter = operators.shown if is_shown else operators.formatted
+        self.formatter = raising.field if may_wait else formatter
         name, argument = instruction.name, instruction.arg
         if name == "KW_NAMES":
             self.keywords = argument
@@ -174,6 +177,8 @@ class _Rewriter:
             case "FORMAT_VALUE":
                 specification = [] if argument & 4 else [constant("")]
                 return [*specification, *hook(2, self.formatter, _CONVERSIONS[argument & 3])]
+            case "BUILD_STRING":
+                return hook(argument, texts.build)
             case "CONVERT_VALUE":
                 return hook(1, self.formatter, "", _CONVERSIONS[argument])
             case "FORMAT_SIMPLE":

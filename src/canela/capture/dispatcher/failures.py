@@ -82,7 +82,8 @@ def _within(node: Node) -> Iterator[Node]:
 
 
 def _is_irreversible(node: Node) -> bool:
-    return isinstance(node.op, Write) or (isinstance(node.op, Extern) and node.op.is_effect)
+    is_lasting = isinstance(node.op, Extern) and node.op.effect == "lasting"
+    return is_lasting or isinstance(node.op, Write)
 
 
 def plan(

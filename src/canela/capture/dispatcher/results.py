@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from canela.arrays.boundary.outputs import Boundary
+from canela.arrays.calls import streams
 from canela.arrays.values.numbers import ReadBool, TracedNumber
 from canela.arrays.values.tagged import Tagged
+from canela.arrays.values.text import Text
 from canela.arrays.values.traced import is_traced
 from canela.capture.dispatcher import claims, failures
 from canela.capture.hooks import attributes, shadows
@@ -56,7 +58,13 @@ class Ending:
 
     def write(self, boundary: Boundary, recovery: failures.Recovery) -> None:
         script = self._recorder.script
-        call = [f"outputs = call({', '.join(x.name for x in boundary.arguments)})"]
+        given = ", ".join(x.name for x in boundary.arguments)
+        call, generators = (
+            [f"outputs = call({given})"],
+            f"({''.join(f'{x.name}, ' for x in script.generators)})",
+        )
+        if script.generators:
+            call = [f"outputs = {script.constant(streams.holding)}({generators}, call, {given})"]
         if script.cleanup:
             cleanup = f"    if outputs is not None: {'; '.join(script.cleanup)}"
             call = ["outputs = ()", f"try: {call[0]}", "finally:", cleanup]
@@ -65,6 +73,10 @@ class Ending:
             make, give_back = script.constant(claims.make), script.constant(claims.give_back)
             start = [f"claimed = {make}({', '.join(self._claims)})", "if claimed is None: break"]
             undo = f"{give_back}(claimed); "
+        rewind = ""
+        if script.generators and recovery.reruns:
+            start.append(f"saved = {script.constant(streams.states)}({generators})")
+            rewind = f"{script.constant(streams.rewind)}(saved); "
         end = [f"if outputs is None: {undo}break", *script.after, *self._lines]
         end += [f"{script.constant(failures.resume)}()"] * recovery.finishes
         end += [f"return {self._result}"]
@@ -79,7 +91,7 @@ class Ending:
                 f"    if landed != {failures.RERUN}:",
                 *(f"        {line}" for line in self._replay(recovery.replayed)),
                 "        raise",
-                f"    {undo}failure = error",
+                f"    {undo}{rewind}failure = error",
                 "else:",
                 *(f"    {line}" for line in end),
                 "return rerun(failure, args, kwargs)",
@@ -139,6 +151,8 @@ class _Writer:
         self.needs_program |= not (issubclass(cls, tuple) or _is_foreseen(value))
         if cls is Tagged:
             return f"{self.values(value.alternatives)}[{self.value(value.position)}]"
+        if cls is Text:
+            return f"{self.script.constant(value.function)}{self.values(value.arguments)}"
         if cls is Choice:
             return self._choice(value)
         if tables.is_grown(value):

@@ -4,16 +4,22 @@ import _string  # type: ignore[import-not-found]
 import string
 from typing import Any
 
-from canela.capture.hooks import attributes, items, operators
+from canela.capture.hooks import attributes, items, operators, texts
 from canela.capture.recorder import Recorder
 
 
 def format_text(
     recorder: Recorder, method: str, text: str, args: list[Any], kwargs: dict[str, Any]
-) -> str:
+) -> Any:
     if method == "format_map":
         args, kwargs = [], items.mapping(recorder, *args)
+    if (waiting := texts.later(recorder, _format, text, tuple(args), kwargs)) is not None:
+        return waiting
     return _Formatter(recorder).vformat(text, args, kwargs)
+
+
+def _format(text: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    return text.format(*args, **kwargs)
 
 
 class _Formatter(string.Formatter):
@@ -33,4 +39,4 @@ class _Formatter(string.Formatter):
         return self.recorder.call({"s": str, "r": repr, "a": ascii}[conversion], (value,), {})
 
     def format_field(self, value: Any, format_spec: str) -> str:
-        return operators.formatted(self.recorder, value, format_spec, None)
+        return str(operators.formatted(self.recorder, value, format_spec, None))

@@ -1,4 +1,8 @@
-"""`print`, logging and warnings, which are replayed on each call once the program has run."""
+"""`print`, logging and warnings. The program calls them at the moment at which Python would.
+
+Where that cannot be, they are replayed once it has run: on a device, after an effect that is
+replayed itself, and in a program that must change nothing until it is sure to succeed.
+"""
 
 import logging
 import re
@@ -10,12 +14,18 @@ from itertools import chain, repeat
 from types import FrameType, FunctionType
 from typing import Any
 
-from canela.arrays.values.context import unsupported
+from canela.arrays.boundary.trace import Retrace
+from canela.arrays.calls import calling
+from canela.arrays.calls.passing import Outside, leaves, mapped
+from canela.arrays.values.context import locate, unsupported
+from canela.arrays.values.script import Formula
+from canela.arrays.values.text import Text
 from canela.capture.dispatcher import failures
-from canela.capture.hooks import copying
+from canela.capture.hooks import copying, texts
 from canela.capture.hooks.exposure import adopt
 from canela.capture.kinds import container_base, is_rewritten, is_stateless
 from canela.capture.recorder import Recorder
+from canela.graph import builder
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 _CONVERSION = re.compile(r"%[^a-zA-Z%]*([a-zA-Z])|%%")
@@ -36,7 +46,8 @@ def _as_now(recorder: Recorder, value: Any, conversion: str = "s") -> Any:
         raise unsupported(
             f"this formats a {type(value).__name__} with %{conversion}.", "Convert it to a number."
         )
-    return _Text(recorder.call(str if conversion == "s" else repr, (value,), {}))
+    text = recorder.call(str if conversion == "s" else repr, (value,), {})
+    return Text(_Text, text) if type(text) is Text else _Text(text)
 
 
 def _relay(level: int) -> Callable[..., Any]:
@@ -59,17 +70,45 @@ def _from_caller(level: int, call: Any, args: tuple[Any, ...], options: dict[str
     call(*args, **options, stacklevel=level)
 
 
-def _replay(recorder: Recorder, function: Any, args: tuple[Any, ...], options: Any) -> None:
-    level = options.pop("stacklevel", 1)
-    call = f"{recorder.script.constant(_relay(level))}({recorder.script.constant(function)}"
+def _show(recorder: Recorder, function: Any, args: tuple[Any, ...], options: Any) -> None:
+    relay, name, session = _relay(options.pop("stacklevel", 1)), function.__name__, recorder.session
+    recorder.allow_effect(f"`{name}`")
+    if session.unraised:
+        raise unsupported("this shows the text of an error to come.", "Format it in the call.")
+    passed = mapped(partial(_passed, recorder), (args, options))
+    is_passable = texts.can_be_passed([x for x in leaves(passed) if type(x) is not Outside])
+    if calling.is_possible() and is_passable and _is_due(recorder, args):
+        locate()
+        calling.announce(name, relay, function, *passed)
+        return
+    call = f"{recorder.script.constant(relay)}({recorder.script.constant(function)}"
     recorder.effects.settle()
-    recorder.effects.add(
-        recorder.effect(f"`{function.__name__}`", call + ", {}, {})", args, options)
-    )
+    recorder.effects.add(recorder.effect(f"`{name}`", call + ", {}, {})", args, options))
+    session.replays_message = True
+
+
+def _passed(recorder: Recorder, value: Any) -> Any:
+    """A stream or a logger goes as itself. All else that could change has been copied."""
+    source = recorder.source(value)
+    return Outside(Formula(source.expression, value)) if source else value
+
+
+def _is_due(recorder: Recorder, args: tuple[Any, ...]) -> bool:
+    """Whether the program is to show a message itself."""
+    trace, lessons = recorder.trace, recorder.session.lessons
+    namespaces = [vars(sys), *(vars(x) for x in args[:1] if isinstance(x, logging.Logger))]
+    if any((shadow := recorder.shadows.get(id(x))) and shadow.changes for x in namespaces):
+        return False  # Where it goes has been changed, which happens only after the program.
+    if builder.current() is trace.builder and not lessons.shows_at_once:
+        return not (recorder.effects or trace.defers_writes)
+    if recorder.session.replays_message and not lessons.shows_at_once:
+        lessons.shows_at_once = True
+        raise Retrace
+    return not recorder.session.replays_message
 
 
 def _print(recorder: Recorder, /, *args: Any, **options: Any) -> None:
-    _replay(recorder, print, tuple(_as_now(recorder, each) for each in args), options)
+    _show(recorder, print, tuple(_as_now(recorder, each) for each in args), options)
 
 
 def _log(function: Any, kept: int, recorder: Recorder, /, *args: Any, **options: Any) -> None:
@@ -85,7 +124,7 @@ def _log(function: Any, kept: int, recorder: Recorder, /, *args: Any, **options:
     shown = map(partial(_as_now, recorder), values, conversions)
     if extra := options.get("extra"):
         options["extra"] = copying.duplicate(recorder, extra, {})
-    _replay(recorder, function, (*args[:kept], _as_now(recorder, message), *shown), options)
+    _show(recorder, function, (*args[:kept], _as_now(recorder, message), *shown), options)
 
 
 def _get_logger(recorder: Recorder, name: str | None = None) -> Any:
@@ -100,7 +139,7 @@ def _warn(recorder: Recorder, message: Any, category: Any = None, stacklevel: in
     text = recorder.call(str, (message,), {})
     if recorder.managers or failures.is_under_try():
         _require_no_error_filter(recorder)
-    _replay(recorder, warnings.warn, (text, category), {"stacklevel": stacklevel})
+    _show(recorder, warnings.warn, (text, category), {"stacklevel": stacklevel})
 
 
 def _require_no_error_filter(recorder: Recorder) -> None:

@@ -30,8 +30,18 @@ from canela.arrays import folding
 from canela.arrays.registry import substitute
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.traced import is_traced
-from canela.capture.hooks import attributes, exposure, foreign, formatting, items, standard
+from canela.capture.hooks import (
+    attributes,
+    exposure,
+    foreign,
+    formatting,
+    generators,
+    items,
+    standard,
+    texts,
+)
 from canela.capture.hooks.exposure import adopt
+from canela.capture.hooks.generators import GENERATORS, SEEDED
 from canela.capture.hooks.own import call_own
 from canela.capture.kinds import ABSENT, container_base, home, is_numerical, is_stateless, name_of
 from canela.capture.recorder import Recorder
@@ -59,8 +69,6 @@ _KEY_WRAPPER = type(functools.cmp_to_key(max))
 _BY_IDENTITY = ("__eq__", "__ne__", "__hash__", "__repr__", "__str__")
 _SELF_CONTAINED = {"builtins", "collections", "functools", "itertools", "operator", "re", "types"}
 """Modules whose native classes know nothing but what they were given."""
-_SEEDED = (np.random.default_rng, np.random.RandomState)
-_GENERATORS = (np.random.Generator, np.random.RandomState)
 _RANDOM_CURE = "Draw the numbers before the call and pass them in, or use canela.random."
 
 
@@ -101,6 +109,8 @@ def _hold(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> An
 
 
 def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (live := generators.handler(recorder, function, args, kwargs)) is not None:
+        return live()
     if (replacement := substitute(function)) is not None:
         if recorder.source(function) is not None:
             recorder.pin(function)
@@ -212,6 +222,11 @@ def call_method(
         return _evaluate(recorder, method, args, kwargs)
     if name in ("format", "format_map") and owner is str:
         return formatting.format_text(recorder, name, receiver, rest, kwargs)
+    if name == "join" and owner is str and len(rest) == 1 and not kwargs:
+        rest = [list(items.iterable(recorder, *rest))]
+        if any(map(is_traced, rest[0])):
+            return texts.joined(receiver, *rest)
+        args = receiver, *rest
     if name == "__init__" and owner is object:
         return method(*args, **kwargs)
     if is_stateless(receiver) or owner is tuple or (owner is object and name in _BY_IDENTITY):
@@ -232,9 +247,9 @@ def _evaluate(
     """A NumPy or SciPy function that Canela does not compile, on values known while tracing."""
     name = name_of(function)
     receiver = getattr(function, "__self__", args[0] if args else None)
-    seeded = function in _SEEDED and [*args, *kwargs.values(), None][0] is not None
-    own_generator = isinstance(receiver, _GENERATORS) and id(receiver) in recorder.made
-    if (folding.is_impure(name) or isinstance(receiver, _GENERATORS)) and not (
+    seeded = function in SEEDED and [*args, *kwargs.values(), None][0] is not None
+    own_generator = isinstance(receiver, GENERATORS) and id(receiver) in recorder.made
+    if (folding.is_impure(name) or isinstance(receiver, GENERATORS)) and not (
         seeded or own_generator
     ):
         raise _effect(name)

@@ -13,8 +13,7 @@ from canela.arrays.values.array import TracedArray
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.evaluation import concrete
 from canela.arrays.values.tagged import Tagged
-from canela.arrays.values.traced import is_traced
-from canela.capture.hooks import attributes, exposure, foreign, identity, shadows
+from canela.capture.hooks import attributes, exposure, foreign, identity, shadows, texts
 from canela.capture.hooks.own import call_own
 from canela.capture.kinds import (
     ABSENT,
@@ -52,7 +51,8 @@ def binary(recorder: Recorder, left: Any, right: Any, function: Callable[..., An
                     negated = stem == "ne" and name == "__eq__"
                     return not truth(recorder, result) if negated else result
     if stem in ("mod", "imod") and isinstance(left, str | bytes):
-        return exposure.run_pure(recorder, function, (left, right), {})
+        text = texts.later(recorder, function, left, right) if isinstance(left, str) else None
+        return exposure.run_pure(recorder, function, (left, right), {}) if text is None else text
     if isinstance(left, TracedArray | Tagged) or isinstance(right, TracedArray | Tagged):
         _require_passive(recorder, left, stem)
         return call_own(recorder, function, (left, right), {})
@@ -178,10 +178,10 @@ class _Ordered:
 
 def formatted(
     recorder: Recorder, value: Any, specification: str, conversion: Callable[[Any], str] | None
-) -> str:
-    if is_traced(value):
-        cure = "To show it, pass it to print or to a logger as an argument of its own."
-        value = concrete(value, "formatting", cure)
+) -> Any:
+    if (text := texts.later(recorder, texts.field, value, specification, conversion)) is not None:
+        return text
+    value = concrete(value, "formatting")
     if conversion is not None:
         value = recorder.call(conversion, (value,), {})
     if method := attributes.special(recorder, value, "__format__"):
@@ -189,6 +189,14 @@ def formatted(
     if not specification and _is_objects(value, "__format__"):
         return recorder.call(str, (value,), {})
     return exposure.run_pure(recorder, format, (value, specification), {})
+
+
+def shown(
+    recorder: Recorder, value: Any, specification: str, conversion: Callable[[Any], str] | None
+) -> Any:
+    """As `formatted`, in the arguments of `print` or a logger."""
+    text = texts.later(recorder, texts.field, value, specification, conversion, is_shown=True)
+    return formatted(recorder, value, specification, conversion) if text is None else text
 
 
 class Manager:

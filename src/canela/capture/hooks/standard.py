@@ -25,6 +25,7 @@ from canela.capture.hooks import (
     messages,
     operators,
     stand_ins,
+    texts,
 )
 from canela.capture.hooks.own import call_own
 from canela.capture.kinds import ABSENT, running_frame
@@ -165,6 +166,9 @@ def _converting(function: Any, *methods: str) -> Handler:
         for name in methods if args else ():
             if method := attributes.special(recorder, args[0], name):
                 return recorder.call(method, args[1:], kwargs)
+        is_text = function in (str, repr) and len(args) == 1 and not kwargs
+        if is_text and (text := texts.later(recorder, function, *args)) is not None:
+            return text
         if (replacement := substitute(function)) is not None:
             return call_own(recorder, replacement, args, kwargs, function)
         if function in (round, divmod) and any(map(is_traced, args)):

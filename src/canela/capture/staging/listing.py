@@ -116,6 +116,22 @@ class Listing:
         stores = (node for node in nodes if self.instructions[node].name == "STORE_FAST")
         return frozenset(str(self._named[node]) for node in stores)
 
+    def is_in_call_of(self, node: int, names: Iterable[str]) -> bool:
+        """Whether a global or attribute of such a name lies on the stack, waiting for arguments."""
+        lowest = self.depths.get(node, 0) - 1
+        while lowest > 0 and self._is_straight(node):
+            loaded: Any = self.instructions[node - 1].arg
+            name = loaded[-1] if type(loaded) is tuple and loaded else loaded
+            is_named = self.instructions[node - 1].name in (
+                "LOAD_GLOBAL",
+                "LOAD_METHOD",
+                "LOAD_ATTR",
+            )
+            if is_named and name in names and self.depths[node] <= lowest:
+                return True
+            lowest, node = min(lowest, self.depths[node]), node - 1
+        return False
+
     def patient_calls(self) -> set[int]:
         """The calls whose results go straight to a loop, or straight to another call."""
         calls = [node for node in self.named("CALL", "CALL_KW") if node in self.depths]

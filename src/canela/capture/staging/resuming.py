@@ -37,9 +37,11 @@ from canela.errors import Location
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _ITERATOR_WIDTH = 2 if VERSION >= (3, 15) else 1
+_FORMATS = ("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE")
+_SHOWING = ("print", "debug", "info", "warn", "warning", "error", "critical")
 _CLOSURE, _POINT, _STACK = ".closure", ".point", ".stack"
 
-Rewrite = Callable[[Instr, bool], list[Item]]
+Rewrite = Callable[..., list[Item]]
 """An instruction to what stands for it. With True, its result may be put off: a call's goes
 straight to a loop or a call, and a formatted value is only for an error."""
 
@@ -182,9 +184,9 @@ class _Writer:
                 return [constant(ABSENT)]
             case "LIST_APPEND":
                 return [copy(target + 1), *hook(2, _append), POP]
-            case "FORMAT_VALUE" | "FORMAT_SIMPLE" | "FORMAT_WITH_SPEC" | "CONVERT_VALUE" if (
-                node not in self.layout.returning
-            ):
+            case _ if name in _FORMATS and self.listing.is_in_call_of(node, _SHOWING):
+                return self.rewrite(instruction, False, is_shown=True)
+            case _ if name in _FORMATS and node not in self.layout.returning:
                 return self.rewrite(instruction, True)
             case "RAISE_VARARGS" if target == 1:
                 return [*hook(1, raising.before_raise), instruction]

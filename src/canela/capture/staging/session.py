@@ -23,6 +23,10 @@ class Lessons:
     """The joins at which two arrays may not be merged by copying."""
     unrolled: set[Hashable] = field(default_factory=set)
     """The loops whose results turned out to be needed while compiling."""
+    draws_live: bool | None = None
+    """Whether generators with a constant seed draw when the program runs; None until tried."""
+    shows_at_once: bool = False
+    """Whether a message may overtake earlier effects, since a loop or branch shows another."""
     prefers_unrolling: bool = False
     """For a target that runs each pass of a loop from the host."""
     can_rerun: bool = False
@@ -37,7 +41,8 @@ class Lessons:
             if not cheap <= self.unrolled:
                 self.unrolled |= cheap
                 return True
-        return False
+        was_live, self.draws_live = self.draws_live, self.draws_live and False
+        return bool(was_live)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +74,7 @@ class Session:
         self.unrolled: dict[Location, str] = {}
         """Why each loop was, for `explain`."""
         lessons.optional = {}
+        self.replays_message = False
         self.choice: Any = None
         """A result that has come out of a call, and that the caller has still to take apart."""
         self.fields: list[tuple[Any, str, Any]] = []

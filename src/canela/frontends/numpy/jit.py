@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar, o
 from canela.arrays import registry
 from canela.arrays.boundary.chunked import ChunkedArrayError
 from canela.arrays.boundary.trace import Trace
+from canela.arrays.calls import calling
 from canela.arrays.values.context import active, locate
 from canela.capture import specialising
 from canela.capture.dispatcher import failures
@@ -141,7 +142,8 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
                 raise
             return Refusal(self._fallback.explanation(refusal, args))
         arguments = specialising.entry_arguments(captured, args, kwargs) if profile else None
-        return explain(program, name_of(self.function), arguments, unrolled=captured.unrolled)
+        with calling.muted():
+            return explain(program, name_of(self.function), arguments, unrolled=captured.unrolled)
 
     def _miss(self, args: _Args, kwargs: _Kwargs) -> Any:
         if active() is not None:

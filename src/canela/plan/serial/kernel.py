@@ -8,6 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from canela.fusion import profit
 from canela.fusion.controls import Control, Moves, Placed, as_swaps
@@ -34,9 +38,9 @@ from canela.ir.serial import Exchange, Let, Report, Reserve
 from canela.lowering.values import Values
 from canela.plan.serial.homes import Homes, room_for
 from canela.plan.serial.nests import is_scalar, touched
-from canela.plan.steps import Failure
-from canela.types import sizes
-from canela.types.dtypes import INT64, UINT8, UINT64
+from canela.plan.steps import Failure, Notice
+from canela.types import dtypes, sizes
+from canela.types.dtypes import INT64, UINT8, UINT64, DType
 from canela.types.sizes import Shape
 
 _TINY_WORK = 400
@@ -50,6 +54,18 @@ def is_spelled_out(group: Group) -> bool:
 
 def _unsigned_below(a: Expr, b: Expr) -> Expr:
     return scalar.convert(a, UINT64) < scalar.convert(b, UINT64)
+
+
+def _bits(value: Expr) -> Expr:
+    if dtypes.is_float(value.dtype):
+        value = scalar.bitcast(value, dtypes.signed(value.dtype))
+    return scalar.convert(value, INT64)
+
+
+def _called_with_bits(routine: Any, types: Sequence[DType], *words: int) -> str:
+    pairs = zip(words, types, strict=True)
+    routine(*(np.array(word).astype(f"i{dtype.itemsize}").view(dtype) for word, dtype in pairs))
+    return ""
 
 
 class SerialBuilder:
@@ -166,8 +182,13 @@ class SerialBuilder:
                 return self.check(node, [self.homes.load(x.root) for x in item.operands])
             case op.Bind(symbol):
                 return (Let(symbol, self.homes.load(item.operands[0].root)),)
-            case op.Extern():
+            case op.Extern(is_plain=True):
                 return self.plain_call(node.op, item)
+            case op.Extern(routine=routine):
+                values = [self.homes.load(x.root) for x in item.operands]
+                show = partial(_called_with_bits, routine, [x.dtype for x in values])
+                self.failures.append((Failure(Notice, show, node.location), len(values)))
+                return (Report(len(self.failures) - 1, (*map(_bits, values),), warns=True),)
             case op.Cond():
                 condition = self.homes.load(item.operands[0].root)
                 then, otherwise = map(self.part, item.parts, item.moves)

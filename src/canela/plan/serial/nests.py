@@ -47,10 +47,17 @@ def _is_plain_call(item: Group | Control) -> bool:
     return isinstance(item, Control) and op.is_plain_call(item.node)
 
 
+def _is_small_call(item: Control) -> bool:
+    """Whether a kernel can make it: a plain call, or a message that shows only single numbers."""
+    call, has_arrays = item.node.op, any(x.shape for x in item.operands)
+    is_message = isinstance(call, op.Extern) and call.effect == "lasting" and not call.results
+    return _is_plain_call(item) or (is_message and not has_arrays)
+
+
 def hindrance(control: Control) -> str | None:
     """Why the driver runs a branch or loop, if it does."""
     items = list(inside(control))
-    operations = [x.node.op for x in items if isinstance(x, Control) and not _is_plain_call(x)]
+    operations = [x.node.op for x in items if isinstance(x, Control) and not _is_small_call(x)]
     if not all(isinstance(x, op.Cond | op.Loop | op.Check | op.Bind) for x in operations):
         return "it calls an external function"
     if not any(isinstance(x, op.Loop) for x in operations):

@@ -332,6 +332,11 @@ def _call_c(out: Writer, function: Foreign, arguments: list[Value]) -> Value:
         else value
         for value, dtype in zip(arguments, function.parameters, strict=True)
     ]
+    if function.address == 0:  # It is `graph.nodes.EXCHANGE`.
+        place = out.cast("inttoptr", arguments[0], "ptr")
+        before = out.load(place, "i64")
+        out.store(arguments[1], place)
+        return before
     if function.address is None:
         raise UnsupportedError(
             f"{function.label} has only device source, which the CPU target cannot run.",

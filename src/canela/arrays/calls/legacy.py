@@ -1,0 +1,154 @@
+"""The draws of `RandomState` that NumPy does not export, as graphs with the very same stream.
+
+NumPy has frozen these algorithms for good. They call the C library's functions, as NumPy's do.
+"""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from canela.arrays.calls.streams import Stream, address_of, plain_call
+from canela.graph import ops
+from canela.graph.nodes import EXCHANGE, Node
+from canela.types.dtypes import BOOL, FLOAT64, INT64
+
+_WORD = 8
+
+
+@cache
+def _spare_offset() -> int | None:
+    """Where a `RandomState` keeps `has_gauss`, which its spare normal follows. Found by trying."""
+    state = np.random.RandomState(0)
+    state.standard_normal()
+    saved: Any = state.get_state(legacy=False)
+    memory = ctypes.string_at(id(state), type(state).__basicsize__)
+    offset = memory.find(np.float64(saved["gauss"]).tobytes()) - _WORD
+    return offset if offset > 0 and memory[offset : offset + 4] == b"\1\0\0\0" else None
+
+
+def is_available() -> bool:
+    return _spare_offset() is not None and all(map(address_of, ("log", "exp", "pow")))
+
+
+def _spare_address(generator: Any) -> int:
+    return id(generator) + (_spare_offset() or 0)
+
+
+def _exchange(place: Node, value: Node | int) -> Node:
+    word = value if isinstance(value, Node) else ops.constant(value, INT64)
+    return ops.extern(EXCHANGE, [place, word])[0]
+
+
+def _library(name: str, *operands: Node) -> Node:
+    return plain_call(name, FLOAT64, *operands)
+
+
+def _either(test: Node, then: Any, otherwise: Any) -> Node:
+    if (fixed := ops.uniform_value(test)) is not None:
+        return (then if fixed else otherwise)()
+    return ops.cond(test, lambda: [then()], lambda: [otherwise()])[0]
+
+
+def _until_accepted(attempt: Any, count: int = 1) -> list[Node]:
+    """`attempt()` gives whether to try again, and then `count` floats."""
+    start = [ops.constant(True, BOOL), *[ops.constant(0.0, FLOAT64)] * count]
+    return ops.loop(None, lambda *_: attempt(), start, going=0)[1:]
+
+
+def uniform(stream: Stream) -> Node:
+    return stream.draw("random_standard_uniform", FLOAT64)
+
+
+def standard_exponential(stream: Stream) -> Node:
+    return -_library("log", 1.0 - uniform(stream))
+
+
+def standard_normal(stream: Stream) -> Node:
+    """Marsaglia's polar method, which makes two at a time."""
+    has_spare = stream.integer(_spare_address)
+
+    def point() -> list[Node]:
+        x = 2.0 * uniform(stream) - 1.0
+        y = 2.0 * uniform(stream) - 1.0
+        square = x * x + y * y
+        return [(square >= 1.0) | ops.apply("equal", square, 0.0), x, y, square]
+
+    def pair() -> Node:
+        x, y, square = _until_accepted(point, 3)
+        factor = ops.apply("sqrt", -2.0 * _library("log", square) / square)
+        _exchange(has_spare + _WORD, ops.bitcast(factor * x, INT64))
+        _exchange(has_spare, 1)
+        return factor * y
+
+    def spare() -> Node:
+        return ops.bitcast(_exchange(has_spare + _WORD, 0), FLOAT64)
+
+    return _either(ops.cast(_exchange(has_spare, 0) & 1, BOOL), spare, pair)
+
+
+def standard_gamma(stream: Stream, shape: Node) -> Node:
+    def small() -> list[Node]:
+        u, v = uniform(stream), standard_exponential(stream)
+        is_left = u <= 1.0 - shape
+        y = _either(is_left, lambda: u * 0.0, lambda: -_library("log", (1.0 - u) / shape))
+        x = _library("pow", ops.where(is_left, u, 1.0 - shape + shape * y), 1.0 / shape)
+        return [~(x <= v + y), x]
+
+    def large() -> list[Node]:
+        """Marsaglia and Tsang (2000)."""
+        b = shape - 1.0 / 3.0
+        c = 1.0 / ops.apply("sqrt", 9.0 * b)
+
+        def positive() -> list[Node]:
+            x = standard_normal(stream)
+            return [1.0 + c * x <= 0.0, x]
+
+        (x,) = _until_accepted(positive)
+        v = (1.0 + c * x) * (1.0 + c * x) * (1.0 + c * x)
+        u = uniform(stream)
+
+        def is_under_curve() -> Node:
+            return _library("log", u) < 0.5 * x * x + b * (1.0 - v + _library("log", v))
+
+        is_squeezed = u < 1.0 - 0.0331 * (x * x) * (x * x)
+        return [~_either(is_squeezed, lambda: ops.constant(True, BOOL), is_under_curve), b * v]
+
+    def general() -> Node:
+        return _either(shape < 1.0, *(lambda f=f: _until_accepted(f)[0] for f in (small, large)))
+
+    def other() -> Node:
+        return _either(ops.apply("equal", shape, 0.0), lambda: ops.constant(0.0, FLOAT64), general)
+
+    return _either(ops.apply("equal", shape, 1.0), lambda: standard_exponential(stream), other)
+
+
+def normal(stream: Stream, mean: Node, scale: Node) -> Node:
+    return mean + scale * standard_normal(stream)
+
+
+def standard_t(stream: Stream, freedom: Node) -> Node:
+    numerator = standard_normal(stream)
+    denominator = standard_gamma(stream, freedom / 2.0)
+    return ops.apply("sqrt", freedom / 2.0) * numerator / ops.apply("sqrt", denominator)
+
+
+def standard_cauchy(stream: Stream) -> Node:
+    numerator = standard_normal(stream)
+    return numerator / standard_normal(stream)
+
+
+SAMPLERS: dict[str, Any] = {
+    "standard_normal": standard_normal,
+    "standard_exponential": standard_exponential,
+    "standard_gamma": standard_gamma,
+    "standard_cauchy": standard_cauchy,
+    "standard_t": standard_t,
+    "normal": normal,
+    "lognormal": lambda stream, mean, sigma: _library("exp", normal(stream, mean, sigma)),
+    "exponential": lambda stream, scale: scale * standard_exponential(stream),
+    "gamma": lambda stream, shape, scale: scale * standard_gamma(stream, shape),
+    "chisquare": lambda stream, freedom: 2.0 * standard_gamma(stream, freedom / 2.0),
+    "pareto": lambda stream, a: _library("exp", standard_exponential(stream) / a) - 1.0,
+}
