@@ -1,16 +1,16 @@
-"""Canela against ONNX Runtime on whole models: latency, load to first result, and peak memory.
+"""Canela against ONNX Runtime and OpenVINO on whole float32 models: speed, start and memory.
 
     python -m benchmarks.export_models
     python -m benchmarks.models [NAME...] [--threads N]
 
-Every measurement has a process of its own. The runtimes take turns, and a figure is the best of
-three rounds. The clock starts once the runtime's package is imported, and the time that took is
-shown apart. A ratio above 1 in the `speed` column favours Canela; in the others, a ratio below 1
-does.
+Every measurement has a process of its own. The runtimes take turns, and a figure is the best of the
+rounds; only the cold start, with an empty cache, is measured once. A start runs from before the
+runtime's import to the first result. A speed above 1 favours Canela.
 """
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -26,14 +26,23 @@ import numpy as np
 from benchmarks.export_models import FOLDER, MODELS, Inputs
 
 TOLERANCE = 1e-4
-ROUNDS = 3
+HEADINGS = (
+    "model",
+    "ms: Canela / ORT / OpenVINO",
+    "speed: against ORT / OpenVINO",
+    "start, s: cold / warm / ORT",
+    "wait at new sizes, ms",
+    "MiB: cold / warm / ORT",
+    "error",
+)
 Runner = Callable[[Inputs], list[np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Measurement:
-    imports: float
-    first: float
+    start: float
+    wait: float
+    """What the first call with other sizes takes beyond the second."""
     latency: float
     peak: float
     """Resident memory, in MiB."""
@@ -63,7 +72,20 @@ def onnxruntime_loader(threads: int) -> Callable[[Path], Runner]:
     return load
 
 
-LOADERS = {"canela": canela_loader, "onnxruntime": onnxruntime_loader}
+def openvino_loader(threads: int) -> Callable[[Path], Runner]:
+    sys.modules["openvino_telemetry"] = None  # Without it, the import reports to nobody.
+    import openvino
+
+    def load(path: Path) -> Runner:
+        # By default it computes in bfloat16 wherever the processor can.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        return lambda inputs: list(request.infer(inputs, share_inputs=True).values())
+
+    return load
+
+
+LOADERS = {"canela": canela_loader, "onnxruntime": onnxruntime_loader, "openvino": openvino_loader}
 
 
 def peak_memory() -> float:
@@ -72,35 +94,49 @@ def peak_memory() -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
 
 
+def timed(run: Runner, inputs: Inputs) -> float:
+    before = time.perf_counter()
+    run(inputs)
+    return time.perf_counter() - before
+
+
 def measure(runtime: str, path: Path, threads: int, seconds: float, results: Path) -> Measurement:
     inputs = dict(np.load(path.with_suffix(".npz")))
     start = time.perf_counter()
-    load = LOADERS[runtime](threads)
-    imported = time.perf_counter()
-    run = load(path)
+    run = LOADERS[runtime](threads)(path)
     outputs = run(inputs)
-    first = time.perf_counter() - imported
+    first = time.perf_counter() - start
     np.savez(results, *outputs)
     del outputs
     times: list[float] = []
     while len(times) < 3 or sum(times) < seconds:
-        before = time.perf_counter()
-        run(inputs)
-        times.append(time.perf_counter() - before)
-    return Measurement(imported - start, first, statistics.median(times), peak_memory())
+        times.append(timed(run, inputs))
+    wait = math.nan
+    if (other := path.with_suffix(".other.npz")).exists():
+        inputs = dict(np.load(other))
+        wait = max(timed(run, inputs) - timed(run, inputs), 0)
+    return Measurement(first, wait, statistics.median(times), peak_memory())
 
 
 def in_process(runtime: str, path: Path, scratch: Path, options: argparse.Namespace) -> Measurement:
+    """A peer that cannot run the model has figures of NaN."""
     command = [sys.executable, "-m", "benchmarks.models", path.stem, "--folder", str(path.parent)]
     command += ["--threads", str(options.threads), "--seconds", str(options.seconds)]
     command += ["--child", runtime, str(scratch / f"{runtime}.npz")]
     environment = os.environ | {"CANELA_CACHE_DIR": str(scratch / "cache")}
-    output = subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1])
-    return Measurement(**json.loads(output))
+    child = subprocess.run(
+        command, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
+    if child.returncode and runtime != "openvino":
+        sys.exit(f"{path.stem} failed on {runtime}:\n{child.stderr}")
+    if child.returncode:
+        print(f"{path.stem} failed on {runtime}: {child.stderr.strip()[-200:]}", file=sys.stderr)
+        return Measurement(*[math.nan] * len(fields(Measurement)))
+    return Measurement(**json.loads(child.stdout))
 
 
 def relative_error(scratch: Path) -> float:
-    ours, theirs = (np.load(scratch / f"{runtime}.npz") for runtime in LOADERS)
+    ours, theirs = (np.load(scratch / f"{runtime}.npz") for runtime in ("canela", "onnxruntime"))
     if [(k, ours[k].shape) for k in ours] != [(k, theirs[k].shape) for k in theirs]:
         return float("inf")
     errors = [np.abs(ours[k] - theirs[k]).max() / np.abs(theirs[k]).max() for k in theirs]
@@ -111,36 +147,38 @@ def best(runs: list[Measurement]) -> Measurement:
     return Measurement(*map(min, zip(*map(astuple, runs), strict=True)))
 
 
-def compare(path: Path, options: argparse.Namespace) -> float:
-    """Prints the model's row, and returns Canela's speed as a multiple of ONNX Runtime's."""
-    with path.open("rb") as file:  # Neither side pays for the disk.
+def shown(*values: float, digits: int = 2) -> str:
+    return " / ".join("-" if math.isnan(value) else f"{value:.{digits}f}" for value in values)
+
+
+def compare(path: Path, options: argparse.Namespace) -> tuple[float, float]:
+    """Prints the model's row, and returns Canela's speed as a multiple of each peer's."""
+    with path.open("rb") as file:  # No side pays for the disk.
         while file.read(1 << 24):
             pass
-    runs: dict[str, list[Measurement]] = {"peer": [], "cold": [], "warm": []}
-    errors = []
-    for _ in range(ROUNDS):
-        with tempfile.TemporaryDirectory() as folder:
-            scratch = Path(folder)
-            runs["peer"].append(in_process("onnxruntime", path, scratch, options))
-            for cache in ("cold", "warm"):
-                runs[cache].append(in_process("canela", path, scratch, options))
-                errors.append(relative_error(scratch))
-    if not np.max(errors) <= TOLERANCE:
-        sys.exit(f"{path.stem}: the results differ by {np.max(errors):.1e} of the largest")
-    peer, cold, warm = map(best, runs.values())
-    peak, speed = max(cold.peak, warm.peak), peer.latency / warm.latency
+    runs: dict[str, list[Measurement]] = {runtime: [] for runtime in LOADERS}
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        cold = in_process("canela", path, scratch, options)
+        for _ in range(options.rounds):
+            for runtime in reversed(LOADERS):
+                runs[runtime].append(in_process(runtime, path, scratch, options))
+        error = relative_error(scratch)
+    if not error <= TOLERANCE:
+        sys.exit(f"{path.stem}: the results differ by {error:.1e} of the largest")
+    ours, theirs, openvino = map(best, runs.values())
+    speeds = theirs.latency / ours.latency, openvino.latency / ours.latency
     cells = [
         path.stem,
-        f"{warm.latency * 1e3:.1f} / {peer.latency * 1e3:.1f}",
-        f"{speed:.2f}",
-        f"{cold.first:.2f} / {peer.first:.2f} ({cold.first / peer.first:.1f})",
-        f"{warm.first:.2f} / {peer.first:.2f} ({warm.first / peer.first:.1f})",
-        f"{warm.imports:.2f} / {peer.imports:.2f}",
-        f"{peak:.0f} / {peer.peak:.0f} ({peak / peer.peak:.2f})",
-        f"{max(errors):.0e}",
+        shown(*(x.latency * 1e3 for x in (ours, theirs, openvino))),
+        shown(*speeds),
+        shown(cold.start, ours.start, theirs.start),
+        shown(cold.wait * 1e3, digits=1),
+        shown(cold.peak, ours.peak, theirs.peak, digits=0),
+        f"{error:.0e}",
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
-    return speed
+    return speeds
 
 
 def main() -> None:
@@ -148,7 +186,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all those exported")
     parser.add_argument("--folder", type=Path, default=FOLDER)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--seconds", type=float, default=1.5, help="to time each process for")
+    parser.add_argument("--seconds", type=float, default=0.6, help="to time each process for")
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     paths = [options.folder.resolve() / f"{name}.onnx" for name in options.names or MODELS]
@@ -160,11 +199,14 @@ def main() -> None:
         measured = measure(runtime, found[0], options.threads, options.seconds, Path(results))
         print(json.dumps(asdict(measured)))
         return
-    print(f"Canela / ONNX Runtime, on {options.threads} threads\n")
-    print("| model | latency, ms | speed | cold load, s | warm load, s | import, s | MiB | error |")
-    print("| --- " * 8 + "|")
-    speeds = [compare(path, options) for path in found]
-    print(f"\nGeometric mean of the speeds: {statistics.geometric_mean(speeds):.2f}")
+    print(f"On {options.threads} threads\n")
+    print(f"| {' | '.join(HEADINGS)} |\n" + "| --- " * len(HEADINGS) + "|")
+    rows = [compare(path, options) for path in found]
+    print()
+    for peer, speeds in zip(("ONNX Runtime", "OpenVINO"), zip(*rows, strict=True), strict=True):
+        if known := [speed for speed in speeds if not math.isnan(speed)]:
+            mean = statistics.geometric_mean(known)
+            print(f"Against {peer}: a geometric mean of {mean:.2f}, and at least {min(known):.2f}")
 
 
 if __name__ == "__main__":

@@ -9,14 +9,15 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 COMPILING = threading.RLock()
 _QUIET_SECONDS = 2.0
 _REFRESH_SECONDS = 0.2
 _TASKS: list[str] = []
+_Value = TypeVar("_Value")
 
 
 @contextmanager
@@ -76,16 +77,34 @@ def _progress() -> Iterator[None]:
         thread.join()
 
 
+class once(Generic[_Value]):
+    """As `cached_property`, whose own lock in Python 3.11 could deadlock with this one."""
+
+    def __init__(self, make: Callable[[Any], _Value]) -> None:
+        self._make, self.__doc__ = make, make.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> _Value:
+        if instance is None:
+            return cast(_Value, self)
+        with COMPILING:
+            if (name := self._make.__name__) not in vars(instance):
+                vars(instance)[name] = self._make(instance)
+            return vars(instance)[name]
+
+
 def _hold_across_fork(lock: Any) -> None:
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
 
 
-def let_fork_wait_for(inner: Any) -> None:
-    """For a lock taken under `COMPILING`. The last handler to be registered runs first."""
-    _hold_across_fork(inner)
-    _hold_across_fork(COMPILING)
+def let_fork_wait_for(*inner: Any) -> None:
+    """For locks taken under `COMPILING`, and after importing modules that have `fork` take theirs.
+
+    The last handler to be registered runs first.
+    """
+    for lock in (*inner, COMPILING):
+        _hold_across_fork(lock)
 
 
 _hold_across_fork(COMPILING)

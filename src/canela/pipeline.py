@@ -6,7 +6,7 @@ from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 
-from canela.compiling import at_work
+from canela.compiling import at_work, let_fork_wait_for, once
 from canela.errors import DeviceError, UnsupportedError, how_to_install
 from canela.fusion.grouping import Group
 from canela.graph import printer as graph_printer
@@ -32,6 +32,8 @@ The CPU's is imported with Canela, so that no first call waits for it.
 _LOG = logging.getLogger("canela")
 _DUMP = 5
 """Below DEBUG, which applications turn on for reasons of their own."""
+
+let_fork_wait_for()  # Compiling takes the locks of `logging` and `concurrent.futures`.
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +65,7 @@ class Program:
         assert isinstance(self.code, cpu.Code)
         return self.code.objects(cached)
 
-    @cached_property
+    @once
     def entry(self) -> Entry:
         return self.code.link(self.plan, cached)
 

@@ -103,6 +103,18 @@ def test_a_spelled_out_atan2_has_a_value_at_the_origin(spelling, spread):
     agrees(parse(text, zero=np.float32(0), pi=np.float32(np.pi)), {"y": y[:5, :1], "x": x[:1, :1]})
 
 
+def test_the_phases_of_a_spectrum_are_numpys_in_its_real_bins_too():
+    text = f"""g (float[2, 4, 1] wave) => (float[2, 3] z) {{
+        spectrum = DFT<onesided=1>(wave)
+        x = Gather<axis=2>(spectrum, first) y = Gather<axis=2>(spectrum, second)
+        slope = Div(y, x) a = Atan(slope) {ANGLES["PyTorch's"]} }}"""
+    constants = {"zero": np.float32(0), "pi": np.float32(np.pi)}
+    model = canela.onnx.load(parse(text, first=np.array(0), second=np.array(1), **constants))
+    wave = np.float32([[-4, 1, -1, 0], [0, 0, 0, 0]])
+    found = model(wave=wave[..., None])["z"]
+    np.testing.assert_allclose(found, np.angle(np.fft.rfft(wave) + 0), atol=1e-6)
+
+
 def test_the_arc_tangent_of_a_plain_quotient_stays_undefined():
     text = "g (float[2] y, float[2] x) => (float[2] z) { slope = Div(y, x) z = Atan(slope) }"
     found = canela.onnx.load(parse(text))(y=np.float32([0, 1]), x=np.float32([0, -0.0]))["z"]

@@ -5,7 +5,9 @@ wrong sign where `x` is -0. Rounding noise hides both from a runtime whose trans
 """
 
 import math
+from dataclasses import replace
 
+from canela.frontends.onnx.description import Description
 from canela.graph import nodes as op
 from canela.graph import ops
 from canela.graph.nodes import Graph, Node
@@ -13,6 +15,33 @@ from canela.graph.rewrite import all_nodes, copy, rewrite
 
 _TESTED = {"less": 0, "greater_equal": 0, "greater": 1, "less_equal": 1}
 """Which operand is `x`, in each comparison that puts both zeros with the positive numbers."""
+_SELECTING = ("Gather", "Slice", "Split", "Squeeze", "Reshape", "Transpose", "Identity")
+
+
+def turn_real_bins_up(model: Description) -> Description:
+    """Gives a transform's real bins the angle pi where they are negative, as `atan2` does.
+
+    PyTorch's spelling asks `y > 0`, and so gives -pi for an imaginary part that is exactly 0. A
+    model that was trained on such angles sounds right elsewhere only thanks to rounding noise.
+    """
+    spectra: set[str] = set()
+    numerators: dict[str, str] = {}
+    imaginary: set[str] = set()
+    for step in model.body.steps:
+        first, name = (*step.inputs, "")[0], step.qualified
+        if name in ("DFT", "STFT") or (name in _SELECTING and first in spectra):
+            spectra.update(step.outputs)
+        elif name == "Div" and first in spectra:
+            numerators |= dict.fromkeys(step.outputs, first)
+        elif name == "Atan" and first in numerators:
+            imaginary.add(numerators[first])
+    steps = tuple(
+        replace(step, operator="GreaterOrEqual")
+        if step.qualified == "Greater" and not imaginary.isdisjoint(step.inputs[:1])
+        else step
+        for step in model.body.steps
+    )
+    return replace(model, body=replace(model.body, steps=steps))
 
 
 def _name(node: Node) -> str:

@@ -10,7 +10,7 @@ import onnx
 from canela import pipeline
 from canela.errors import CanelaError, LimitError
 from canela.frontends.onnx import axes, files
-from canela.frontends.onnx.angles import complete_angles
+from canela.frontends.onnx.angles import complete_angles, turn_real_bins_up
 from canela.frontends.onnx.assumptions import Assumptions
 from canela.frontends.onnx.axes import Sizing
 from canela.frontends.onnx.batch_norm import fold_batch_norms
@@ -60,7 +60,7 @@ class Compiler:
         described = describe(proto, storage, initialisers)
         require_supported(described)
         model.release_pages()
-        self._description = fold_batch_norms(described)
+        self._description = turn_real_bins_up(fold_batch_norms(described))
         self.interface = Interface(
             described.inputs,
             tuple(x.name for x in described.inputs if x.name in described.body.initialisers),

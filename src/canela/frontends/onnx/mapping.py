@@ -6,10 +6,10 @@ import os
 import stat
 import time
 import weakref
-from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
+from canela.compiling import once
 from canela.frontends.onnx.errors import ModelError
 from canela.runtime.cache import cached
 
@@ -53,7 +53,7 @@ class MappedFile:
         status = os.fstat(self._descriptor)
         return status.st_size, status.st_mtime_ns
 
-    @cached_property
+    @once
     def digest(self) -> str:
         """Of the contents. It is remembered by the time of the last change, which none can set."""
         status = None if self._map is None else os.fstat(self._descriptor)

@@ -7,11 +7,10 @@ import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from canela import recall
-from canela.compiling import COMPILING, at_work
+from canela.compiling import COMPILING, at_work, once
 from canela.errors import CanelaError, Location
 from canela.frontends.onnx.growth import Growing
 from canela.frontends.onnx.guesses import Guesses
@@ -54,12 +53,11 @@ class Programs:
         by_value, draws = json.loads(cache.read(self._identity) or "[[], false]")
         self.needs = Needs(tuple(by_value), draws)
 
-    @cached_property
+    @once
     def compiler(self) -> Compiler:
-        with COMPILING:
-            from canela.frontends.onnx.compiler import Compiler
+        from canela.frontends.onnx.compiler import Compiler
 
-            return Compiler(self._files, self._target)
+        return Compiler(self._files, self._target)
 
     def _read_interface(self) -> Interface:
         key = [recall.compiler_stamp(), self._files.own.digest, "interface"]
