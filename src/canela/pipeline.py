@@ -125,9 +125,10 @@ def prepare_graph(graph: Graph, backend: Target) -> Graph:
 
 
 def lower_graph(graph: Graph, backend: Target) -> Program:
-    lowered = lower(
-        graph, backend.schedule, backend.objection, backend.has_serial_kernels, backend.cache_bytes
+    serial = (
+        backend.processor if isinstance(backend, cpu.Cpu) and backend.has_serial_kernels else None
     )
+    lowered = lower(graph, backend.schedule, backend.objection, serial, backend.cache_bytes)
     for kernel in lowered.kernels:
         if _LOG.isEnabledFor(_DUMP):
             _LOG.log(_DUMP, "%s", loop_printer.show(kernel))

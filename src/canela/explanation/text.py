@@ -84,7 +84,25 @@ def describe_loop(loop: LoopNote) -> tuple[str, str]:
         return where, f"    native, with a launch for each kernel in it: {loop.hindrance}"
     if loop.at_once:
         return where, f"    tiled in kernel {loop.kernel}, with up to {loop.at_once} passes at once"
-    return where, f"    native, inside kernel {loop.kernel}"
+    return where, "; ".join([f"    native, inside kernel {loop.kernel}", *_sharing(loop)])
+
+
+def _sharing(loop: LoopNote) -> Iterator[str]:
+    """Whether its passes have threads and lanes, and if not, why."""
+    if (outcome := loop.outcome) is None:
+        return
+    if outcome.threads == outcome.lanes:
+        yield f"neither threaded nor vectorised: {outcome.threads}"
+        return
+    yield f"not threaded: {outcome.threads}" if outcome.threads else "threaded"
+    is_vectorised = isinstance(outcome.lanes, int)
+    yield (
+        f"vectorised, {outcome.lanes} lanes"
+        if is_vectorised
+        else f"not vectorised: {outcome.lanes}"
+    )
+    if outcome.tail:
+        yield f"the end of each pass runs in order: {outcome.tail}"
 
 
 def _places(lines: Iterable[Location]) -> list[str]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
-from canela.ir.scalar import Buffer, Expr, Variable, definitions, read
-from canela.ir.serial import Let, Memory, Report, Reserve, Serial
+from canela.ir.scalar import Buffer, Cell, Expr, Variable, definitions, read
+from canela.ir.serial import Access, Let, Memory, Put, Report, Reserve, Serial, Subscript
 from canela.ir.threads import Define, TeamReduce, Threaded, ThreadIndex, Transfer
-from canela.types.sizes import Size, Symbol, symbols_of
+from canela.types.sizes import Size, Symbol, coefficient, symbols_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,13 +91,67 @@ class Prefetch:
 
 @dataclass(frozen=True, slots=True)
 class Repeat:
-    """A serial kernel's `for counter in range(count)`, which the host can interrupt."""
+    """A serial kernel's `for counter in range(start, count)`, which the host can interrupt."""
 
     counter: Symbol
     count: Size | None
     going: Variable | None
     """No pass starts once this is false."""
     body: Body
+    start: Size = 0
+    private: tuple[Buffer, ...] = ()
+    """Those whose contents no pass leaves to another, or to what follows."""
+    label: int = -1
+    """Which of the program's loops it is."""
+    role: Literal["plain", "frame", "rare"] = "plain"
+    """A frame repeats parts of another loop. A rare one takes the passes that a faster one left."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lockstep:
+    """A `Repeat` whose passes run side by side, in lanes that may branch and loop apart."""
+
+    counter: Symbol
+    start: Size
+    stop: Size
+    body: Body
+    varying: frozenset[Hashable]
+    """The symbols, variables and buffers that may differ from lane to lane."""
+    blended: frozenset[Variable]
+    """The variables that must keep their values in the lanes that are idle."""
+    private: tuple[Buffer, ...]
+    """Each lane has a copy of these."""
+    lanes: int = 1
+    is_peeled: bool = False
+    """Whole groups of lanes have a body of their own, which starts with no mask."""
+
+    def stride(self, cell: Cell) -> Size | None:
+        """From one lane's element to the next, if that is even."""
+        others = symbols_of(cell.offset) - {self.counter}
+        if definitions(cell.offset) or not others.isdisjoint(self.varying):
+            return None
+        step = coefficient(cell.offset, self.counter)
+        return step if cell.buffer not in self.private else 1 if step == 0 else None
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """Runs the body for runs of passes, from `begin` up to `end`, on any threads in any order.
+
+    If several fail, it is the earliest run's failure that is reported.
+    """
+
+    begin: Symbol
+    end: Symbol
+    start: Size
+    stop: Size
+    body: Body
+    work: Expr
+    """Roughly the operations in one pass. With 0, all passes are one run."""
+    grain: int
+    """A run had best be a multiple of so many passes."""
+    private: tuple[Buffer, ...]
+    """Each thread has a copy of these."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,11 +164,13 @@ class Invoke:
     """For when it runs on this thread."""
     inline: bool
     """If so, the other kernel exists only here, and its scratch memory is on the stack."""
+    accesses: tuple[Access, ...] = ()
 
 
 Statement: TypeAlias = (
     For | Vector | While | If | Assign | Store | Prefetch | Threaded | Repeat | Invoke | Serial
-)
+    | Lockstep | Spread
+)  # fmt: skip
 Body: TypeAlias = tuple[Statement, ...]
 
 
@@ -153,6 +209,8 @@ def walk(body: Body) -> Iterator[Statement]:
         match statement:
             case For(body=inner) | Vector(body=inner) | While(body=inner) | Repeat(body=inner):
                 yield from walk(inner)
+            case Lockstep(body=inner) | Spread(body=inner):
+                yield from walk(inner)
             case If(then=then, otherwise=otherwise):
                 yield from walk(then + otherwise)
 
@@ -162,8 +220,12 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
     match statement:
         case While(condition=value) | If(condition=value) | Assign(value=value):
             return (value,)
-        case Let(value=value):
+        case Let(value=value) | Spread(work=value):
             return (value,)
+        case Subscript(index=index, size=size):
+            return index, size
+        case Put(cell, value):
+            return (value, *(x for position in cell.position for x in definitions(position)))
         case Report(details=details):
             return details
         case TeamReduce(variable=variable) | Repeat(going=Variable() as variable):
@@ -178,14 +240,18 @@ def indices(statement: Statement) -> tuple[Size, ...]:
     match statement:
         case For(start=start, stop=stop, step=step):
             return start, stop, step
-        case Vector(start=start, stop=stop):
+        case Vector(start=start, stop=stop) | Lockstep(start=start, stop=stop):
             return start, stop
         case Store(offset=offset) | Prefetch(offset=offset):
             return (offset,)
         case Define(value=value) | Reserve(bytes=value):
             return (value,)
-        case Repeat(count=count) if count is not None:
-            return (count,)
+        case Spread(start=start, stop=stop):
+            return start, stop
+        case Repeat(start=start, count=count):
+            return (start,) if count is None else (start, count)
+        case Put(cell):
+            return cell.position + cell.strides
         case Invoke(kernel=kernel):
             return (*kernel.sizes, kernel.units, kernel.work, kernel.scratch_bytes)
         case Transfer(offset=offset, slot=slot, count=count):
@@ -199,8 +265,10 @@ def free_symbols(body: Body) -> set[Symbol]:
     counters: set[Symbol] = set()
     for statement in walk(body):
         used.update(symbols_of(*indices(statement)), *(x.uses for x in expressions(statement)))
-        if isinstance(statement, For | Vector | Repeat):
+        if isinstance(statement, For | Vector | Repeat | Lockstep):
             counters.add(statement.counter)
-        elif isinstance(statement, ThreadIndex | Define | Let):
+        elif isinstance(statement, ThreadIndex | Define | Let | Subscript):
             counters.add(statement.symbol)
+        elif isinstance(statement, Spread):
+            counters.update((statement.begin, statement.end))
     return {s for s in used if isinstance(s, Symbol) and s.definition is None} - counters

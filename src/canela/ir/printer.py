@@ -4,6 +4,8 @@ from canela.ir import loops, scalar, serial, threads
 from canela.ir.loops import Body, Kernel
 from canela.ir.scalar import Expr
 
+_LOOPS = (loops.For, loops.Vector, loops.While, loops.Repeat, loops.Lockstep, loops.Spread)
+
 
 def show(kernel: Kernel) -> str:
     parameters = [f"{b.name}: {b.dtype}" for b in kernel.buffers] + [s.text for s in kernel.sizes]
@@ -11,6 +13,10 @@ def show(kernel: Kernel) -> str:
     lines += [f"  scratch {b.name}: {b.dtype} at byte {offset}" for b, offset in kernel.scratch]
     _body(kernel.body, "  ", lines)
     return "\n".join(lines)
+
+
+def _cell(cell: scalar.Cell) -> str:
+    return f"{cell.buffer.name}[{', '.join(map(str, cell.position))}]"
 
 
 def _inline(expr: Expr, args: list[str]) -> str:
@@ -21,6 +27,8 @@ def _inline(expr: Expr, args: list[str]) -> str:
             return f"({expr.attribute})"
         case "load" | "word":
             return f"{expr.attribute[0].name}[{expr.attribute[1]}]"
+        case "element":
+            return _cell(expr.attribute)
         case "read":
             return expr.attribute.name
         case "convert" | "bitcast":
@@ -66,7 +74,16 @@ def _body(body: Body, indent: str, lines: list[str]) -> None:
             case loops.Prefetch(buffer, offset):
                 text = f"prefetch {buffer.name}[{offset}]"
             case loops.Repeat(counter, count):
-                text = f"for {counter} in range({count}){''.join(f' while {x}' for x in values)}:"
+                span = count if statement.start == 0 else f"{statement.start}, {count}"
+                text = f"for {counter} in range({span}){''.join(f' while {x}' for x in values)}:"
+            case loops.Lockstep(counter, start, stop, lanes=lanes):
+                text = f"for {counter} in range({start}, {stop}), {lanes} lanes with masks:"
+            case loops.Spread(begin, end, start, stop):
+                text = f"for {begin} to {end} in runs of range({start}, {stop}), on threads:"
+            case serial.Put(cell):
+                text = f"{_cell(cell)} = {values[0]}"
+            case serial.Subscript(symbol, failure=failure):
+                text = f"{symbol} = position of {values[0]} in {values[1]}, or failure {failure}"
             case loops.Invoke(kernel, buffers):
                 text = f"{kernel.name}({', '.join(buffer.name for buffer in buffers)})"
             case serial.Let(symbol):
@@ -91,7 +108,7 @@ def _body(body: Body, indent: str, lines: list[str]) -> None:
             case threads.TeamReduce(variable, kind, team, spacing):
                 text = f"{variable.name} = {kind} over {team} threads, {spacing} apart"
         lines.append(indent + text)
-        if isinstance(statement, loops.For | loops.Vector | loops.While | loops.Repeat):
+        if isinstance(statement, _LOOPS):
             _body(statement.body, indent + "  ", lines)
         elif isinstance(statement, loops.If):
             _body(statement.then, indent + "  ", lines)

@@ -12,14 +12,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from canela.types import dtypes
+from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, INT64, DType
 from canela.types.interning import Interner
-from canela.types.sizes import Size, Symbol, substitute, symbol, symbols_of
+from canela.types.sizes import Shape, Size, Symbol, nonnegative, substitute, symbol, symbols_of
 
 _REAL = (dtypes.FLOAT32, dtypes.FLOAT64)
 _ARITHMETIC = dtypes.INTEGERS + _REAL
@@ -70,6 +70,25 @@ class Buffer:
 
     name: str
     dtype: DType
+
+
+class Cell(NamedTuple):
+    """An element that a serial kernel names by its index, from which dependences can be read."""
+
+    buffer: Buffer
+    position: Shape
+    strides: Shape
+    shape: Shape
+
+    @property
+    def offset(self) -> Size:
+        return sizes.dot(self.position, self.strides)
+
+    @property
+    def is_inside(self) -> bool:
+        """Whether the symbols' bounds alone keep it within the array."""
+        pairs = zip(self.position, self.shape, strict=True)
+        return all(nonnegative(k) and nonnegative(size - 1 - k) for k, size in pairs)
 
 
 @dataclass(frozen=True, slots=True)
@@ -397,6 +416,13 @@ def dot(instruction: str, total: Expr, a: Expr, b: Expr) -> Expr:
     return _make("dot", total.dtype, (total, a, b), instruction)
 
 
+def element(cell: Cell) -> Expr:
+    """A load in a serial kernel."""
+    uses = (cell.buffer, *symbols_of(*cell.position, *cell.strides))
+    computed = tuple(x for position in cell.position for x in definitions(position))
+    return _make("element", cell.buffer.dtype, computed, cell, uses)
+
+
 def read(variable: Variable) -> Expr:
     return _make("read", variable.dtype, (), variable, (variable,))
 
@@ -431,18 +457,24 @@ def replace(expr: Expr, values: dict[Expr, Expr]) -> Expr:
     for part in postorder([expr], done):
         if part.op in ("load", "word"):
             again = load if part.op == "load" else load_word
-            done[part] = again(part.attribute[0], _redefined(part.attribute[1], done))
+            done[part] = again(part.attribute[0], _redefined(part.attribute[1], done.__getitem__))
+        elif part.op == "element":
+            done[part] = element(redefined(part.attribute, done.__getitem__))
         elif part.op == "index":
-            done[part] = index(_redefined(part.attribute, done))
+            done[part] = index(_redefined(part.attribute, done.__getitem__))
         else:
             done[part] = rebuild(part, [done[arg] for arg in part.args]) if part.args else part
     return done[expr]
 
 
-def _redefined(size: Size, values: dict[Expr, Expr]) -> Size:
+def redefined(cell: Cell, change: Callable[[Expr], Expr]) -> Cell:
+    return cell._replace(position=tuple(_redefined(k, change) for k in cell.position))
+
+
+def _redefined(size: Size, change: Callable[[Expr], Expr]) -> Size:
     """With each computed symbol standing for the replacement of its definition."""
     renamed: dict[Symbol, Size] = {
-        old: symbol(old.text, old.low, old.high, values[old.definition])
+        old: symbol(old.text, old.low, old.high, change(old.definition))
         for old in symbols_of(size)
         if isinstance(old.definition, Expr)
     }

@@ -1,9 +1,10 @@
 """The statements that only a serial kernel has: one that runs a program's own loops, in order."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from canela.ir.scalar import Buffer, Expr
+from canela.errors import Location
+from canela.ir.scalar import Buffer, Cell, Expr
 from canela.types.sizes import Size, Symbol
 
 
@@ -13,6 +14,36 @@ class Let:
 
     symbol: Symbol
     value: Expr
+    is_exact: bool = False
+    """The value is a size that is known not to wrap."""
+
+
+@dataclass(frozen=True, slots=True)
+class Subscript:
+    """Gives `symbol` the place in `range(size)` to which an index points, with -1 as the last."""
+
+    symbol: Symbol
+    index: Expr
+    size: Expr
+    failure: int | None
+    """Reported with the index and the size. It is None if the index cannot be out of bounds."""
+    wraps: bool = True
+    """Whether the index may be negative."""
+
+
+@dataclass(frozen=True, slots=True)
+class Put:
+    cell: Cell
+    value: Expr
+    location: Location | None = None
+
+
+class Access(NamedTuple):
+    """Its position may have counters that sweep over a part of the array."""
+
+    cell: Cell
+    writes: bool
+    location: Location | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +73,7 @@ class Exchange:
     second: Buffer
 
 
-Serial: TypeAlias = Let | Report | Reserve | Exchange
+Serial: TypeAlias = Let | Subscript | Put | Report | Reserve | Exchange
 
 
 @dataclass(frozen=True, slots=True)

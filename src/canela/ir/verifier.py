@@ -6,7 +6,7 @@ from canela.errors import VerificationError
 from canela.ir import loops
 from canela.ir.loops import Assign, Body, For, If, Kernel, Prefetch, Repeat, Store, Vector, While
 from canela.ir.scalar import Variable
-from canela.ir.serial import Let
+from canela.ir.serial import Let, Put, Subscript
 from canela.ir.threads import Declare, Define, ThreadIndex, Transfer
 from canela.types.dtypes import BOOL
 from canela.types.sizes import Symbol, symbols_of
@@ -62,9 +62,16 @@ def _verify(
                 _verify(name, inside, scope, assigned, vector)
             case ThreadIndex(defined) | Declare(defined):
                 assigned.add(defined)
-            case Repeat(counter):
+            case Repeat(counter) | loops.Lockstep(counter):
                 _verify(name, statement.body, scope | {counter}, assigned, None)
-            case Define(symbol) | Let(symbol):
+            case loops.Spread(begin, end):
+                _verify(name, statement.body, scope | {begin, end}, assigned, None)
+            case Put(cell, value):
+                require(cell.buffer in scope, f"{cell.buffer} is not defined")
+                require(
+                    value.dtype == cell.buffer.dtype, f"{cell.buffer.name} is given another type"
+                )
+            case Define(symbol) | Let(symbol) | Subscript(symbol):
                 scope = scope | {symbol}
             case Assign(variable, value):
                 require(value.dtype == variable.dtype, f"{variable.name} is given {value.dtype}")

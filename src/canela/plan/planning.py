@@ -26,6 +26,8 @@ from canela.plan.serial import nests
 from canela.plan.serial.homes import Homes
 from canela.plan.serial.kernel import SerialBuilder, is_spelled_out
 from canela.plan.serial.nests import Nest
+from canela.plan.serial.passes.arranging import Outcome
+from canela.plan.serial.passes.costs import Processor
 from canela.plan.sharing import form_of
 from canela.plan.steps import Address, Block, Failure, Plan, Step, Tensor
 from canela.types import sizes
@@ -49,6 +51,8 @@ class LoopNote:
     """If there is none, why the driver runs it."""
     at_once: int = 0
     """If the kernel is a sweep, how many passes it takes on a tile before it moves on."""
+    outcome: Outcome | None = None
+    """In a serial kernel, whether it has threads and lanes."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,11 @@ def _unreshaped(node: Node) -> Node:
 
 
 def lower(
-    graph: Graph, schedule: Schedule, objection: Objection, serial: bool, cache_bytes: int | None
+    graph: Graph,
+    schedule: Schedule,
+    objection: Objection,
+    serial: Processor | None,
+    cache_bytes: int | None,
 ) -> Lowered:
     inputs = [Storage.like(node, "argument") for node in graph.inputs]
     for node, storage in zip(graph.inputs, inputs, strict=True):
@@ -106,7 +114,7 @@ class _Planner:
         inputs: Sequence[Storage],
         schedule: Schedule,
         objection: Objection,
-        serial: bool,
+        serial: Processor | None,
         cache_bytes: int | None,
     ) -> None:
         self.cache_bytes = cache_bytes
@@ -216,7 +224,11 @@ class _Planner:
         builder = SerialBuilder(homes, self.grouped_in_nest, self.use_in_nest)
         body = builder.sequence(nest.items)
         number, launches = len(self.kernels), len(self.outline) - start
-        self.kernels.append(kernel := builder.kernel(body, f"kernel{number}"))
+        assert self.serial is not None
+        dimensions = sizes.symbols_of(*(size for x in self.inputs for size in x.shape))
+        self.kernels.append(
+            kernel := builder.kernel(body, f"kernel{number}", self.serial, dimensions)
+        )
         controls = [
             x
             for x in builder.controls
@@ -225,7 +237,9 @@ class _Planner:
         local = {x.storage for x in builder.stages if not is_shared(x.storage.root)}
         self.outline[start:start] = [*controls, (number, Group(builder.stages, 0, local))]
         self.loops += (
-            LoopNote(x.node.location, number) for x in controls if isinstance(x.node.op, op.Loop)
+            LoopNote(x.node.location, number, outcome=builder.outcomes.get(label))
+            for label, x in enumerate(builder.controls)
+            if isinstance(x.node.op, op.Loop)
         )
         return plan.Serial(
             number,

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from itertools import count
 
+from canela.errors import Location
 from canela.fusion.stages import Storage
 from canela.ir import scalar
-from canela.ir.loops import Assign, Statement, Store
-from canela.ir.scalar import Buffer, Expr, Variable
-from canela.ir.serial import Memory, Reserve
+from canela.ir.loops import Assign, Statement
+from canela.ir.scalar import Buffer, Cell, Expr, Variable
+from canela.ir.serial import Memory, Put, Reserve
 from canela.types import sizes
 from canela.types.dtypes import DType
-from canela.types.sizes import Size
+from canela.types.sizes import Shape, Size
 
 _COPIED_ELEMENTS = 16
 """Arrays up to this size are moved by copying, so that they too can live in registers."""
@@ -24,6 +25,18 @@ def room_for(size: Size) -> Size:
     """Its greatest value if that is modest, so that a loop allocates once."""
     most = sizes.greatest(size)
     return size if most is None or most > _MODEST_BYTES else most
+
+
+def cell_at(buffer: Buffer, offset: int = 0) -> Cell:
+    return Cell(buffer, (offset,), (1,), (offset + 1,))
+
+
+def read(place: Variable | Cell) -> Expr:
+    return scalar.read(place) if isinstance(place, Variable) else scalar.element(place)
+
+
+def write(place: Variable | Cell, value: Expr, location: Location | None = None) -> Statement:
+    return Assign(place, value) if isinstance(place, Variable) else Put(place, value, location)
 
 
 class Homes:
@@ -41,6 +54,8 @@ class Homes:
         self.stack: dict[Buffer, int] = {}
         self.idle: list[Buffer] = []
         """Those of its own whose contents are dead."""
+        self.opened: list[Buffer] = []
+        """Its own and those on its stack, again each time that they start to hold something."""
         self.serials = count()
 
     def variable(self, dtype: DType) -> Variable:
@@ -51,6 +66,7 @@ class Homes:
 
     def on_stack(self, dtype: DType, elements: int) -> Buffer:
         self.stack[buffer := self.buffer(dtype)] = elements
+        self.opened.append(buffer)
         return buffer
 
     def owned(self, dtype: DType) -> Buffer:
@@ -86,6 +102,7 @@ class Homes:
             idle = [] if is_moved else [x for x in self.idle if x.dtype == dtype]
             self.found[storage] = buffer = idle[-1] if idle else self.owned(dtype)
             self.idle = [x for x in self.idle if x != buffer]
+            self.opened.append(buffer)
             return [Reserve(buffer, room_for(size * dtype.itemsize), storage.role == "argument")]
         return []
 
@@ -98,13 +115,25 @@ class Homes:
     def _has_stack_for(self, size: int) -> bool:
         return size + sum(n * x.dtype.itemsize for x, n in self.stack.items()) <= _STACK_BYTES
 
-    def load(self, storage: Storage, offset: Size = 0) -> Expr:
-        home = self.found[storage]
-        return scalar.read(home) if isinstance(home, Variable) else scalar.load(home, offset)
+    def place(self, storage: Storage, index: Shape | None = None) -> Variable | Cell:
+        """With no index, it is the first element. The storage need not be a root."""
+        home = self.found[storage.root]
+        index = (0,) * len(storage.shape) if index is None else index
+        return (
+            home
+            if isinstance(home, Variable)
+            else Cell(home, index, storage.strides, storage.shape)
+        )
 
-    def store(self, storage: Storage, offset: Size, value: Expr) -> Statement:
-        home = self.found[storage]
-        return Assign(home, value) if isinstance(home, Variable) else Store(home, offset, (value,))
+    def load(self, storage: Storage, index: Shape | None = None) -> Expr:
+        return read(self.place(storage, index))
+
+    def visible(self) -> set[Buffer]:
+        """The buffers that may be the caller's memory."""
+        lent = (
+            x for x in self.found if any(y.role == "argument" for y in self.families.get(x, (x,)))
+        )
+        return {home for x in lent if isinstance(home := self.found[x], Buffer)}
 
     def mirrored(self) -> dict[Variable, Buffer]:
         """The registers that stand for memory outside."""

@@ -6,13 +6,14 @@ have the same bits as outside a loop; that kernel is called or, if it is tiny, s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from canela.errors import Location, WideIntegerError
 from canela.fusion import profit
 from canela.fusion.controls import Control, Moves, Placed, as_swaps
 from canela.fusion.grouping import Group
@@ -21,27 +22,21 @@ from canela.graph import nodes as op
 from canela.graph.nodes import Node
 from canela.graph.ops.integers import WITHIN, WRAPPED
 from canela.ir import scalar
-from canela.ir.loops import (
-    Assign,
-    Body,
-    If,
-    Invoke,
-    Kernel,
-    Repeat,
-    Statement,
-    Store,
-    free_symbols,
-    walk,
-)
-from canela.ir.scalar import Buffer, Expr, Variable
-from canela.ir.serial import Exchange, Let, Report, Reserve
+from canela.ir.loops import Assign, Body, If, Invoke, Kernel, Repeat, Statement, free_symbols
+from canela.ir.scalar import Buffer, Cell, Expr, Variable
+from canela.ir.serial import Access, Exchange, Let, Put, Report, Reserve, Subscript
 from canela.lowering.values import Values
-from canela.plan.serial.homes import Homes, room_for
-from canela.plan.serial.nests import is_scalar, touched
+from canela.plan.serial.homes import Homes, cell_at, read, room_for, write
+from canela.plan.serial.nests import is_fill, is_plain, touched
+from canela.plan.serial.passes import effects
+from canela.plan.serial.passes.arranging import Arranger, Outcome
+from canela.plan.serial.passes.costs import Processor
+from canela.plan.serial.passes.dependences import Origins
+from canela.plan.serial.passes.facts import Symbols
 from canela.plan.steps import Failure, Notice
 from canela.types import dtypes, sizes
-from canela.types.dtypes import INT64, UINT8, UINT64, DType
-from canela.types.sizes import Shape
+from canela.types.dtypes import INT64, UINT8, DType
+from canela.types.sizes import Shape, Symbol
 
 _TINY_WORK = 400
 
@@ -49,11 +44,7 @@ _TINY_WORK = 400
 def is_spelled_out(group: Group) -> bool:
     """Whether a group in a nest needs no kernel of its own."""
     work = sum(map(profit.work, group.stages), 0)
-    return all(map(is_scalar, group.stages)) or (isinstance(work, int) and work <= _TINY_WORK)
-
-
-def _unsigned_below(a: Expr, b: Expr) -> Expr:
-    return scalar.convert(a, UINT64) < scalar.convert(b, UINT64)
+    return is_plain(group) or (isinstance(work, int) and work <= _TINY_WORK)
 
 
 def _bits(value: Expr) -> Expr:
@@ -76,22 +67,35 @@ class SerialBuilder:
         use: Callable[[Group], tuple[Kernel, Sequence[Storage]]],
     ) -> None:
         self.homes, self.grouped, self.use = homes, grouped, use
-        self.values = Values(self.load)
+        self.values = Values(homes.load)
         self.failures: list[tuple[Failure, int]] = []
         self.stages: list[Stage] = []
         """Those that the kernel computes itself."""
         self.controls: list[Control] = []
-        self.positions: dict[tuple[Node, ...], Variable] = {}
+        self.positions: dict[tuple[Node, ...], Symbol] = {}
         """For each (index, size) that has been checked, where it points."""
         self.scratch: Buffer | None = None
+        self.lines: dict[Variable, Location] = {}
+        self.overflows: set[int] = set()
+        self.outcomes: dict[int, Outcome] = {}
+        """For each loop, by its place among the controls."""
 
-    def kernel(self, body: Body, name: str) -> Kernel:
-        mirrored = self.homes.mirrored()
-        assigned = {x.variable for x in walk(body) if isinstance(x, Assign)}
+    def kernel(
+        self, body: Body, name: str, processor: Processor, dimensions: frozenset[Symbol]
+    ) -> Kernel:
+        mirrored = {variable: cell_at(x) for variable, x in self.homes.mirrored().items()}
+        changed = effects.assigned(body).keys() & mirrored.keys()
+        origins = Origins(self.homes.visible(), self.lines, self.overflows)
+        arranger = Arranger(processor, Symbols(dimensions), origins, self.homes)
+        body, self.outcomes = arranger.run(body, frozenset(changed))
         body = (
-            *(Assign(variable, scalar.load(buffer, 0)) for variable, buffer in mirrored.items()),
+            *(Assign(variable, read(cell)) for variable, cell in mirrored.items()),
             *body,
-            *(Store(b, 0, (scalar.read(v),)) for v, b in mirrored.items() if v in assigned),
+            *(
+                Put(cell, read(variable))
+                for variable, cell in mirrored.items()
+                if variable in changed
+            ),
         )
         lines = (x.node.location for x in self.controls if x.parts)
         return Kernel(
@@ -106,9 +110,6 @@ class SerialBuilder:
             notes=tuple(f"{x}: {x.text}".rstrip(": ") for x in dict.fromkeys(lines) if x),
             serial=self.homes.memory(),
         )
-
-    def load(self, storage: Storage, index: Shape) -> Expr:
-        return self.homes.load(storage.root, sizes.dot(index, storage.strides))
 
     def sequence(self, items: Sequence[Group | Control]) -> Body:
         body: list[Statement] = []
@@ -130,30 +131,34 @@ class SerialBuilder:
     def group(self, group: Group) -> Body:
         inline = is_spelled_out(group)
         self.stages += group.stages if inline else ()
-        if all(map(is_scalar, group.stages)):
-            return (*self.opened(touched(group)), *map(self.assignment, group.stages))
+        if is_plain(group):
+            opening = self.opened(touched(group))
+            return (*opening, *(x for stage in group.stages for x in self.assignments(stage)))
         (kernel, storages), written = (
             self.use(group),
             {stage.storage.root for stage in group.stages},
         )
         before, buffers = self.opened(x.root for x in storages), []
         after: list[Statement] = []
+        accesses = list(dict.fromkeys(self.accesses(group, storages)))
         for storage in storages:
             home = self.homes.found[storage.root]
             if isinstance(home, Variable):
                 # The other kernel gets a copy, so that the variable can stay in a register.
                 cell = self.homes.on_stack(home.dtype, 1)
                 if storage.root in written:
-                    after.append(Assign(home, scalar.load(cell, 0)))
+                    after.append(Assign(home, read(cell_at(cell))))
                 if self.is_read_first(group, storage):
-                    before.append(Store(cell, 0, (scalar.read(home),)))
+                    before.append(Put(cell_at(cell), read(home)))
+                accesses.append(Access(cell_at(cell), True))
                 home = cell
             buffers.append(home)
         scratch = None
         if kernel.scratch_bytes != 0 and not inline:
             scratch = self.scratch = self.scratch or self.homes.owned(UINT8)
+            self.homes.opened.append(scratch)
             before.append(Reserve(scratch, room_for(kernel.scratch_bytes)))
-        return (*before, Invoke(kernel, (*buffers,), scratch, inline), *after)
+        return (*before, Invoke(kernel, (*buffers,), scratch, inline, (*accesses,)), *after)
 
     @staticmethod
     def is_read_first(group: Group, storage: Storage) -> bool:
@@ -166,64 +171,90 @@ class SerialBuilder:
                 return isinstance(stage.value.op, op.Scatter) or not is_whole
         return True
 
-    def assignment(self, stage: Stage) -> Statement:
-        node, storage = stage.value, stage.storage
-        if node.op == op.Map(WRAPPED) and node.operands in self.positions:
-            value = scalar.read(self.positions[node.operands])
-        else:
-            value = self.values.of(stage, node, stage.point)
-        return self.homes.store(storage.root, sizes.dot(stage.written, storage.strides), value)
+    def accesses(self, group: Group, storages: Sequence[Storage]) -> Iterator[Access]:
+        for stage in group.stages:
+            each = [(stage.storage, stage.written, True), *((*x, False) for x in stage.reads)]
+            for storage, index, writes in each:
+                if storage in storages and isinstance(
+                    cell := self.homes.place(storage, index), Cell
+                ):
+                    yield Access(cell, writes, stage.location)
+
+    def assignments(self, stage: Stage) -> Body:
+        """For a stage that is computed an element at a time."""
+        if is_fill(stage):
+            (size,) = stage.domain
+            counter = sizes.symbol(f"fill{next(self.homes.serials)}", 0, size - 1)
+            return (Repeat(counter, size, None, (self.assignment(stage, (counter,)),)),)
+        points = product(*(range(sizes.estimate(size)) for size in stage.domain))
+        return tuple(self.assignment(stage, point) for point in points)
+
+    def assignment(self, stage: Stage, at: Shape) -> Statement:
+        point, written = (sizes.index_at(x, stage.domain, at) for x in (stage.point, stage.written))
+        value = self.values.of(stage, stage.value, point)
+        return write(self.homes.place(stage.storage, written), value, stage.location)
 
     def control(self, item: Control) -> Body:
         self.controls.append(item)
-        node = item.node
+        node, load = item.node, self.homes.load
         match node.op:
             case op.Check():
-                return self.check(node, [self.homes.load(x.root) for x in item.operands])
+                return self.check(node, [load(x) for x in item.operands])
             case op.Bind(symbol):
-                return (Let(symbol, self.homes.load(item.operands[0].root)),)
+                (source,) = node.operands
+                if source.op == op.Map(WRAPPED) and source.operands in self.positions:
+                    return (Let(symbol, scalar.index(self.positions[source.operands])),)
+                return (Let(symbol, load(item.operands[0])),)
             case op.Extern(is_plain=True):
                 return self.plain_call(node.op, item)
             case op.Extern(routine=routine):
-                values = [self.homes.load(x.root) for x in item.operands]
+                values = [load(x) for x in item.operands]
                 show = partial(_called_with_bits, routine, [x.dtype for x in values])
                 self.failures.append((Failure(Notice, show, node.location), len(values)))
                 return (Report(len(self.failures) - 1, (*map(_bits, values),), warns=True),)
             case op.Cond():
-                condition = self.homes.load(item.operands[0].root)
                 then, otherwise = map(self.part, item.parts, item.moves)
-                return (If(condition, then, otherwise),)
-            case op.Loop(_, counter, count, going):
-                flag = None if going is None else self.homes.found[item.operands[going].root]
-                assert not isinstance(flag, Buffer)
-                return (Repeat(counter, count, flag, self.part(item.parts[0], item.moves[0])),)
+                return (If(load(item.operands[0]), then, otherwise),)
+            case op.Loop():
+                return (self.loop(node.op, item),)
         raise NotImplementedError(node)
+
+    def loop(self, loop: op.Loop, item: Control) -> Repeat:
+        label, mark = len(self.controls) - 1, len(self.homes.opened)
+        state = [self.homes.found[x.root] for x in item.operands]
+        for home, node in zip(state, loop.body.outputs, strict=False):
+            if isinstance(home, Variable) and node.location:
+                self.lines[home] = node.location
+        going = None if loop.going is None else state[loop.going]
+        assert not isinstance(going, Buffer)
+        body = self.part(item.parts[0], item.moves[0])
+        private = tuple(dict.fromkeys(self.homes.opened[mark:]))
+        return Repeat(loop.counter, loop.count, going, body, private=private, label=label)
 
     def plain_call(self, call: op.Extern, item: Control) -> Body:
         (result,), types = item.results, tuple(x.dtype for x in item.operands)
         function = scalar.Foreign(
             call.name, types, result.dtype, call.address, call.name, is_effect=call.is_effect
         )
-        value = scalar.call(function, [self.homes.load(x.root) for x in item.operands])
+        value = scalar.call(function, [self.homes.load(x) for x in item.operands])
         held = self.homes.variable(result.dtype)
-        return Assign(held, value), self.homes.store(result.root, 0, scalar.read(held))
+        return Assign(held, value), write(self.homes.place(result), read(held))
 
     def check(self, node: Node, operands: Sequence[Expr]) -> Body:
         assert isinstance(node.op, op.Check)
-        (holds, *details), test = operands, node.operands[0]
-        report = Report(len(self.failures), (*details,), issubclass(node.op.error, Warning))
+        (holds, *details), test, number = operands, node.operands[0], len(self.failures)
         self.failures.append(
             (Failure(node.op.error, node.op.describe, node.location), len(details))
         )
+        if node.op.error is WideIntegerError:
+            self.overflows.add(number)
         if test.op != op.Map(WITHIN) or test.operands != node.operands[1:]:
+            report = Report(number, (*details,), issubclass(node.op.error, Warning))
             return (If(~holds, (report,), rare=True),)
-        # One comparison lets the usual subscript through, and a negative one takes a detour.
-        index, size = details
-        position = self.positions[test.operands] = self.homes.variable(INT64)
-        is_outside = ~_unsigned_below(scalar.read(position), size)
-        report = replace(report, details=(scalar.read(position) - size, size))
-        detour = Assign(position, index + size), If(is_outside, (report,), rare=True)
-        return Assign(position, index), If(is_outside, detour, rare=True)
+        position = self.positions[test.operands] = sizes.symbol(f"position{number}")
+        index, size = (self.homes.variable(INT64) for _ in details)
+        held = map(Assign, (index, size), details)
+        return *held, Subscript(position, read(index), read(size), number)
 
     def part(self, placed: Placed, moves: Moves) -> Body:
         body = self.sequence(self.grouped(placed))
@@ -235,11 +266,14 @@ class SerialBuilder:
         for to, at in roots:
             for offset in range(self.homes.copied_elements(to) or 0):
                 variable = self.homes.variable(to.dtype)
-                held.append(Assign(variable, self.homes.load(at, offset)))
-                copies.append(self.homes.store(to, offset, scalar.read(variable)))
+                held.append(Assign(variable, read(self.nth(at, offset))))
+                copies.append(write(self.nth(to, offset), read(variable)))
         for swap in as_swaps((*(x for x in roots if self.homes.copied_elements(x[0]) is None),)):
             first, second = (self.homes.found[x] for x in swap)
             assert isinstance(first, Buffer)
             assert isinstance(second, Buffer)
             copies.append(Exchange(first, second))
         return (*body, *opening, *held, *copies)
+
+    def nth(self, storage: Storage, offset: int) -> Variable | Cell:
+        return self.homes.place(storage, sizes.unflatten(offset, storage.shape))

@@ -15,9 +15,11 @@ from canela.fusion.grouping import Group
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
 from canela.graph import staged
+from canela.graph.ops import uniform_value
 from canela.types import sizes
 
 _LARGE_WORK = 1 << 18
+_FEW_ELEMENTS, _MOST_SPELLED_COST = 6, 120
 _OWN_LOOPS = (
     op.Reduce, op.Scan, op.Scatter, op.Nonzero, op.Sort, op.Search, op.Cholesky, op.Substitute,
     staged.Product, staged.Winograd, staged.Merge, staged.Masked,
@@ -33,7 +35,33 @@ class Nest:
 
 def is_scalar(stage: Stage) -> bool:
     """Whether the stage stores a single element, which one expression gives."""
-    return stage.value.size == 1 and (stage.copies or not isinstance(stage.value.op, _OWN_LOOPS))
+    return stage.value.size == 1 and _is_pointwise(stage)
+
+
+def _is_pointwise(stage: Stage) -> bool:
+    return stage.copies or not isinstance(stage.value.op, _OWN_LOOPS)
+
+
+def _is_small(stage: Stage) -> bool:
+    size = stage.value.size
+    return (
+        isinstance(size, int) and size <= _FEW_ELEMENTS and size * stage.cost <= _MOST_SPELLED_COST
+    )
+
+
+def is_fill(stage: Stage) -> bool:
+    """Whether it gives one number to all of a vector that is not small."""
+    is_uniform = uniform_value(stage.value) is not None and _is_pointwise(stage)
+    return is_uniform and len(stage.domain) == 1 and not _is_small(stage)
+
+
+def is_plain(group: Group) -> bool:
+    """Whether a nest computes it an element at a time, like the loops that a user writes.
+
+    Small arrays then live in registers, and the loops around them can have the lanes.
+    """
+    stages = (stage for stage in group.stages if not (is_scalar(stage) or is_fill(stage)))
+    return all(_is_pointwise(stage) and _is_small(stage) for stage in stages)
 
 
 def inside(control: Control) -> Iterator[Item]:

@@ -13,6 +13,7 @@ from canela.graph.nodes import Graph
 from canela.hardware.machine import Machine, host
 from canela.ir.loops import Kernel
 from canela.passes.cpu.prepare import prepare
+from canela.plan.serial.passes.costs import Processor
 from canela.plan.steps import Plan
 from canela.targets.cpu.codegen import emit_object, emit_part, parts
 from canela.targets.cpu.render.kernels import render
@@ -56,6 +57,10 @@ class Cpu:
     @property
     def has_serial_kernels(self) -> bool:
         return True
+
+    @property
+    def processor(self) -> Processor:
+        return Processor(self.machine, has_threads=True)
 
     @property
     def objection(self) -> Objection:

@@ -1,7 +1,7 @@
 """Renders a serial kernel: `int64_t f(int64_t *arguments, Run *run, serve)` gives a status.
 
-It is plain scalar code, which LLVM's optimiser then takes. Whatever needs the driver goes through
-`serve`, with a `Request`.
+LLVM's optimiser then takes it. Whatever needs the driver goes through `serve`, with a `Request`.
+A loop that may have threads becomes a function of its own.
 """
 
 from __future__ import annotations
@@ -9,255 +9,109 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from canela.ir import loops
-from canela.ir.loops import Assign, Body, If, Invoke, Kernel, Repeat, Store
-from canela.ir.scalar import Buffer
-from canela.ir.serial import Exchange, Let, Report, Reserve
-from canela.targets.cpu.render.expressions import Evaluator
-from canela.targets.cpu.render.statements import statements
-from canela.targets.cpu.render.writer import Module, Value, Writer, comment, integer, memory_type
-from canela.targets.cpu.runtime.core.allocator import Header
+from canela.ir.loops import Assign, Body, If, Invoke, Kernel, Lockstep, Repeat, Spread
+from canela.ir.scalar import Buffer, Variable
+from canela.ir.serial import Exchange, Let, Put, Report, Reserve, Subscript
+from canela.plan.serial.passes import effects
+from canela.targets.cpu.render import fuel
+from canela.targets.cpu.render.frames import Frame
+from canela.targets.cpu.render.lockstep import lockstep
+from canela.targets.cpu.render.writer import Module, Value, comment, element_type, integer
 from canela.targets.cpu.runtime.core.driver import PARALLEL_WORK
-from canela.targets.cpu.runtime.core.instructions import Request
-from canela.types import abi, sizes
-from canela.types.sizes import Size
+from canela.targets.cpu.runtime.core.instructions import DECLINED, Request
+from canela.targets.cpu.runtime.core.passes import Passes
+from canela.types import abi
+from canela.types.sizes import Symbol
 
-_FUEL = 1 << 19
-"""Operations between polls: under 60 ms if each were to miss the caches."""
-_FEW_PASSES = 64
-"""A loop that is no longer than this, with no other inside, leaves polling to those around it."""
-_CAPACITY = abi.layout(Header).fields["capacity"][0] - abi.layout(Header).bytes
-_NO_ROOM = integer(-(2**63))
-_ARGUMENTS, _NULL = Value("%arguments", "ptr"), Value("null", "ptr")
-_ASIDE = """\
-define internal preserve_mostcc i64 {}(ptr %serve, ptr %run, i64 %request,
-    ptr captures(none) %words) nounwind noinline cold
-    memory(argmem: readwrite, inaccessiblemem: readwrite) {{
-  %status = call i64 %serve(ptr %run, i64 %request, ptr %words)
-  ret i64 %status
-}}"""
-"""A request that touches no array and no integer register, and so costs the loop little.
-
-`preserve_allcc` would promise the vector registers too, but LLVM then clears their upper halves.
-"""
+_ARGUMENTS, _OWN = Value("%arguments", "ptr"), Value("%own", "ptr")
+_PARAMETERS = "ptr noalias %arguments, ptr noalias %run, ptr %serve"
+_SPREAD_WORDS = len(abi.layout(Passes).fields)
 
 
-def _is_leaf(loop: Repeat) -> bool:
-    return not any(
-        isinstance(x, Repeat) or (isinstance(x, Invoke) and not x.inline)
-        for x in loops.walk(loop.body)
-    )
-
-
-def _may_be_vectorised(loop: Repeat) -> bool:
-    has_exit = loop.going is not None or any(isinstance(x, Report) for x in loops.walk(loop.body))
-    return _is_leaf(loop) and not has_exit
-
-
-def _is_short(loop: Repeat) -> bool:
-    return loop.count is not None and sizes.nonnegative(_FEW_PASSES - loop.count) and _is_leaf(loop)
-
-
-def _weight(body: Body) -> int:
-    """Roughly the operations that nothing inside the body charges for."""
-    total = 1
-    for statement in body:
-        match statement:
-            case Repeat(count=count, body=inner) if _is_short(statement):
-                total += (count if isinstance(count, int) else _FEW_PASSES) * _weight(inner)
-            case If(_, then, otherwise, False):
-                total += max(_weight(then), _weight(otherwise))
-            case Invoke(kernel=Kernel(work=int(work)), inline=True):
-                total += work
-            case Assign() | Store():
-                total += 1
-    return min(max(total, 1), _FUEL // 2)
-
-
-class _Renderer:
-    def __init__(self, kernel: Kernel, module: Module) -> None:
-        assert kernel.serial is not None
-        self.out = out = Writer(module)
-        self.at = at = Evaluator(out)
-        self.words = out.slot("words", f"[{4 + self._most_words(kernel)} x i64]")
-        self.fuel = out.spill(integer(_FUEL))
-        for position, buffer in enumerate(kernel.buffers):
-            at.pointers[buffer] = self.argument(position, "ptr")
-        for position, symbol in enumerate(kernel.sizes, len(kernel.buffers)):
-            at.symbols[symbol] = self.argument(position, "i64")
-            self.assume_bounds(symbol)
-        first = len(kernel.buffers) + len(kernel.sizes)
-        movable = kernel.serial.movable
-        self.blocks = {x: self.argument(k, "ptr") for k, x in enumerate(movable, first)}
-        self.cached = {x: out.spill(out.load(block, "ptr")) for x, block in self.blocks.items()}
-        self.room = {x: out.spill(_NO_ROOM) for x in movable}
-        """The bytes that each is known to have."""
-        self.first_failure = first + len(movable)
-        for buffer, count in kernel.serial.stack:
-            at.pointers[buffer] = self.array(buffer, count)
-        # Each family of buffers gets a type of its own, which tells LLVM that no two overlap.
-        heads = {buffer: family[0] for family in kernel.serial.kin for buffer in family}
-        at.tags = {x: heads.get(x, x).name for x in (*kernel.buffers, *movable)}
-
-    @staticmethod
-    def _most_words(kernel: Kernel) -> int:
-        return max(
-            len(x.buffers + x.kernel.sizes) if isinstance(x, Invoke) else len(loops.expressions(x))
-            for x in (*loops.walk(kernel.body), Report(0, (), False))
-        )
-
-    def argument(self, position: int, element: str) -> Value:
-        return self.out.load(self.out.advance(_ARGUMENTS, "i64", position), element)
-
-    def array(self, buffer: Buffer, count: int) -> Value:
-        return self.out.slot(buffer.name, f"[{max(count, 1)} x {memory_type(buffer.dtype)}]")
-
-    def assume_bounds(self, symbol: sizes.Symbol) -> None:
-        if sizes.nonnegative(symbol):
-            holds = self.out.binary("icmp sge", self.at.symbols[symbol], integer(0))
-            self.out.call("@llvm.assume", [holds], "void")
-
-    def fill(self, words: Sequence[Value], start: int = 0) -> None:
-        for position, word in enumerate(words, start):
-            self.out.store(word, self.out.advance(self.words, "i64", position))
-
-    def request(self, request: Request, words: Sequence[Value] = ()) -> None:
-        """Ends the kernel unless the status is OK."""
-        out = self.out
-        self.fill(words)
-        given = f"ptr %run, i64 {request.value}, ptr captures(none) {self.words.text}"
-        if request in (Request.POLL, Request.WARN):
-            name = out.module.define(_ASIDE, "aside", _ASIDE.format)
-            status = out.emit(
-                "status", f"call preserve_mostcc i64 {name}(ptr %serve, {given})", "i64"
-            )
-        else:
-            status = out.emit("status", f"call i64 %serve({given}) nounwind", "i64")
-        failed = None if request == Request.FAIL else out.binary("icmp ne", status, integer(0))
-        with out.when(failed, rare=True):
-            out.line(f"ret {status}")
-            out.start(out.fresh("ended"))
+class _Renderer(Frame):
+    is_rare = False
+    """In code that seldom runs, LLVM is given no loop that it would spend time on."""
 
     def body(self, body: Body) -> None:
         out, at = self.out, self.at
         for statement in body:
-            self.refresh(statement)
+            self.refresh(at, statement)
             match statement:
-                case If(condition, then, otherwise, rare):
-                    holds, after = at.value(condition), out.fresh("after")
-                    with out.when(holds, rare):
-                        self.body(then)
-                        out.line(f"br label {after}")
-                        out.start(out.fresh("ended"))
-                    self.body(otherwise)
-                    out.line(f"br label {after}")
-                    out.start(after)
-                case Repeat():
-                    self.repeat(statement)
-                case Invoke(inline=True):
-                    self.spell_out(statement)
-                case Invoke():
-                    self.invoke(statement)
+                case Assign(variable, value):
+                    out.store(at.value(value), at.variable(variable))
+                    at.forget({variable})
+                    if effects.has_effect(statement):
+                        at.forget_all()
                 case Let(symbol, value):
                     at.symbols[symbol] = at.value(value)
+                case Put(cell):
+                    at.put(statement)
+                    at.forget({cell.buffer})
+                case Subscript():
+                    self.subscript(statement)
                 case Report(failure, details, warns):
-                    number = self.argument(self.first_failure + failure, "i64")
-                    words = [number, integer(len(details)), *map(at.value, details)]
+                    words = self.failure(failure, [at.value(x) for x in details])
                     self.request(Request.WARN if warns else Request.FAIL, words)
-                case Reserve():
-                    self.reserve(statement)
-                case Exchange(first, second):
-                    self.exchange(self.cached[first], self.cached[second], 1)
-                    self.exchange(self.room[first], self.room[second], 1, "i64")
-                    self.exchange(self.blocks[first], self.blocks[second], 2)
+                case If():
+                    self.branch(statement)
+                case Repeat():
+                    self.repeat(statement)
                 case _:
-                    statements(at, (statement,))
+                    self.change_memory(statement)
+                    at.forget_changes((statement,))
 
-    def refresh(self, statement: loops.Statement) -> None:
-        """Starts a statement from nothing but the variables. LLVM finds what repeats."""
-        self.at.forget_all()
-        used: set[object] = set().union(*(x.uses for x in loops.expressions(statement)))
-        if isinstance(statement, Store):
-            used.add(statement.buffer)
-        elif isinstance(statement, Invoke):
-            used.update((*statement.buffers, statement.scratch))
-        for buffer, slot in self.cached.items():
-            if buffer in used:
-                self.at.pointers[buffer] = self.out.load(slot, "ptr")
+    def change_memory(self, statement: loops.Statement) -> None:
+        match statement:
+            case Lockstep():
+                lockstep(self, statement)
+            case Spread():
+                self.spread(statement)
+            case Invoke(inline=True):
+                self.spell_out(statement)
+            case Invoke():
+                self.invoke(statement)
+            case Reserve():
+                self.reserve(self.at, statement)
+            case Exchange():
+                self.exchange(statement)
+            case _:
+                raise NotImplementedError(statement)
 
-    def exchange(self, first: Value, second: Value, count: int, element: str = "ptr") -> None:
-        for word in range(count):
-            a, b = (self.out.advance(x, element, word) for x in (first, second))
-            x, y = self.out.load(a, element), self.out.load(b, element)
-            self.out.store(y, a)
-            self.out.store(x, b)
+    def subscript(self, check: Subscript) -> None:
+        """One comparison lets the usual subscript through, and a negative one takes a detour."""
+        out, index, size = self.out, self.at.value(check.index), self.at.value(check.size)
+        slot = out.spill(index)
+        with out.when(out.binary("icmp uge", index, size), rare=True):
+            out.store(position := out.binary("add", index, size), slot)
+            if check.failure is not None:
+                is_outside = out.binary("icmp uge", position, size) if check.wraps else None
+                with out.when(is_outside, rare=True):
+                    self.request(Request.FAIL, self.failure(check.failure, [index, size]))
+        self.at.symbols[check.symbol] = out.load(slot, "i64")
 
-    def bytes(self, size: Size) -> Value:
-        """A size that is at most the greatest int64, where it would wrap."""
-        if isinstance(size, int):
-            return integer(min(size, 2**63 - 1))
-        out, total = self.out, integer(size.constant)
-        for monomial, factor in size.terms:
-            term = integer(factor)
-            for atom in monomial:
-                scale = [integer(0, "i32")]
-                term = out.intrinsic("smul.fix.sat", term, self.at.first(atom), flags=scale)
-            total = out.intrinsic("sadd.sat", total, term)
-        return total
-
-    def reserve(self, reserve: Reserve) -> None:
-        out, block, slot = self.out, self.blocks[reserve.buffer], self.cached[reserve.buffer]
-        size, room = self.bytes(reserve.bytes), self.room[reserve.buffer]
-        lacks = None if reserve.anew else out.binary("icmp slt", out.load(room, "i64"), size)
-        with out.when(lacks, rare=True):
-            self.request(Request.RENEW if reserve.anew else Request.RESERVE, [block, size])
-            data = out.load(block, "ptr")
-            out.store(data, slot)
-            out.store(out.load(out.advance(data, "i8", _CAPACITY), "i64"), room)
-
-    def burn(self, work: Value) -> Value:
-        """Whether it is time to poll."""
-        left = self.out.binary("sub", self.out.load(self.fuel, "i64"), work)
-        self.out.store(left, self.fuel)
-        return self.out.binary("icmp slt", left, integer(0))
-
-    def poll(self) -> None:
-        self.request(Request.POLL)
-        # Filling up from what is left lets the subtraction's own sign decide the branch.
-        left = self.out.load(self.fuel, "i64")
-        self.out.store(self.out.binary("and", left, integer(_FUEL - 1)), self.fuel)
+    def branch(self, branch: If) -> None:
+        after = self.out.fresh("after")
+        with self.out.when(self.at.value(branch.condition), branch.rare), self.at.scope():
+            self.body(branch.then)
+            self.jump(after)
+        with self.at.scope():
+            self.body(branch.otherwise)
+        self.land(after)
 
     def repeat(self, loop: Repeat) -> None:
-        out, weight = self.out, _weight(loop.body)
-        count = None if loop.count is None else self.at.first(loop.count)
-        number = out.spill(integer(0))
-        if count is None or _is_short(loop) or not _may_be_vectorised(loop):
-            self.passes(loop, number, count, None if _is_short(loop) else weight)
-            return
-        # It runs in strips with no poll in them. A whole strip uses up all the fuel.
-        strip, again = _FUEL // weight + 1, out.fresh("strip")
-        if loop.count is not None and sizes.nonnegative(strip - loop.count):
-            with out.when(
-                self.burn(out.binary("mul", self.natural(count), integer(weight))), rare=True
-            ):
-                self.poll()
-            self.passes(loop, number, count, None)
-            return
-        out.line(f"br label {again}")
-        out.start(again)
-        start = out.load(number, "i64")
-        length = out.intrinsic("smin", out.binary("sub nsw", count, start), integer(strip))
-        with out.when(out.binary("icmp sgt", length, integer(0))):
-            self.passes(loop, number, out.binary("add nuw nsw", start, length), None)
-            with out.when(self.burn(out.binary("mul", length, integer(weight))), rare=True):
-                self.poll()
-                out.store(out.binary("add nuw nsw", start, length), number)
-                out.line(f"br label {again}")
-                out.start(out.fresh("ended"))
+        out, at, weight, was_rare = self.out, self.at, fuel.weight(loop.body), self.is_rare
+        stop = None if loop.count is None else at.first(loop.count)
+        number = out.spill(at.first(loop.start))
+        at.forget_changes((loop,))
+        self.is_rare |= loop.role == "rare"
+        is_simple = fuel.is_leaf(loop) and not any(map(effects.may_fail, loops.walk(loop.body)))
+        if stop is not None and is_simple and not (self.is_rare or fuel.is_short(loop)):
+            self.in_strips(number, stop, weight, lambda end: self.passes(loop, number, end, 0))
+        else:
+            self.passes(loop, number, stop, 0 if fuel.is_short(loop) else weight)
+        self.is_rare = was_rare
 
-    def natural(self, value: Value) -> Value:
-        return self.out.intrinsic("smax", value, integer(0))
-
-    def passes(self, loop: Repeat, number: Value, stop: Value | None, charge: int | None) -> None:
+    def passes(self, loop: Repeat, number: Value, stop: Value | None, charge: int) -> None:
         out, at = self.out, self.at
 
         def goes_on() -> Value:
@@ -266,48 +120,97 @@ class _Renderer:
                 return holds
             return out.binary("and", holds, out.binary("icmp slt", out.load(number, "i64"), stop))
 
-        with out.repeating(goes_on):
+        with out.repeating(goes_on, is_rare=self.is_rare), at.scope():
             at.symbols[loop.counter] = counter = out.load(number, "i64")
-            if charge is not None:
-                with out.when(self.burn(integer(charge)), rare=True):
-                    self.poll()
+            if charge:
+                self.burn(charge)
             self.body(loop.body)
             out.store(out.binary("add nuw nsw", counter, integer(1)), number)
 
-    def spell_out(self, invoke: Invoke) -> None:
-        kernel, inner = invoke.kernel, Evaluator(self.out)
-        for own, buffer in zip(kernel.buffers, invoke.buffers, strict=True):
-            inner.pointers[own] = self.at.pointers[buffer]
-            inner.tags |= {own: self.at.tags[buffer]} if buffer in self.at.tags else {}
-        inner.symbols |= self.at.symbols
-        inner.symbols |= {kernel.begin: integer(0), kernel.end: self.at.first(kernel.units)}
-        ends = [*(offset for _, offset in kernel.scratch), kernel.scratch_bytes]
-        for (buffer, start), end in zip(kernel.scratch, ends[1:], strict=True):
-            room = end - start
-            assert isinstance(room, int)
-            inner.pointers[buffer] = self.array(buffer, room // buffer.dtype.itemsize)
-        statements(inner, kernel.body)
+    def spread(self, loop: Spread) -> None:
+        out, at = self.out, self.at
+        inputs, blocks = self.inputs(loop), [x for x in loop.private if x in self.blocks]
+        name = out.module.define(
+            object(), "passes", lambda x: self.outlined(x, loop, inputs, blocks)
+        )
+        start, stop, work = at.first(loop.start), at.first(loop.stop), at.value(loop.work)
+        words = out.slot("passes", f"[{_SPREAD_WORDS + 1 + len(inputs)} x i64]")
+        self.fill(words, [self.failures, *map(self.value_of, inputs)], _SPREAD_WORDS)
+        status = out.spill(integer(DECLINED))
+        total = self.product(out.binary("sub", out.intrinsic("smax", stop, start), start), work)
+        with out.when(out.binary("icmp sge", total, integer(PARALLEL_WORK))):
+            launches = any(isinstance(x, Invoke) for x in loops.walk(loop.body))
+            fixed = integer(loop.grain), integer(int(launches)), integer(len(blocks)), self.report
+            self.fill(words, [Value(name, "ptr"), start, stop, work, *fixed])
+            out.store(self.ask(Request.SPREAD, words), status)
+        is_declined = out.binary("icmp eq", out.load(status, "i64"), integer(DECLINED))
+        with out.when(out.binary("and", is_declined, out.binary("icmp slt", start, stop))):
+            own = out.slot("own", f"[{1 + len(blocks)} x i64]")
+            self.fill(own, [out.load(self.fuel, "i64"), *(self.blocks[x] for x in blocks)])
+            arguments = out.advance(words, "i64", _SPREAD_WORDS)
+            given = f"{arguments}, ptr %run, ptr %serve, {start}, {stop}, {own}"
+            self.end_unless_ok(out.emit("status", f"call i64 {name}({given})", "i64"))
+            out.store(self.word(own, 0), self.fuel)
+            for buffer in blocks:
+                self.lose_room(buffer)
+        self.end_unless_ok(out.select(is_declined, integer(0), out.load(status, "i64")))
 
-    def invoke(self, invoke: Invoke) -> None:
-        out, at, kernel = self.out, self.at, invoke.kernel
-        name, units, work = f"@{kernel.name}", at.first(kernel.units), at.first(kernel.work)
-        self.fill([*(at.pointers[x] for x in invoke.buffers), *map(at.first, kernel.sizes)], 4)
-        scratch = _NULL if invoke.scratch is None else at.pointers[invoke.scratch]
-        is_large = out.binary("icmp sge", work, integer(PARALLEL_WORK))
-        with out.when(is_large):
-            words = [Value(name, "ptr"), units, work, self.bytes(kernel.scratch_bytes)]
-            self.request(Request.LAUNCH, words)
-        has_units = out.binary("icmp sgt", units, integer(0))
-        with out.when(out.select(is_large, integer(0, "i1"), has_units)):
-            arguments = f"ptr captures(none) {out.advance(self.words, 'i64', 4).text}"
-            out.line(f"call void {name}({arguments}, i64 0, {units}, {scratch})")
-            self.burn(self.natural(work))
+    def inputs(self, loop: Spread) -> list[Symbol | Variable | Buffer]:
+        inside = {loop.begin, loop.end, *loop.private, *map(effects.defined, loops.walk(loop.body))}
+        used = effects.all_uses(loop.body) - inside
+        named = [x for x in used if isinstance(x, Buffer)] + [*effects.exposed(loop.body)]
+        symbols = sorted((x for x in self.at.symbols if x in used), key=str)
+        return [*symbols, *sorted(named, key=lambda x: x.name)]
+
+    def value_of(self, thing: Symbol | Variable | Buffer) -> Value:
+        if isinstance(thing, Buffer):
+            slot = self.cached.get(thing)
+            return self.at.pointers[thing] if slot is None else self.out.load(slot, "ptr")
+        return self.at.read(thing) if isinstance(thing, Variable) else self.at.symbols[thing]
+
+    def take(self, inputs: Sequence[Symbol | Variable | Buffer], first: int) -> None:
+        for position, thing in enumerate(inputs, first):
+            if isinstance(thing, Buffer):
+                self.at.pointers[thing] = self.word(_ARGUMENTS, position, "ptr")
+            elif isinstance(thing, Variable):
+                value = self.word(_ARGUMENTS, position, element_type(thing.dtype))
+                self.out.store(value, self.at.variable(thing))
+            else:
+                self.take_symbol(thing, self.word(_ARGUMENTS, position))
+
+    def outlined(
+        self,
+        name: str,
+        loop: Spread,
+        inputs: Sequence[Symbol | Variable | Buffer],
+        blocks: Sequence[Buffer],
+    ) -> str:
+        """The function that `Passes` describes."""
+        inner = _Renderer(self.kernel, self.out.module, loop.body)
+        inner.failures = inner.word(_ARGUMENTS, 0, "ptr")
+        inner.take(inputs, 1)
+        inner.take_symbol(loop.begin, Value("%begin", "i64"))
+        inner.take_symbol(loop.end, Value("%end", "i64"))
+        inner.out.store(inner.word(_OWN, 0), inner.fuel)
+        inner.take_blocks({x: inner.word(_OWN, k, "ptr") for k, x in enumerate(blocks, 1)})
+        stack = (x for x in loop.private if x in self.stack)
+        inner.at.pointers |= {x: inner.array(x, self.stack[x]) for x in stack}
+        inner.body(loop.body)
+        inner.fill(_OWN, [inner.out.load(inner.fuel, "i64")])
+        inner.out.line("ret i64 0")
+        parameters = f"{_PARAMETERS}, i64 %begin, i64 %end, ptr %own"
+        return inner.out.finish(f"define internal i64 {name}({parameters}) nounwind noinline")
 
 
 def serial_kernel(kernel: Kernel, module: Module) -> str:
-    renderer = _Renderer(kernel, module)
+    assert kernel.serial is not None
+    renderer, given = _Renderer(kernel, module, kernel.body), (*kernel.buffers, *kernel.sizes)
+    renderer.take(given, 0)
+    movable = enumerate(kernel.serial.movable, len(given))
+    renderer.take_blocks({x: renderer.word(_ARGUMENTS, k, "ptr") for k, x in movable})
+    renderer.failures = renderer.out.advance(_ARGUMENTS, "i64", len(given) + len(renderer.blocks))
+    renderer.at.pointers |= {x: renderer.array(x, count) for x, count in kernel.serial.stack}
     renderer.body(kernel.body)
     renderer.out.line("ret i64 0")
-    parameters = "ptr noalias %arguments, ptr noalias %run, ptr %serve"
-    header = f"define i64 @{kernel.name}({parameters}) nounwind"
+    header = f"define i64 @{kernel.name}({_PARAMETERS}) nounwind"
     return "\n".join([*map(comment, kernel.notes), renderer.out.finish(header)])

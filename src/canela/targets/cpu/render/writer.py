@@ -260,13 +260,18 @@ class Writer:
         self.line(f"br {more}, label {body}, label {after}")
         self.start(after)
 
+    def _left_as_it_is(self) -> str:
+        """What marks a loop that LLVM is not to unroll, vectorise or otherwise copy."""
+        self.module.declarations["!0"] = '!0 = distinct !{!0, !{!"llvm.loop.disable_nonforced"}}'
+        return ", !llvm.loop !0"
+
     @contextmanager
-    def repeating(self, condition: Callable[[], Value]) -> Iterator[None]:
+    def repeating(self, condition: Callable[[], Value], is_rare: bool = False) -> Iterator[None]:
         test, body, after = map(self.fresh, ("test", "loop", "done"))
         self.line(f"br label {test}")
         self.start(test)
         self.line(f"br {condition()}, label {body}, label {after}")
         self.start(body)
         yield
-        self.line(f"br label {test}")
+        self.line(f"br label {test}{self._left_as_it_is() if is_rare else ''}")
         self.start(after)

@@ -5,6 +5,7 @@ from canela.targets.cpu.runtime.core.binding import Binding, Extent, bind, overl
 from canela.targets.cpu.runtime.core.instructions import (
     ARGUMENTS,
     ARGUMENTS_START,
+    DECLINED,
     REGISTERS,
     SCRATCH,
     THREADS,
@@ -12,6 +13,7 @@ from canela.targets.cpu.runtime.core.instructions import (
     Request,
 )
 from canela.targets.cpu.runtime.core.launch import SHARE_BYTES, share_out
+from canela.targets.cpu.runtime.core.passes import Passes, spread
 from canela.targets.cpu.runtime.core.threads import (
     canela_get_threads,
     canela_parallel_launch,
@@ -87,6 +89,13 @@ def gather(code: Pointer[int], registers: Pointer[int]) -> Pointer[int]:
     return arguments
 
 
+def tasks_for(run: Run, units: int, work: int) -> int:
+    if work < PARALLEL_WORK:
+        return 1
+    tasks = min(min(canela_get_threads(), units), work // TASK_WORK)
+    return min(tasks, run.registers[THREADS]) if run.registers[THREADS] else tasks
+
+
 def launch(
     run: Run, kernel: int, arguments: Pointer[int], units: int, work: int, scratch_bytes: int
 ) -> int:
@@ -94,11 +103,7 @@ def launch(
     status = account(run, work)
     if status or units <= 0:
         return status
-    tasks = 1
-    if work >= PARALLEL_WORK:
-        tasks = min(min(canela_get_threads(), units), work // TASK_WORK)
-        if registers[THREADS]:
-            tasks = min(tasks, registers[THREADS])
+    tasks = tasks_for(run, units, work)
     stride = (scratch_bytes + 2 * SHARE_BYTES - 1) & -SHARE_BYTES
     if (scratch_bytes or tasks > 1) and (
         scratch_bytes > LARGEST_SCRATCH or not reserve(registers + SCRATCH, tasks * stride)
@@ -129,6 +134,18 @@ def serve(run: Run, request: int, words: Pointer[int]) -> int:
         return account(run, BUSY_WORK)
     if request == Request.LAUNCH:
         return launch(run, words[0], words + 4, words[1], words[2], words[3])
+    if request == Request.SPREAD:
+        passes = view(Passes, words)
+        count = passes.stop - passes.start
+        work = saturating_multiply(count, passes.work)
+        tasks = tasks_for(run, (count - 1) // passes.grain + 1, work)
+        # A few large passes leave the threads to the kernels that they launch.
+        if tasks == 1 or (count < 2 * tasks and passes.work >= PARALLEL_WORK and passes.launches):
+            return DECLINED
+        status = account(run, work)
+        if status:
+            return status
+        return spread(passes, tasks, address(run), address(serve), run.context.parallel_launch)
     if request >= Request.WARN:
         return report(run, words[0], request == Request.WARN, words + 2, words[1])
     block = view(Pointer[int], words[0])

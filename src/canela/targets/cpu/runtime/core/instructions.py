@@ -63,6 +63,15 @@ class Request(IntEnum):
     WARN = 4
     FAIL = 5
     """The check's number, the count of details, then those."""
+    SPREAD = 6
+    """The fields of `Passes`, then the arguments. The answer may be `DECLINED`."""
+
+
+DECLINED = -1
+"""The kernel is to run the passes itself."""
+FUEL = 1 << 19
+"""A serial kernel's operations between polls: under 60 ms if each were to miss the caches."""
+MOST_PRIVATE_BLOCKS = 16
 
 
 ARGUMENTS_START = 6

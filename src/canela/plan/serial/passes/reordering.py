@@ -1,0 +1,99 @@
+"""Changes to the order and the range of loops that make other passes' work easier."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from canela.ir import scalar
+from canela.ir.loops import Assign, Body, Repeat, walk
+from canela.ir.scalar import Expr, Variable
+from canela.ir.serial import Let
+from canela.plan.serial.passes import dependences, effects
+from canela.plan.serial.passes.dependences import Origins
+from canela.plan.serial.passes.effects import Live
+from canela.plan.serial.passes.facts import Facts, Symbols
+from canela.plan.serial.passes.folding import as_size
+from canela.plan.serial.passes.simplify import Knowledge, Simplifier, simplified
+from canela.types import sizes
+from canela.types.dtypes import BOOL, INT64, DType
+from canela.types.sizes import Symbol
+
+_FEW_PASSES = 8
+_MOST_TAGS = 4
+
+
+def interchanged(loop: Repeat, live: Live, origins: Origins) -> Repeat:
+    """Moves a loop inwards if its passes are independent, and it is the one that walks rows."""
+    inner = loop.body[0] if len(loop.body) == 1 else None
+    if not isinstance(inner, Repeat) or inner.count is None or inner.going or loop.private:
+        return loop
+    is_rectangle = loop.counter not in effects.uses(inner)
+    is_long = loop.count is not None and sizes.estimate(loop.count) > _FEW_PASSES
+    if not (is_rectangle and is_long) or _along_rows(inner, loop.counter) <= _along_rows(
+        inner, inner.counter
+    ):
+        return loop
+    verdict = dependences.judge(loop, live, origins)
+    is_free = not (verdict.threads or verdict.distances or verdict.crossings)
+    if not is_free or effects.carried(inner) or any(map(effects.may_fail, walk(inner.body))):
+        return loop
+    return replace(inner, body=(replace(loop, body=inner.body),))
+
+
+def _along_rows(loop: Repeat, counter: Symbol) -> int:
+    """Less for each access that the counter moves beyond a neighbour. A write counts twice."""
+    accesses = {x[:2] for statement in walk(loop.body) for x in effects.own_accesses(statement)}
+    steps = ((sizes.coefficient(cell.offset, counter), writes) for cell, writes in accesses)
+    return sum((1 + writes) * (0 if step in (0, 1, -1) else -1) for step, writes in steps)
+
+
+def settled(
+    loop: Repeat, live: Live, symbols: Symbols, variable: Callable[[DType], Variable]
+) -> tuple[Body, Repeat]:
+    """Peels off the passes in which a number still has its first type, as `total = 0` gives it.
+
+    Such a number has a tag, which is 0 for the type that NumPy's scalars bring. If 0 then stays 0,
+    the other passes need not test it.
+    """
+    if loop.going or loop.count is None or not effects.is_leaf(loop.body):
+        return (), loop
+    tags = [x for x in effects.carried(loop) if _is_tag(x, loop.body)][:_MOST_TAGS]
+    known, zero = Knowledge(Facts(symbols)), scalar.index(0)
+    known.values |= dict.fromkeys(map(scalar.read, tags), zero)
+    Simplifier().body(loop.body if tags else (), known)
+    if not tags or any(known.size_of(tag) != 0 for tag in tags):
+        return (), loop
+    position, going, start = variable(INT64), variable(BOOL), symbols.fresh(0)
+    differs = scalar.unequal(sum(map(scalar.read, tags), zero), 0)
+    steps = Assign(position, scalar.index(loop.counter + 1)), Assign(going, differs)
+    early = replace(loop, going=going, body=(*loop.body, *steps), role="rare")
+    before = (
+        Assign(position, zero),
+        Assign(going, differs),
+        early,
+        Let(start, scalar.read(position)),
+    )
+    body = (*(Assign(tag, zero) for tag in tags), *loop.body)
+    needed = effects.live_after_a_pass(loop, live).difference(tags)
+    return before, replace(loop, start=start, body=simplified(body, Facts(symbols), needed))
+
+
+def _is_tag(variable: Variable, body: Body) -> bool:
+    """Whether the body only ever gives it one of a few small constants."""
+    sources: dict[object, list[Expr]] = {}
+    for statement in walk(body):
+        if isinstance(statement, Assign | Let):
+            sources.setdefault(effects.defined(statement), []).append(statement.value)
+    pending, seen = [scalar.read(variable)], set()
+    while pending:
+        value = pending.pop()
+        size = as_size(value)
+        if value in seen or (isinstance(size, int) and 0 <= size <= _MOST_TAGS):
+            continue
+        seen.add(value)
+        origin = value.attribute if value.op == "read" else size
+        if value.op != "select" and origin not in sources:
+            return False
+        pending += value.args[1:] if value.op == "select" else sources[origin]
+    return variable.dtype == INT64
