@@ -12,7 +12,9 @@ import llvmlite.binding as llvm
 
 from canela.hardware.machine import Machine
 
-_SERIAL = re.compile(r"^define (?:internal )?i64 @[\w.]+\(ptr noalias %arguments[^\n]*\{$.*?^\}$", re.M | re.S)
+_SERIAL = re.compile(
+    r"^define (?:internal )?i64 @[\w.]+\(ptr noalias %arguments[^\n]*\{$.*?^\}$", re.M | re.S
+)
 _PARALLEL = re.compile(r"^define (void @kernel\d+\([^\n]*) \{$.*?^\}$", re.M | re.S)
 _THREAD = threading.local()
 _PART_CHARACTERS = 150_000

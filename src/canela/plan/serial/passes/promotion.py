@@ -49,7 +49,7 @@ def promoted(loop: Repeat, origins: Origins, variable: Callable[[DType], Variabl
     if not homes:
         return (loop,)
     reads = {scalar.element(cell): scalar.read(home) for cell, home in homes.items()}
-    whole = (
+    whole: Body = (
         *(Assign(home, scalar.element(cell)) for cell, home in homes.items()),
         replace(loop, body=_replaced(loop.body, reads, homes)),
         *(Put(cell, scalar.read(home)) for cell, home in homes.items() if cell in stored),

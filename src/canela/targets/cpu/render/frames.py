@@ -21,8 +21,9 @@ from canela.types.sizes import Size
 _CAPACITY = abi.layout(Header).fields["capacity"][0] - abi.layout(Header).bytes
 _NO_ROOM, _NULL = integer(-(2**63)), Value("null", "ptr")
 _ASIDE = """\
-define internal preserve_mostcc i64 {}(ptr %serve, ptr %run, i64 %request, ptr captures(none) %words)
-    nounwind noinline cold memory(argmem: readwrite, inaccessiblemem: readwrite) {{
+define internal preserve_mostcc i64 {}(ptr %serve, ptr %run, i64 %request,
+    ptr captures(none) %words) nounwind
+    noinline cold memory(argmem: readwrite, inaccessiblemem: readwrite) {{
   %status = call i64 %serve(ptr %run, i64 %request, ptr %words)
   ret i64 %status
 }}"""

@@ -204,7 +204,8 @@ class _Renderer(Frame):
 
 def serial_kernel(kernel: Kernel, module: Module) -> str:
     assert kernel.serial is not None
-    renderer, given = _Renderer(kernel, module, kernel.body), (*kernel.buffers, *kernel.sizes)
+    renderer = _Renderer(kernel, module, kernel.body)
+    given: list[Buffer | Symbol] = [*kernel.buffers, *kernel.sizes]
     renderer.take(given, 0)
     movable = enumerate(kernel.serial.movable, len(given))
     renderer.take_blocks({x: renderer.word(_ARGUMENTS, k, "ptr") for k, x in movable})

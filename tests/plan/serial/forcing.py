@@ -1,0 +1,54 @@
+"""Makes small loops take the ways that only large ones would, and compares them with Python."""
+
+import contextlib
+import copy
+import warnings
+from collections import Counter
+
+import pytest
+
+import canela
+from canela.plan.serial.passes import arranging, costs
+from tests.capture.twins import described, outcome
+
+
+@contextlib.contextmanager
+def eager(lanes=True, threads=True):
+    """Whatever is legal is taken to pay."""
+    before = canela.get_threads()
+    with pytest.MonkeyPatch.context() as patch:
+        if lanes:
+            patch.setattr(arranging, "_GAIN", 0)
+            patch.setattr(arranging, "_LEAST_HEAD", 0)
+        if threads:
+            patch.setattr(costs, "work", lambda *_: 50_000)
+        canela.set_threads(3 if threads else 1)
+        try:
+            yield
+        finally:
+            canela.set_threads(before)
+
+
+def given(program):
+    outcomes = [loop.outcome for loop in program.loops if loop.outcome]
+    return +Counter(
+        lanes=any(isinstance(x.lanes, int) for x in outcomes),
+        threads=any(not x.threads for x in outcomes),
+        tail=any(x.tail for x in outcomes),
+    )
+
+
+def observed(function, arguments):
+    arguments = copy.deepcopy(arguments)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        result = outcome(function, *arguments)
+    return described(result), isinstance(result, Exception) and str(result), described(arguments)
+
+
+def assert_exact(function, *calls):
+    """The same bits, writes and error. Returns what the first call's loops were given."""
+    jitted = canela.jit(function, strict=True)
+    for arguments in calls:
+        got, want = observed(jitted, arguments), observed(function, arguments)
+        assert got == want
+    return given(jitted.compile(*calls[0]))
