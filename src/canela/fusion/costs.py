@@ -1,5 +1,6 @@
 """The least memory traffic and the arithmetic that a kernel needs, to judge its time against."""
 
+import math
 from collections import Counter
 from functools import cache, reduce
 
@@ -81,6 +82,8 @@ def _each(node: Node) -> int:
             return 2
         case staged.Winograd():
             return 2
+        case staged.Butterflies(points, radices=radices):
+            return 5 * points.bit_length() * math.prod(radices) // (2 * points)
         case op.Reduce() | staged.Unrolled() | op.Scan() | op.Cast(bitwise=False):
             return 1
     return 0

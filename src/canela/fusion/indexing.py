@@ -66,6 +66,9 @@ def operand_indices(node: Node, index: Shape) -> Iterator[tuple[Node, Shape]]:
             yield from ((operands[0], (*index[:-1], ANYWHERE)), (operands[1], ()))
         case op.Nonzero():
             yield operands[0], (ANYWHERE,)
+        case staged.Butterflies():
+            yield operands[0], (*index[:-1], counter("r", operands[0].shape[-1]))
+            yield from ((operand, (ANYWHERE,) * operand.ndim) for operand in operands[1:])
         case op.Cholesky():
             yield operands[0], index
         case op.Substitute():
@@ -95,7 +98,7 @@ def independent_axes(node: Node) -> list[int]:
     match node.op:
         case op.Scan(axis=axis):
             free = [k for k in every if k != axis]
-        case op.Sort():
+        case op.Sort() | staged.Butterflies():
             free = list(every[:-1])
         case op.Nonzero():
             free = []

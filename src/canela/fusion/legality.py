@@ -63,6 +63,8 @@ def obstacle(stages: Sequence[Stage], shared: int) -> str | None:
     if any(isinstance(s.value.op, staged.Winograd) and not s.copies for s in stages):
         return "a Winograd convolution has tiles of its own"
     found = products(stages)
+    if found and any(isinstance(s.value.op, staged.Butterflies) and not s.copies for s in stages):
+        return "a Fourier transform and a matrix product need different tiles"
     if any(shared < len(stage.domain) - 1 for stage in found):
         return "a matrix product is tiled over more axes than the two have in common"
     forms = {

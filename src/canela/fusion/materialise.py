@@ -195,7 +195,9 @@ def choose_stored(graph: Graph) -> Storing:
                 for operand in node.operands:
                     source = operand.operands[0] if isinstance(operand.op, op.View) else operand
                     required.setdefault(source, "a matrix product reads it many times")
-            case op.Scan() | op.Scatter() | op.Nonzero() if not _has_lanes(node):
+            case op.Scan() | op.Scatter() | op.Nonzero() | staged.Butterflies() if not _has_lanes(
+                node
+            ):
                 for operand in node.operands:
                     if work[operand] > _SERIAL:
                         required.setdefault(operand, "it is costly, and what reads it is serial")

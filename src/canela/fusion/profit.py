@@ -29,6 +29,8 @@ def work(stage: Stage) -> sizes.Size:
             return value.size * sizes.product(a.shape[a.ndim - depth :])
         case staged.Winograd():
             return value.operands[0].size * value.shape[-1]
+        case staged.Butterflies(radices=radices):
+            return value.size * (each + 8 * len(radices))
         case op.Sort() | op.Search():
             return value.size * (each + 200)
         case op.Scan() | op.Nonzero() | op.Scatter():

@@ -118,6 +118,20 @@ def evaluate(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
     return None
 
 
+def _fourier(primitive: op.Fourier, x: Array) -> Array:
+    """Conjugates turn NumPy's transforms into those with the other sign."""
+    if primitive.real == "operand":
+        result = np.fft.rfft(x) if primitive.sign < 0 else np.fft.rfft(x).conj()
+    else:
+        z = np.ascontiguousarray(x).view(np.result_type(x, 1j))
+        z = z if primitive.sign > 0 else z.conj()
+        if primitive.real == "result":
+            return np.fft.irfft(z, primitive.length, norm="forward")
+        result = np.fft.ifft(z, norm="forward")
+        result = result if primitive.sign > 0 else result.conj()
+    return np.stack([result.real, result.imag], -1)
+
+
 def _array(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
     match node.op, operands:
         case op.Constant(value), _:
@@ -165,6 +179,8 @@ def _array(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
             return a @ b
         case op.Convolve() as convolve, [x, w]:
             return _convolve(convolve, x, w, _shape(node.shape, symbols), symbols)
+        case op.Fourier(), [x]:
+            return _fourier(node.op, x)
         case op.Cholesky(), [a]:
             return _cholesky(a)
         case op.Substitute(), [a, b]:

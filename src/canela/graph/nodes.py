@@ -18,7 +18,16 @@ from typing import Any, Literal, TypeAlias
 from canela.catalogue import Intrinsic
 from canela.errors import Location
 from canela.graph.operators import Operators
-from canela.graph.staged import Assemble, Keep, Masked, Merge, Product, Unrolled, Winograd
+from canela.graph.staged import (
+    Assemble,
+    Butterflies,
+    Keep,
+    Masked,
+    Merge,
+    Product,
+    Unrolled,
+    Winograd,
+)
 from canela.types.dtypes import INT64, Array, DType
 from canela.types.sizes import Shape, Size, Symbol, product
 
@@ -202,6 +211,27 @@ class Substitute:
 
 
 @dataclass(frozen=True, slots=True)
+class Fourier:
+    """The unscaled discrete Fourier transform of the last axis, for float32 and float64.
+
+    A complex row is twice as wide, with each real part followed by its imaginary part.
+    """
+
+    length: int
+    sign: int
+    """That of the exponent."""
+    real: Literal["operand", "result"] | None = None
+    """Which is real, if one is. The length is then even, and the other has only the frequencies up
+    to half of it. The first and last of those are real, whatever an operand says."""
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """The sizes of the last axis, of the operand and of the result."""
+        n = self.length
+        return {None: (2 * n, 2 * n), "operand": (n, n + 2), "result": (n + 2, n)}[self.real]
+
+
+@dataclass(frozen=True, slots=True)
 class Derived:
     """(value, *arguments): the value, whose derivative is `rule` and not that of its own nodes.
 
@@ -310,9 +340,10 @@ class Place:
 
 Op: TypeAlias = (
     Input | Constant | Iota | Map | Cast | View | Update | Concat | Gather | Scatter | Nonzero
-    | Reduce | Scan | Sort | Search | Contract | Convolve | Cholesky | Substitute | Extern
+    | Reduce | Scan | Sort | Search | Contract | Convolve | Cholesky | Substitute | Fourier
+    | Extern
     | Cond | Loop | Result | Check | Bind | Write | Place | Derived
-    | Keep | Masked | Assemble | Unrolled | Merge | Product | Winograd
+    | Keep | Masked | Assemble | Unrolled | Merge | Product | Winograd | Butterflies
 )  # fmt: skip
 
 

@@ -1,5 +1,6 @@
 """Primitives that only a target's passes make, to settle how something is computed."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -105,3 +106,22 @@ class Winograd:
 
     before: Matrix
     after: Matrix
+
+
+@dataclass(frozen=True, slots=True)
+class Butterflies:
+    """(x, *tables): `Fourier`, as a complex transform of so many points, in passes of `radices`.
+
+    The tables are complex, with a last axis of 2: the twiddle factors of each pass but the last;
+    then the chirp and its spectrum, if chirped; then the roots that unmix a real row, if real.
+    """
+
+    points: int
+    sign: int
+    real: Literal["operand", "result"] | None
+    radices: tuple[int, ...]
+
+    @property
+    def is_chirped(self) -> bool:
+        """Whether it is a longer convolution, by Bluestein's method."""
+        return math.prod(self.radices) != self.points

@@ -82,6 +82,8 @@ def _fits(node: Node, known: set[Symbol]) -> bool:
             return result == node.dtype and all(x.shape == shape for x in operands)
         case op.Cast() | op.Scan() | op.Sort() | op.Cholesky() | op.Place() | staged.Keep():
             return operands[0].shape == shape
+        case op.Fourier(widths=(before, after)):
+            return alike and (operands[0].shape, shape[-1]) == ((*shape[:-1], before), after)
         case op.View(index):
             return alike and _is_index(index, shape, operands[0].shape, known)
         case op.Update(index):

@@ -25,9 +25,26 @@ def simplify(graph: Graph) -> Graph:
             single = Node(node.op, (), (), node.dtype, None, None)
             with np.errstate(all="ignore"):
                 return ops.full(node.shape, evaluate(single, [np.asarray(value)], {}), node.dtype)
+        if isinstance(node.op, op.Concat) and (whole := _rejoined(node, operands)):
+            return whole
         return None if has_effect(node) else _sink_transpose(node, operands)
 
     return rewrite(graph, rule)
+
+
+def _rejoined(node: Node, parts: list[Node]) -> Node | None:
+    """Two views of one array, stacked as a complex number's parts are, as one view of it."""
+    assert isinstance(node.op, op.Concat)
+    first, second = parts[0], parts[-1]
+    if node.op.axis != node.ndim - 1 or node.shape[-1] != 2 or first.operands != second.operands:
+        return None
+    if len(parts) != 2 or not isinstance(first.op, op.View) or not isinstance(second.op, op.View):
+        return None
+    gaps = [b - a for a, b in zip(first.op.index, second.op.index, strict=True)]
+    if gaps != [0] * (len(gaps) - 1) + [1]:
+        return None
+    *leading, last = first.op.index
+    return ops.view(first.operands[0], node.shape, (*leading, last + axes(node.shape)[-1]))
 
 
 def _memory_order(node: Node) -> list[int] | None:

@@ -76,7 +76,9 @@ def _along(
     rows = np.moveaxis(x.astype(result_type(dtype, FLOAT32)), axis, -1)
     result = np.moveaxis(kind(rows, length, sign), -1, axis)
     factor = _factor(norm, length, sign == _BACKWARDS, part_type(dtype))
-    result = fresh([part * factor for part in result.parts], resolve_order(x))
+    result = fresh(
+        [part if factor == 1 else part * factor for part in result.parts], resolve_order(x)
+    )
     return deliver(result.astype(part_type(dtype)) if kind is _to_real else result, out)
 
 

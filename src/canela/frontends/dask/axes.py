@@ -63,7 +63,7 @@ def analyse(node: Node) -> Axes:
             return _update(node, index)
         case op.Concat(axis) | op.Scan(axis=axis):
             return _following(node, *[[None if k == axis else k for k in every]] * len(operands))
-        case op.Sort():
+        case op.Sort() | op.Fourier():
             return _following(node, every[:-1])
         case op.Search():
             return _following(node, [], every)

@@ -19,7 +19,7 @@ from canela.graph.nodes import Graph, Node, has_effect
 _LEAVES = (op.Input, op.Constant, op.Iota)
 _CHEAP = (op.Map, op.Cast, op.View, op.Cond, op.Loop, op.Extern, *_LEAVES)
 """Computed wherever they are needed. A branch or loop is reached only through its `Result`s."""
-_COSTLY = (op.Contract, op.Convolve, op.Sort, op.Cholesky, op.Substitute, op.Result)
+_COSTLY = (op.Contract, op.Convolve, op.Sort, op.Cholesky, op.Substitute, op.Fourier, op.Result)
 """Kept rather than computed again by a second stage."""
 
 

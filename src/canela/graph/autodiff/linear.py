@@ -1,4 +1,4 @@
-"""Derivatives of matrix products, convolution and factorisation."""
+"""Derivatives of matrix products, convolution, factorisation and Fourier transforms."""
 
 from dataclasses import replace
 
@@ -10,7 +10,8 @@ from canela.graph.autodiff.sweep import Sweep
 from canela.graph.builder import emit
 from canela.graph.library.convolutions import reversed_filter
 from canela.graph.library.factorisation import transposed, triangular_solve
-from canela.graph.nodes import Convolve, Node, View
+from canela.graph.library.fourier import adjoint
+from canela.graph.nodes import Convolve, Fourier, Node, View
 from canela.types import sizes
 from canela.types.dtypes import BOOL, FLOAT32
 from canela.types.sizes import Size
@@ -203,3 +204,9 @@ def substitute(sweep: Sweep, node: Node, cotangent: Node) -> None:
         entries,
     )
     sweep.add(node.operands[1], solved, unknowns)
+
+
+def fourier(sweep: Sweep, node: Node, cotangent: Node) -> None:
+    assert isinstance(node.op, Fourier)
+    rows = sweep.selection(node).any_along([node.ndim - 1])
+    sweep.add(node.operands[0], adjoint(node.op, cotangent), rows)

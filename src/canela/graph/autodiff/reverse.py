@@ -35,6 +35,7 @@ _RULES: dict[type, Callable[[Sweep, Node, Node], None]] = {
     op.Convolve: linear.convolve,
     op.Cholesky: linear.cholesky,
     op.Substitute: linear.substitute,
+    op.Fourier: linear.fourier,
     op.Derived: composite.derived,
 }
 

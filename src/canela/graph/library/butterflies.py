@@ -1,64 +1,97 @@
-"""Arithmetic on complex nodes, and the Fourier transforms of a few of them, spelled out."""
+"""Arithmetic on complex numbers, and the Fourier transforms of a few of them, spelled out."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 from canela.graph import ops
 from canela.graph.nodes import Node
+from canela.ir.scalar import Expr
 
+T = TypeVar("T", Node, Expr)
 RADICES = (4, 2, 3, 5, 7)
 _TURN = 8 * np.arctan(np.longdouble(1))
 """In float64, the cosine of a third of it would miss -0.5 by several ULP."""
 
 
-@dataclass(frozen=True, slots=True)
-class Complex:
-    real: Node
-    imaginary: Node
+@dataclass(frozen=True)
+class Pair(Generic[T]):
+    """A complex number, of nodes or of scalar expressions."""
+
+    real: T
+    imaginary: T
 
     @staticmethod
-    def of(real: Node, imaginary: Node | None = None) -> Complex:
-        return Complex(real, imaginary or ops.full(real.shape, 0, real.dtype))
+    def of(real: Node, imaginary: Node | None = None) -> Pair[Node]:
+        return Pair(real, imaginary or ops.full(real.shape, 0, real.dtype))
 
-    def each(self, function: Callable[[Node], Node]) -> Complex:
-        return Complex(function(self.real), function(self.imaginary))
+    def each(self, function: Callable[[T], T]) -> Pair[T]:
+        return Pair(function(self.real), function(self.imaginary))
 
-    def conjugate(self) -> Complex:
-        return Complex(self.real, -self.imaginary)
+    def conjugate(self) -> Pair[T]:
+        return Pair(self.real, -self.imaginary)
 
-    def turned(self, sign: int) -> Complex:
+    def turned(self, sign: int) -> Pair[T]:
         """Times `sign * i`."""
         real, imaginary = self.real, self.imaginary
-        return Complex(-imaginary, real) if sign > 0 else Complex(imaginary, -real)
+        return Pair(-imaginary, real) if sign > 0 else Pair(imaginary, -real)
 
-    def __add__(self, other: Complex) -> Complex:
-        return Complex(self.real + other.real, self.imaginary + other.imaginary)
+    def __add__(self, other: Pair[T]) -> Pair[T]:
+        return Pair(self.real + other.real, self.imaginary + other.imaginary)
 
-    def __sub__(self, other: Complex) -> Complex:
-        return Complex(self.real - other.real, self.imaginary - other.imaginary)
+    def __sub__(self, other: Pair[T]) -> Pair[T]:
+        return Pair(self.real - other.real, self.imaginary - other.imaginary)
 
-    def __mul__(self, other: Complex | float) -> Complex:
-        if not isinstance(other, Complex):
-            return Complex(self.real * other, self.imaginary * other)
-        return Complex(
+    def __mul__(self, other: Pair[T] | float) -> Pair[T]:
+        if not isinstance(other, Pair):
+            return Pair(self.real * other, self.imaginary * other)
+        return Pair(
             self.real * other.real - self.imaginary * other.imaginary,
             self.real * other.imaginary + self.imaginary * other.real,
         )
 
 
-def butterfly(z: Sequence[Complex], sign: int) -> list[Complex]:
-    """There are as many as one of `RADICES`."""
+Complex: TypeAlias = Pair[Node]
+
+
+def _rotated(z: Pair[T], exponent: int, order: int, sign: int) -> Pair[T]:
+    """Times `exp(sign * 2 pi i * exponent / order)`. Quarter turns and their halves cost less."""
+    quarters, rest = divmod(4 * exponent, order)
+    for _ in range(quarters % 4):
+        z = z.turned(sign)
+    if rest == 0:
+        return z
+    angle = _TURN * rest / (4 * order)
+    if 2 * rest == order:
+        return (z + z.turned(sign)) * float(np.cos(angle))
+    return z * float(np.cos(angle)) + (z * float(np.sin(angle))).turned(sign)
+
+
+def _composite(z: Sequence[Pair[T]], first: int, sign: int) -> list[Pair[T]]:
+    """Cooley and Tukey's: transforms of `first` elements, and then of what is left."""
+    count, second = len(z), len(z) // first
+    parts = [butterfly(z[j::second], sign) for j in range(second)]
+    joined = [
+        butterfly([_rotated(parts[j][q], j * q, count, sign) for j in range(second)], sign)
+        for q in range(first)
+    ]
+    return [joined[k % first][k // first] for k in range(count)]
+
+
+def butterfly(z: Sequence[Pair[T]], sign: int) -> list[Pair[T]]:
     match z:
         case [a, b]:
             return [a + b, a - b]
         case [a, b, c, d]:
             quarter = (b - d).turned(sign)
             return [(a + c) + (b + d), (a - c) + quarter, (a + c) - (b + d), (a - c) - quarter]
+    if factors := [k for k in (4, 2, 3) if len(z) % k == 0 and len(z) > k]:
+        return _composite(z, factors[0], sign)
     # Opposite terms share a cosine, and have opposite sines.
     first, half = z[0], range(1, len(z) // 2 + 1)
     sums, differences = [z[p] + z[-p] for p in half], [z[p] - z[-p] for p in half]
@@ -66,7 +99,7 @@ def butterfly(z: Sequence[Complex], sign: int) -> list[Complex]:
     for q in half:
         angles = _TURN * (np.array(half) * q % len(z)) / len(z)
         cosines, sines = (map(float, function(angles)) for function in (np.cos, np.sin))
-        even = sum(map(Complex.__mul__, sums, cosines), first)
-        odd = reduce(Complex.__add__, map(Complex.__mul__, differences, sines))
+        even = sum(map(Pair.__mul__, sums, cosines), first)
+        odd = reduce(Pair.__add__, map(Pair.__mul__, differences, sines))
         results[q], results[-q] = even + odd.turned(sign), even - odd.turned(sign)
     return results

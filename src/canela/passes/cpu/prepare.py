@@ -9,14 +9,15 @@ from canela.graph.rewrite import all_nodes, rewrite
 from canela.hardware.machine import Machine
 from canela.passes.borders import read_through
 from canela.passes.convolution import convolve
-from canela.passes.cpu import sorting, winograd
+from canela.passes.cpu import fourier, sorting, winograd
 from canela.passes.cpu.narrow import choice as narrow
 from canela.passes.cpu.reductions import Reducer
 from canela.passes.cpu.tables import tabulate
 from canela.passes.cpu.tiles import CpuMultiplier
+from canela.passes.fourier import expanded
 from canela.passes.triangular import cholesky, substitute
 
-_REWRITTEN = (op.Reduce, op.Contract, op.Convolve, op.Cholesky, op.Substitute, op.Sort)
+_REWRITTEN = (op.Reduce, op.Contract, op.Convolve, op.Cholesky, op.Substitute, op.Sort, op.Fourier)
 
 
 def prepare(graph: Graph, machine: Machine) -> Graph:
@@ -38,6 +39,9 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
                 return own.contract(*operands)
             case op.Sort(positions) if sorting.is_short(*operands):
                 return sorting.unrolled(operands[0], positions)
+            case op.Fourier():
+                fast = fourier.transform(node.op, operands[0], node.shape, machine)
+                return fast or expanded(node.op, operands[0], rule)
             case op.Cholesky():
                 return cholesky(multiplier.contract, *operands)
             case op.Substitute():

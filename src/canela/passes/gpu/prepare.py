@@ -9,6 +9,7 @@ from canela.graph.rewrite import rewrite
 from canela.graph.staged import Product
 from canela.hardware.architecture import Architecture
 from canela.passes.convolution import convolve
+from canela.passes.fourier import expanded
 from canela.passes.gpu import scans, sorting
 from canela.passes.gpu.reductions import Reducer
 from canela.passes.products import Factors, Multiplier
@@ -55,6 +56,8 @@ def prepare(graph: Graph, architecture: Architecture) -> Graph:
             case op.Convolve():
                 x, w = operands
                 return convolve(node.op, x, w, node.shape, reducer.reduce, multiplier.product)
+            case op.Fourier():
+                return expanded(node.op, operands[0], rule)
             case op.Cholesky():
                 return cholesky(multiplier.contract, *operands)
             case op.Substitute():

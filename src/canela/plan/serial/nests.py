@@ -22,7 +22,7 @@ _LARGE_WORK = 1 << 18
 _FEW_ELEMENTS, _MOST_SPELLED_COST = 6, 120
 _OWN_LOOPS = (
     op.Reduce, op.Scan, op.Scatter, op.Nonzero, op.Sort, op.Search, op.Cholesky, op.Substitute,
-    staged.Product, staged.Winograd, staged.Merge, staged.Masked,
+    staged.Product, staged.Winograd, staged.Merge, staged.Butterflies, staged.Masked,
 )  # fmt: skip
 
 

@@ -8,10 +8,11 @@ from canela.fusion.explanation import source_lines
 from canela.fusion.grouping import Group
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
-from canela.graph.staged import Product, Winograd
+from canela.graph.staged import Butterflies, Product, Winograd
 from canela.hardware.machine import Machine
 from canela.ir.loops import Body, For, Kernel, free_symbols
 from canela.targets.cpu.schedule import (
+    fourier,
     narrow,
     ordered,
     pointwise,
@@ -37,6 +38,7 @@ _OWN_NESTS: dict[type, Callable[[Frame, Stage], Body]] = {
     op.Reduce: reduction.column_nest,
     Product: narrow.nest,
     Winograd: winograd.nest,
+    Butterflies: fourier.nest,
 }
 
 

@@ -7,7 +7,7 @@ from canela.fusion import legality
 from canela.fusion.grouping import Group
 from canela.fusion.stages import Stage, Storage
 from canela.graph import nodes as op
-from canela.graph.staged import Product, Winograd
+from canela.graph.staged import Butterflies, Product, Winograd
 from canela.hardware.machine import Machine
 from canela.lowering.reshaping import choose_loops, counters, point_in
 from canela.types import sizes
@@ -100,6 +100,13 @@ def tile(group: Group, local: set[Storage], machine: Machine) -> tuple[Axis, ...
     itemsize = max(stage.storage.dtype.itemsize for stage in group.stages)
     inner = max((_row_elements(stage, group.shared) for stage in group.stages), key=estimate)
     target = (_TILE_BYTES if len(group.stages) > 1 else _PLAIN_TILE_BYTES) // max(itemsize, 4)
+    if loops and any(_has_a_row_in_each_lane(stage, group.shared) for stage in group.stages):
+        lanes = machine.vector_bytes // min(max(itemsize, 4), 8)
+        rows = lanes * max(target // max(estimate(inner) * lanes, 1), 1)
+        return (
+            *(Axis(size, 1) for size in loops[:-1]),
+            Axis(loops[-1], _even(loops[-1], rows, lanes)),
+        )
     least = [1] * len(loops)
     if loops and any(_sweeps_rows(stage, group.shared) for stage in group.stages):
         least[-1] = _RUN_BYTES // max(itemsize, 4)
@@ -145,6 +152,12 @@ def _row_elements(stage: Stage, shared: int) -> Size:
         case _:
             swept = zip(stage.point, stage.value.shape, strict=True)
     return inner * sizes.product(size for a, size in swept if a not in axes(stage.domain))
+
+
+def _has_a_row_in_each_lane(stage: Stage, shared: int) -> bool:
+    return (
+        isinstance(stage.value.op, Butterflies) and not stage.copies and len(stage.domain) == shared
+    )
 
 
 def _sweeps_rows(stage: Stage, shared: int) -> bool:
