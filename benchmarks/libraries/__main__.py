@@ -35,7 +35,7 @@ class Outcome:
 
 def function_of(call):
     """A function that makes the call, and the names of its parameters."""
-    names = dict.fromkeys(re.findall(r"(?<![\w.])[a-z_]+\b(?![.=\"])", call))
+    names = dict.fromkeys(re.findall(r"(?<![\w.])[a-z_]+\b(?![=\"])", call))
     parameters = [name for name in names if name in data.ARRAYS]
     package, *path = re.match(r"[\w.]+", call)[0].split(".")
     for depth in range(len(path)):
@@ -72,10 +72,12 @@ def measure(call, options):
     function, names = function_of(call)
     arrays = [data.array(name, options.side) for name in names]
     jitted, want, refusal = canela.jit(function), function(*arrays), ""
+    os.environ["CANELA_STRICT"] = "1"
     try:
-        canela.jit(function, strict=True)(*arrays)
+        jitted(*arrays)
     except Exception as error:
         refusal = str(error) or type(error).__name__
+    del os.environ["CANELA_STRICT"]
     # A later call may take another way than the first.
     is_right = all(agree(jitted(*arrays), want) for _ in range(3))
     rounds = [
@@ -101,7 +103,6 @@ def main():
     parser.add_argument("--seconds", type=float, default=0.04, help="for each round")
     parser.add_argument("--causes", action="store_true", help="show why a call did not compile")
     options = parser.parse_args()
-    os.environ.pop("CANELA_STRICT", None)
     warnings.simplefilter("ignore")
     groups = {"picked beforehand": calls.PICKED, "held out": calls.HELD_OUT}
     found = {label: [] for label in groups}

@@ -91,6 +91,10 @@ class VerificationError(CanelaError):
     """A pass produced malformed IR, which is a fault in Canela."""
 
 
+class SkippedArmError(Exception):
+    """The running program took an arm that was not compiled. Its argument is the refusal."""
+
+
 class Message(str):
     """The text of a failed check that brings its own exception."""
 

@@ -20,7 +20,7 @@ import canela
 X = np.arange(1.0, 5.0)
 RNG = np.random.default_rng(0)
 COUNTER = iter(range(100))
-POLYNOMIAL, LISTED = np.poly1d([1, 2]), collections.UserList([1])
+LISTED = collections.UserList([1])
 calls = 0
 
 
@@ -193,7 +193,6 @@ def test_print_runs_on_each_call_with_the_values_at_that_point(capsys):
         (lambda: next(COUNTER), "COUNTER"),
         (lambda: eval("calls"), "eval"),
         (lambda: sys.stdout.write("text"), "write"),
-        (lambda: POLYNOMIAL(2), "poly1d"),
         (lambda: np.array(LISTED), "__len__|__getitem__|__iter__"),
         (lambda: np.errstate(divide="raise"), "floating-point errors"),
     ],

@@ -22,6 +22,11 @@ _IMPURE = re.compile(
     r"|seterr|setbufsize|get_|geterr|printoptions|info|show_|nditer|frombuffer|from_dlpack)"
     r"|ndarray\.(set|resize|dump|tofile)"
 )
+_CURE = "Call it outside the compiled function, or write it with the supported functions."
+
+
+class SharingError(UnsupportedError):
+    """The callee was given copies, and it wrote to one or returned a view of one."""
 
 
 def is_impure(name: str) -> bool:
@@ -30,10 +35,7 @@ def is_impure(name: str) -> bool:
 
 
 def not_compiled(name: str, why: str = "") -> UnsupportedError:
-    return unsupported(
-        f"{name} is not compiled{why}.",
-        "Call it outside the compiled function, or write it with the supported functions.",
-    )
+    return unsupported(f"{name} is not compiled{why}.", _CURE)
 
 
 def adopt(value: Any) -> Any:
@@ -74,11 +76,13 @@ def fold(
     outputs = result if isinstance(result, tuple | list) else [result]
     for copy, original in arrays:
         if copy.tobytes() != original.tobytes():
-            raise not_compiled(name, ", and it writes to its argument")
+            raise SharingError(f"{name} is not compiled, and it writes to its argument.", _CURE)
         if any(
             isinstance(each, np.ndarray) and np.may_share_memory(each, copy) for each in outputs
         ):
-            raise not_compiled(name, ", and it returns a view of its argument")
+            raise SharingError(
+                f"{name} is not compiled, and it returns a view of its argument.", _CURE
+            )
     return adopt(result)
 
 

@@ -41,7 +41,8 @@ ATOMS = SINGLETONS | {int, float, complex, str, bytes, range}
 _IMMUTABLE_TYPE = 1 << 8
 _CONTAINERS = (list, OrderedDict, dict, MappingProxyType, set, deque)
 _INSTALLED = ("site-packages", "dist-packages")
-_NUMERICAL = {"numpy", "scipy", "ml_dtypes"}
+_NUMERICAL = {"numpy", "ml_dtypes"}
+_SCIENTIFIC = {*_NUMERICAL, "numpy.polynomial", "scipy"}
 _STATELESS = (
     *(type, ModuleType, Enum, CodeType, re.Pattern, Decimal, Fraction),
     *(BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType),
@@ -59,7 +60,7 @@ class Transparent:
     function: Callable[..., Any]
 
 
-def _per_class(question: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
+def per_class(question: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
     return lru_cache(maxsize=1024)(question)
 
 
@@ -74,15 +75,22 @@ def home(value: Any) -> str:
 
 
 def _package(value: Any) -> str:
-    return _package_of_instances(type(value)) or home(value).partition(".")[0]
+    if value is np.poly1d:
+        return _package_of_instances(value)
+    return _package_of_instances(type(value)) or package_of(home(value))
 
 
-@_per_class
+@per_class
 def _package_of_instances(cls: type) -> str:
     """Empty for functions, modules and classes, which each have a home of their own."""
     if issubclass(cls, FunctionType | ModuleType | type):
         return ""
-    return str(cls.__module__).partition(".")[0]
+    return "numpy.polynomial" if cls is np.poly1d else package_of(str(cls.__module__))
+
+
+def package_of(module: str) -> str:
+    """`numpy.polynomial` counts as one of its own, since its classes are ordinary Python."""
+    return "numpy.polynomial" if module.startswith("numpy.polynomial") else module.partition(".")[0]
 
 
 def is_own(value: Any) -> bool:
@@ -91,13 +99,23 @@ def is_own(value: Any) -> bool:
 
 
 def is_numerical(value: Any) -> bool:
+    """Whether it is part of NumPy's core, whose objects Canela models or takes for constants."""
     return _package(value) in _NUMERICAL
+
+
+def is_scientific(value: Any) -> bool:
+    """Whether it is NumPy's or SciPy's, so that its name tells whether it is pure."""
+    return _package(value) in _SCIENTIFIC
 
 
 def is_library(module: str) -> bool:
     """Whether a module is Python's, NumPy's or Canela's rather than the user's."""
     package = module.partition(".")[0]
-    return package == "canela" or package in _NUMERICAL or package in sys.stdlib_module_names
+    return package == "canela" or package in _SCIENTIFIC or package in sys.stdlib_module_names
+
+
+def is_structured(value: Any) -> bool:
+    return type(value) in (np.ndarray, np.recarray) and bool(value.dtype.names)
 
 
 def is_installed(file: str) -> bool:
@@ -118,13 +136,13 @@ def is_rewritten(code: CodeType) -> bool:
     return bool(code.co_consts) and code.co_consts[-1] is REWRITTEN
 
 
-@_per_class
+@per_class
 def is_fixed(cls: type) -> bool:
     """Whether a class belongs to Python, NumPy or Canela, so that its attributes do not change."""
     return bool(cls.__flags__ & _IMMUTABLE_TYPE) or is_own(cls) or is_numerical(cls)
 
 
-@_per_class
+@per_class
 def container_base(cls: type) -> Any:
     """The built-in mutable container that `cls` derives from, if any."""
     return next((base for base in _CONTAINERS if base in cls.__mro__), None)

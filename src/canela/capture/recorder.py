@@ -25,6 +25,7 @@ from canela.capture.kinds import (
     is_fixed,
     is_rewritten,
     is_stateless,
+    is_structured,
     name_of,
     place,
     trail,
@@ -94,12 +95,16 @@ class Recorder:
         """By identity, the outside object that a traced value or a tuple stands for."""
         self.made: dict[int, Any] = {}
         """Instances and classes that the function created."""
+        self.folded: dict[int, Any] = {}
+        """The instances that NumPy and SciPy have made of constants alone."""
         self.originals: dict[int, tuple[Any, Any]] = {}
         """(copy, original) for each copy that was handed to code that is not recorded."""
         self.shadows: dict[int, Shadow] = {}
         self.fields: dict[tuple[int, str], Any] = {}
         """Values stored to the slots, cells and class attributes of outside objects."""
         self.fields_used: dict[str, set[int]] = {}
+        self.guards_for_writes: list[str] = []
+        """Conditions that matter only if the function writes to an array from outside."""
         self.effects = Log()
         self.handled: set[Check] = set()
         """The checks whose failure a `try` or `with` might see."""
@@ -107,7 +112,12 @@ class Recorder:
         """How many context managers are open that an error could matter to."""
         self.delegated = 0
         """How many of Canela's own functions are running. They may call back at will."""
-        self.ignoring_warnings = 0
+        self.ignoring_warnings: tuple[tuple[tuple[str | None, type], ...], ...] = ()
+        """For each open `catch_warnings`: the texts and categories that it ignores."""
+        self.forbids_complex = False
+        """Whether a filter makes an error of NumPy's warning that imaginary parts are dropped."""
+        self.error_modes, self.error_states = np.geterr(), 0
+        """The caller's, and how many of the function's own `np.errstate` are open."""
         self.refusal: BaseException | None = None
         self.lifted_an_int = False
         self._history, self._symbolic_ints = history, symbolic_ints
@@ -120,7 +130,8 @@ class Recorder:
     def recording(self) -> Iterator[None]:
         token = _CURRENT.set(self)
         try:
-            yield
+            with np.errstate():
+                yield
         finally:
             _CURRENT.reset(token)
 
@@ -234,6 +245,12 @@ class Recorder:
             self.require_equal(variable, value)
             if not issubclass(cls, np.dtype):
                 self.fixed[source.name] = value
+        elif is_structured(value):
+            self.require_type(variable, cls)
+            script = self.script
+            script.require(f"{variable}.dtype == {script.constant(value.dtype)}")
+            script.require(f"{variable}.ndim == {value.ndim}")
+            script.require(f"{variable} is {self.sources.setdefault(id(value), source).expression}")
         elif cls is np.ndarray:
             return self._array(source, None)
         elif issubclass(cls, np.ndarray):

@@ -21,6 +21,7 @@ from canela.capture.hooks.exposure import adopt, recorded
 from canela.capture.kinds import is_own, place
 from canela.capture.recorder import Recorder, Source, is_raised_by_code
 from canela.capture.staging import driver
+from canela.capture.staging.raising import Unreachable
 from canela.capture.staging.session import Lessons
 from canela.errors import CanelaError, LimitError, Location, TracingError, UnsupportedError
 from canela.frontends.numpy.containers import flatten
@@ -55,6 +56,8 @@ class Capture:
     """Why each loop that is not native is so."""
     saving: float = 0.0
     """An estimate of the seconds that each call of the program saves."""
+    skips_arms: bool = False
+    """Whether some data makes the call start again in Python."""
     pays: bool = True
     """Whether that is clearly more than it costs to call a program."""
 
@@ -66,6 +69,7 @@ def capture(
     history: History,
     new_trace: Callable[[Trace | None], Trace] = Trace,
     can_rerun: bool = False,
+    may_skip_arms: bool = False,
     prefers_unrolling: bool = False,
 ) -> Capture:
     """`can_rerun` tells whether a call whose program fails can be made again in Python."""
@@ -90,6 +94,11 @@ def capture(
                 captured.error, captured.boundary = refusal, None
         if isinstance(captured.error, CanelaError) and lessons.unroll_more():
             previous, first_refusal = None, first_refusal or captured.error
+            continue
+        would_skip = may_skip_arms and lessons.could_skip_arms and not lessons.skips_arms
+        if isinstance(captured.error, CanelaError) and would_skip:
+            previous, first_refusal = None, first_refusal or captured.error
+            lessons.skips_arms, lessons.unrolled = True, set()
             continue
         if isinstance(captured.error, LimitError):
             captured.error = first_refusal or captured.error
@@ -143,6 +152,8 @@ def _trace(
             raise recorder.refusal
         if isinstance(error, CanelaError):
             raise error
+        if isinstance(error, Unreachable) and recorder.session.skipped:
+            raise recorder.session.skipped[0]
         driver.conclude(recorder, result)
         if error is not None:
             result = [(each.args, vars(each)) for each in holding_traced_values(error)] or None
@@ -156,6 +167,8 @@ def _trace(
     captured.unrolled = {at: why for at, why in unrolled if not is_library_file(at.file)}
     positions = {node: position for position, node in enumerate(trace.builder.nodes)}
     captured.boundary = trace.finish(ending.outputs)
+    for condition in recorder.guards_for_writes if trace.written else ():
+        recorder.script.require(condition)
     captured.recovery = failures.plan(
         captured.boundary.graph,
         positions,
@@ -168,6 +181,7 @@ def _trace(
     ending.write(captured.boundary, captured.recovery)
     captured.fixed = recorder.fixed | _pinned(recorder)
     elements = max((getattr(x.value, "size", 0) for x in trace.parameters), default=0)
+    captured.skips_arms = bool(recorder.session.skipped)
     captured.pays = _pays(captured.boundary.graph, len(recorder.reads))
     captured.saving = trace.operations * (_OPERATION_SECONDS + elements * _ELEMENT_SECONDS)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from canela.catalogue.casts import cast_array
+from canela.errors import Message
 from canela.graph import nodes as op
 from canela.graph.nodes import Graph, Node
 from canela.types import dtypes, sizes
@@ -98,7 +99,8 @@ def evaluate(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
     match node.op:
         case op.Check(error, describe):
             if not operands[0]:
-                problem = error(describe(*map(int, operands[1:])))
+                message = describe(*map(int, operands[1:]))
+                problem = message.error if isinstance(message, Message) else error(message)
                 if not isinstance(problem, Warning):
                     raise problem
                 warnings.warn(problem, stacklevel=2)

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import scipy.integrate
-import sklearn.preprocessing
 from numpy.testing import assert_array_equal
+from scipy.ndimage import laplace
 
 import canela
 from canela.frontends.numpy import jit as jit_module
@@ -58,13 +58,13 @@ def test_a_warning_that_is_an_error_changes_nothing():
 
 
 def test_the_decision_is_remembered_and_other_arguments_still_compile(monkeypatch):
-    jitted = canela.jit(lambda x, how: np.roots(x) if how == "roots" else x * 2)
+    jitted = canela.jit(lambda x, how: laplace(x) if how == "laplace" else x * 2)
     with fallbacks() as caught:
-        assert_array_equal(jitted(X, "roots"), np.roots(X))
+        assert_array_equal(jitted(X, "laplace"), laplace(X))
         assert jitted(np.ma.masked_array(X, [0, 1, 0]), "twice").sum() == 6
         assert_array_equal(jitted(X, "twice"), X * 2)
         monkeypatch.setattr(jit_module.specialising, "capture", None)
-        assert_array_equal(jitted(X + 1, "roots"), np.roots(X + 1))
+        assert_array_equal(jitted(X + 1, "laplace"), laplace(X + 1))
         assert_array_equal(jitted(X + 1, "twice"), X * 2 + 2)
     assert (len(caught), jitted.compilations) == (2, 1)
 
@@ -74,12 +74,12 @@ def test_the_decision_is_remembered_and_other_arguments_still_compile(monkeypatc
     [
         lambda: canela.jit(stamped, strict=True)(X.copy(), []),
         lambda: canela.jit(strict=True)(stamped)(X.copy(), []),
-        lambda: pickle.loads(pickle.dumps(canela.jit(np.roots, strict=True)))(X),
+        lambda: pickle.loads(pickle.dumps(canela.jit(laplace, strict=True)))(X),
         lambda: canela.jit(stamped).compile(X.copy(), []),
         lambda: canela.jit(stamped, target="cuda")(X.copy(), []),
-        lambda: canela.grad(lambda x: np.roots(x).real.sum())(X),
-        lambda: canela.jit(canela.grad(lambda x: np.roots(x).real.sum()))(X),
-        lambda: canela.export(np.roots, (X,), "never-made", name="f"),
+        lambda: canela.grad(lambda x: laplace(x).real.sum())(X),
+        lambda: canela.jit(canela.grad(lambda x: laplace(x).real.sum()))(X),
+        lambda: canela.export(laplace, (X,), "never-made", name="f"),
     ],
 )
 def test_where_python_is_not_wanted_the_refusal_is_raised(refuse):
@@ -92,7 +92,7 @@ def test_where_python_is_not_wanted_the_refusal_is_raised(refuse):
 def test_the_environment_can_ask_for_strictness(monkeypatch, value, raises):
     monkeypatch.setenv("CANELA_STRICT", value)
     with fallbacks() as caught, pytest.raises(canela.CanelaError) if raises else fallbacks():
-        canela.jit(np.roots)(X)
+        canela.jit(laplace)(X)
     assert not caught
 
 
@@ -107,7 +107,7 @@ def test_it_can_be_switched_off_for_a_debugger(monkeypatch):
 
 def test_the_line_of_a_library_is_named_too():
     def function(x):
-        return sklearn.preprocessing.scale(x)
+        return laplace(x)
 
     with fallbacks() as caught:
         assert_array_equal(canela.jit(function)(X), function(X))

@@ -173,8 +173,8 @@ def test_a_pure_numpy_function_runs_on_constants_and_is_otherwise_refused():
         return x * window
 
     assert_array_equal(canela.jit(function)(X), function(X))
-    with pytest.raises(canela.UnsupportedError, match=r"numpy\.roots"):
-        canela.jit(lambda x: np.roots(x))(X)
+    with pytest.raises(canela.UnsupportedError, match=r"numpy\.busday_offset"):
+        canela.jit(lambda x: np.busday_offset(0, x))(X)
 
 
 def test_a_traceback_leads_through_the_users_lines():

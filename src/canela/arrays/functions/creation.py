@@ -1,5 +1,6 @@
 """Arrays made from nothing or from other arrays: `zeros`, `full_like`, `array` and their kin."""
 
+from enum import Enum
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -128,6 +129,8 @@ def array(
 ) -> Any:
     if ndmax is not None:
         raise unsupported("np.array with ndmax= is not compiled.", "Leave it out.")
+    if isinstance(copy, Enum):
+        copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     existed = isinstance(object, TracedArray) and not isinstance(object, TracedScalar)
     x = object if existed else array_of(object, None if dtype is None else native(dtype))
     result = x.astype(x.declared_dtype if dtype is None else dtype, order or "K", copy=bool(copy))

@@ -115,6 +115,7 @@ def _grid_axis(item: slice, dtype: Any) -> Any:
 
 @implements(type(np.mgrid).__getitem__)
 def _grid(grid: Any, key: Any) -> Any:
+    key = tuple(key) if isinstance(key, list) else key
     items = key if isinstance(key, tuple) else (key,)
     numbers = (as_traced(x).real if is_weak(x) else x for item in items for x in _bounds(item))
     dtype = result_type(0, *numbers)

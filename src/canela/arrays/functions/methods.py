@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from canela.arrays.values.operands import (
     resolve_order,
     to_shape,
 )
-from canela.arrays.values.reinterpreting import reinterpret, reversed_bytes
+from canela.arrays.values.reinterpreting import reinterpret, reversed_bytes, root
 from canela.arrays.values.storage import part_type
 from canela.graph import builder, ops
 from canela.types import sizes
@@ -66,6 +67,9 @@ def _strides(x: TracedArray) -> tuple[Any, ...]:
     return tuple(map(from_size, strides))
 
 
+_IS_ALIGNED = attrgetter("flags.aligned")
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class _Flags:
     array: TracedArray
@@ -78,6 +82,11 @@ class _Flags:
                 return is_contiguous(self.array, "F")
             case "W" | "WRITEABLE":
                 return context.tracing().is_writeable(self.array)
+            case "A" | "ALIGNED" if self.array.storage is root(self.array)[0]:
+                trace, storage = context.tracing(), self.array.storage
+                return not storage.lent or trace.script.decide(
+                    _IS_ALIGNED, trace.loans[storage].memory
+                )
         raise unsupported(f"the flag {key} is not known while compiling.", "Test it outside.")
 
     def __getattr__(self, name: str) -> bool:
@@ -344,6 +353,11 @@ class Flat:
 
     def copy(self) -> TracedArray:
         return flatten(self.array)
+
+    def as_operand(self) -> TracedArray:
+        """What NumPy converts it to."""
+        is_view = is_contiguous(self.array, "C")
+        return reshape(self.array, -1) if is_view else flatten(self.array)
 
 
 implements(method="flat")(Flat)

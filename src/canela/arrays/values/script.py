@@ -120,6 +120,10 @@ class Script:
             self._fetched[expression] = self.evaluate(expression)
         return self._fetched[expression]
 
+    def forget(self, expression: str) -> None:
+        """Lets the next `fetch` evaluate it again."""
+        del self._fetched[expression]
+
     def evaluate(self, expression: str) -> str:
         """As `fetch`, with a value of its own each time."""
         variable = self.variable()

@@ -1,5 +1,6 @@
 """Python's attribute protocol, followed step by step so that each step is recorded."""
 
+import operator
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
@@ -15,9 +16,12 @@ from types import (
 )
 from typing import Any
 
+import numpy as np
+
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.traced import is_traced
-from canela.capture.hooks import shadows, stand_ins
+from canela.capture.hooks import labelled, shadows, stand_ins
+from canela.capture.hooks.rows import Rows, refuse_records
 from canela.capture.kinds import (
     ABSENT,
     ATOMS,
@@ -46,6 +50,8 @@ def load(recorder: Recorder, owner: Any, name: str) -> Any:
         return _load_from_class(recorder, owner, name)
     if is_traced(owner):
         return stand_ins.attribute(recorder, owner, name)
+    if cls is Rows or (cls is np.recarray and not hasattr(np.recarray, name)):
+        return recorder.call(operator.getitem, (owner, _field_name(owner, name)), {})
     if cls in ATOMS or (is_fixed(cls) and cls is not super and _is_settled(recorder, owner)):
         return recorder.received(getattr(owner, name))
     if cls is super:
@@ -53,6 +59,8 @@ def load(recorder: Recorder, owner: Any, name: str) -> Any:
     if issubclass(cls, Enum) and name in ("name", "value"):
         return constant(recorder, getattr(owner, name), name)
     source = recorder.source(owner)
+    if source and labelled.is_labelled(cls):
+        return labelled.attribute(recorder, source, name)
     if source and _has_own_storage(cls) and not hasattr(type(declared(cls, name)), "__get__"):
         return _load_natively(recorder, source, name)
     try:
@@ -63,6 +71,13 @@ def load(recorder: Recorder, owner: Any, name: str) -> Any:
         if (fallback := class_attribute(recorder, cls, "__getattr__")) is ABSENT:
             raise
     return recorder.call(_bind(recorder, fallback, owner, cls, "__getattr__"), (name,), {})
+
+
+def _field_name(owner: Any, name: str) -> str:
+    """An attribute of a `np.recarray`, which is compiled only if it stands for a field."""
+    if type(owner) is Rows or name not in (owner.dtype.names or ()) or hasattr(np.recarray, name):
+        refuse_records()
+    return name
 
 
 def _is_settled(recorder: Recorder, owner: Any) -> bool:
@@ -107,7 +122,7 @@ def load_plainly(recorder: Recorder, owner: Any, name: str) -> Any:
         fetch = recorder.script.attribute(source.expression, name) if source and direct else ""
         value = shadows.entry(recorder, own, name, f"{source.name}.{name}" if source else "", fetch)
         if value is not ABSENT:
-            return value
+            return recorder.received(value) if id(owner) in recorder.folded else value
     if (found := class_attribute(recorder, cls, name)) is not ABSENT:
         return _bind(recorder, found, owner, cls, name)
     raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
@@ -203,11 +218,14 @@ def special(recorder: Recorder, owner: Any, name: str) -> Any:
     cls = type(owner)
     if is_fixed(cls) or home(cls) in ("enum", "typing", "abc"):
         return None
+    if labelled.is_labelled(cls) and (source := recorder.source(owner)):
+        is_lacking = declared(cls, name) in (ABSENT, None)
+        return None if is_lacking else labelled.attribute(recorder, source, name)
     found = class_attribute(recorder, cls, name)
     if found is ABSENT or found is None:
         return None
     inherited = next((base for base in cls.__mro__ if name in vars(base)), cls)
-    if is_fixed(inherited) or home(inherited) == "enum":
+    if is_fixed(inherited) or home(inherited) in ("enum", "abc"):
         return None
     return _bind(recorder, found, owner, cls, name)
 
@@ -317,7 +335,9 @@ def _load_inherited(recorder: Recorder, after: type, owner: Any, name: str) -> A
 def store(recorder: Recorder, owner: Any, name: str, value: Any) -> None:
     """`owner.name = value`, or `del owner.name` if `value` is ABSENT."""
     hook, operands = ("__delattr__", (name,)) if value is ABSENT else ("__setattr__", (name, value))
-    if is_own(owner) and recorder.source(owner) is None:
+    if type(owner) in (Rows, np.recarray) and value is not ABSENT:
+        recorder.call(operator.setitem, (owner, _field_name(owner, name), value), {})
+    elif is_own(owner) and recorder.source(owner) is None:
         recorder.call(getattr(owner, hook), operands, {})
     elif method := special(recorder, owner, hook):
         recorder.call(method, operands, {})

@@ -5,11 +5,29 @@ from functools import lru_cache, partial
 from types import FunctionType, MethodType
 from typing import Any
 
+from canela.arrays.registry import substitute
 from canela.capture.bytecode.rebuilding import rebuilt
-from canela.capture.hooks import attributes, exposure, items, memoised, natives, operators
+from canela.capture.hooks import (
+    attributes,
+    exposure,
+    items,
+    labelled,
+    libraries,
+    memoised,
+    natives,
+    operators,
+)
 from canela.capture.hooks.exposure import adopt
 from canela.capture.hooks.own import call_own
-from canela.capture.kinds import Transparent, is_fixed, is_numerical, is_own, is_rewritten
+from canela.capture.kinds import (
+    ABSENT,
+    Transparent,
+    is_fixed,
+    is_numerical,
+    is_own,
+    is_rewritten,
+    is_scientific,
+)
 from canela.capture.recorder import Recorder
 
 _CACHED = type(lru_cache(len))
@@ -21,7 +39,7 @@ def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
         return function(*args, **kwargs)
     if cls is MethodType and type(function.__self__) is operators.Manager:
         return function(*args)
-    if cls is MethodType and not is_numerical(function.__self__):
+    if cls is MethodType and not _is_taken_whole(function):
         return call(recorder, function.__func__, (function.__self__, *args), kwargs)
     if issubclass(cls, Transparent):
         return call(recorder, adopt(recorder, function.function), args, kwargs)
@@ -30,23 +48,40 @@ def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
             attributes.load(recorder, function, part) for part in ("func", "args", "keywords")
         )
         return call(recorder, inner, (*bound, *args), items.mapping(recorder, keywords) | kwargs)
+    if cls is labelled.Method:
+        return function.call(recorder, args, kwargs)
     if is_own(function):
         return call_own(recorder, function, args, kwargs)
+    if (result := libraries.run_as_loop(recorder, function, args, kwargs)) is not ABSENT:
+        return result
     if (native := natives.handler(function)) is not None:
         if cls is FunctionType and recorder.source(function) is not None:
             recorder.pin(function)
         return native(recorder, *args, **kwargs)
-    if cls is FunctionType and not is_numerical(function):
-        return rebuilt(recorder, function, len(args), kwargs)(*args, **kwargs)
+    written = function if cls is FunctionType else libraries.python_form(function)
+    is_open_class = issubclass(cls, type) and not is_fixed(function)
+    if written or is_open_class:
+        result = libraries.run_on_constants(recorder, function, args, kwargs)
+        if result is not ABSENT:
+            return result
+    if written:
+        return rebuilt(recorder, written, len(args), kwargs)(*args, **kwargs)
     if cls is _CACHED:
         return _call_cached(recorder, function, args, kwargs)
     if method := attributes.special(recorder, function, "__call__"):
         return call(recorder, method, args, kwargs)
-    if issubclass(cls, type) and not is_fixed(function) and not issubclass(cls, EnumType):
+    if is_open_class and not issubclass(cls, EnumType):
         return natives.instantiate(recorder, function, args, kwargs)
     if not callable(function):
         raise TypeError(f"{cls.__name__!r} object is not callable")
     return natives.call(recorder, function, args, kwargs)
+
+
+def _is_taken_whole(method: MethodType) -> bool:
+    owner = method.__self__
+    if is_numerical(owner) and type(method.__func__) is not FunctionType:
+        return True
+    return is_scientific(owner) and substitute(method) is not None
 
 
 def _call_cached(

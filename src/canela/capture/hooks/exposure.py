@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import operator
 import sys
 import threading
 from collections import OrderedDict, deque
@@ -20,6 +21,7 @@ from canela.arrays.values.tagged import Tagged
 from canela.arrays.values.traced import is_traced
 from canela.capture.dispatcher import ambient
 from canela.capture.hooks import attributes, foreign, shadows
+from canela.capture.hooks.rows import Rows, refuse_records
 from canela.capture.kinds import (
     ATOMS,
     Transparent,
@@ -38,6 +40,7 @@ _VIEWS: set[type] = {
     type(view(kind())) for kind in (dict, OrderedDict) for view in (kind.values, kind.items)
 }
 _NUMERIC = ("__array__", "__array_struct__", "__iter__", "__getitem__", "__float__", "__index__")
+_SUBSCRIPTS = (None, operator.getitem, operator.setitem)
 _HARMLESS = ("__hash__", "__del__")
 
 
@@ -62,6 +65,10 @@ class Exposure:
             return value
         if is_traced(value):
             return self._traced(value)
+        if cls is Rows:
+            refuse_records()
+        if hasattr(cls, "as_operand") and is_own(value) and self.callee not in _SUBSCRIPTS:
+            return value.as_operand()
         if cls is slice:
             return slice(self(value.start), self(value.stop), self(value.step))
         if issubclass(cls, (FunctionType, MethodType, partial, Transparent)):
@@ -69,6 +76,8 @@ class Exposure:
         if is_stateless(value):
             if isinstance(value, Decimal):
                 ambient.require_same_decimals(self.recorder.script)
+            return value
+        if id(value) in self.recorder.folded and not self.records:
             return value
         if (array := self._as_array(value)) is not None:
             return self(array)
@@ -101,6 +110,11 @@ class Exposure:
         return method and recorder.call(method, (), {})
 
     def _traced(self, value: Any) -> Any:
+        if self.recorder.forbids_complex and isinstance(value, TracedArray) and value.parts[1:]:
+            raise unsupported(
+                "a warning filter asks for NumPy's ComplexWarning, which compiled code lacks.",
+                "Work on complex arrays outside of the filter.",
+            )
         if not self.needer:
             if isinstance(value, Tagged) and self._is_for_canela:
                 return value.promoted()

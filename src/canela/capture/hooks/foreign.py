@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from canela.arrays.values.context import unsupported
-from canela.capture.kinds import ABSENT, declared, name_of
+from canela.capture.kinds import ABSENT, declared, is_structured, name_of
 
 _BUFFERS = (memoryview, bytearray, array.array)
 _KIND_NAMES = {"O": "an object", "U": "a string", "S": "a string", "T": "a string"}
@@ -61,6 +61,11 @@ def require_memmap(value: np.ndarray[Any, Any], name: str) -> None:
 
 def converter(value: Any, name: str) -> Callable[[Any], Any] | None:
     """The function that views objects of this type as arrays without a copy, if they are arrays."""
+    if is_structured(value):
+        raise unsupported(
+            f"`{name}` is a structured array, of which only fields are compiled.",
+            'Work on its fields, as in a["x"].',
+        )
     if isinstance(value, np.ndarray):
         require_memmap(value, name)
         return np.asarray

@@ -12,6 +12,7 @@ from canela.arrays.values.numbers import derive, is_derivable
 from canela.arrays.values.tagged import apparent_type, for_each_type, is_scalar
 from canela.arrays.values.traced import is_traced
 from canela.capture.hooks import attributes
+from canela.capture.hooks.rows import Rows
 from canela.capture.hooks.stand_ins import alternatives, type_of
 from canela.capture.kinds import is_library, is_own, name_of
 from canela.capture.recorder import Recorder, Source
@@ -69,7 +70,7 @@ def is_instance(recorder: Recorder, value: Any, kinds: Any) -> bool:
     if is_traced(value):
         answers = {isinstance(_example(recorder, x), kinds) for x in alternatives(value)}
         return answers.pop() if len(answers) == 1 else isinstance(apparent_type(value), kinds)
-    if is_own(value) and kinds in (np.flatiter, type(np.empty(0).flags)):
+    if type(value) is Rows or (is_own(value) and kinds in (np.flatiter, type(np.empty(0).flags))):
         raise unsupported(f"this tests for a {name_of(kinds)}.", "Test it outside the function.")
     answer, source = isinstance(value, kinds), recorder.source(value)
     if source is not None and isinstance(kinds, ABCMeta):

@@ -14,7 +14,7 @@ from canela.arrays.values.context import unsupported
 from canela.arrays.values.evaluation import is_evaluable
 from canela.arrays.values.tagged import apparent_type, as_index, is_scalar
 from canela.arrays.values.traced import is_traced
-from canela.capture.hooks import attributes, exposure, identity, operators, shadows
+from canela.capture.hooks import attributes, exposure, identity, operators, records, shadows
 from canela.capture.hooks.own import call_own
 from canela.capture.hooks.shadows import MAPPINGS
 from canela.capture.kinds import ABSENT, container_base, is_numerical, is_own, is_stateless
@@ -33,6 +33,8 @@ _KEYED = {"get", "add", "discard", "remove", "move_to_end", "__contains__", "__d
 
 
 def load(recorder: Recorder, container: Any, key: Any) -> Any:
+    if records.holds_records(recorder, container):
+        return records.load(recorder, container, key)
     if is_own(container) or type(container) in (list, tuple):
         key = as_index(key)
     if is_own(container):
@@ -96,7 +98,9 @@ def _missing(recorder: Recorder, mapping: Any, key: Any) -> Any:
 def store(recorder: Recorder, value: Any, container: Any, key: Any) -> None:
     if is_own(container) or type(container) is list:
         key = as_index(key)
-    if is_own(container):
+    if records.holds_records(recorder, container):
+        records.store(recorder, value, container, key)
+    elif is_own(container):
         call_own(recorder, operator.setitem, (container, key, value), {})
     elif method := attributes.special(recorder, container, "__setitem__"):
         recorder.call(method, (key, value), {})

@@ -7,7 +7,6 @@ replayed itself, and in a program that must change nothing until it is sure to s
 import logging
 import re
 import sys
-import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import chain, repeat
@@ -20,7 +19,6 @@ from canela.arrays.calls.passing import Outside, leaves, mapped
 from canela.arrays.values.context import locate, unsupported
 from canela.arrays.values.script import Formula
 from canela.arrays.values.text import Text
-from canela.capture.dispatcher import failures
 from canela.capture.hooks import copying, texts
 from canela.capture.hooks.exposure import adopt
 from canela.capture.kinds import container_base, is_rewritten, is_stateless
@@ -70,7 +68,7 @@ def _from_caller(level: int, call: Any, args: tuple[Any, ...], options: dict[str
     call(*args, **options, stacklevel=level)
 
 
-def _show(recorder: Recorder, function: Any, args: tuple[Any, ...], options: Any) -> None:
+def show(recorder: Recorder, function: Any, args: tuple[Any, ...], options: Any) -> None:
     relay, name, session = _relay(options.pop("stacklevel", 1)), function.__name__, recorder.session
     recorder.allow_effect(f"`{name}`")
     if session.unraised:
@@ -108,7 +106,7 @@ def _is_due(recorder: Recorder, args: tuple[Any, ...]) -> bool:
 
 
 def _print(recorder: Recorder, /, *args: Any, **options: Any) -> None:
-    _show(recorder, print, tuple(_as_now(recorder, each) for each in args), options)
+    show(recorder, print, tuple(_as_now(recorder, each) for each in args), options)
 
 
 def _log(function: Any, kept: int, recorder: Recorder, /, *args: Any, **options: Any) -> None:
@@ -124,59 +122,11 @@ def _log(function: Any, kept: int, recorder: Recorder, /, *args: Any, **options:
     shown = map(partial(_as_now, recorder), values, conversions)
     if extra := options.get("extra"):
         options["extra"] = copying.duplicate(recorder, extra, {})
-    _show(recorder, function, (*args[:kept], _as_now(recorder, message), *shown), options)
+    show(recorder, function, (*args[:kept], _as_now(recorder, message), *shown), options)
 
 
 def _get_logger(recorder: Recorder, name: str | None = None) -> Any:
     return adopt(recorder, logging.getLogger(name))
-
-
-def _warn(recorder: Recorder, message: Any, category: Any = None, stacklevel: int = 1) -> None:
-    if recorder.ignoring_warnings:
-        raise unsupported("A warning cannot be issued under catch_warnings.", "Move it out.")
-    if isinstance(message, Warning):
-        category = type(message)
-    text = recorder.call(str, (message,), {})
-    if recorder.managers or failures.is_under_try():
-        _require_no_error_filter(recorder)
-    _show(recorder, warnings.warn, (text, category), {"stacklevel": stacklevel})
-
-
-def _require_no_error_filter(recorder: Recorder) -> None:
-    if _may_raise():
-        raise unsupported(
-            "a filter may turn this warning into an error, which the `try` or `with` would see.",
-            "Give the warning outside of that statement.",
-        )
-    recorder.script.require(f"not {recorder.script.constant(_may_raise)}()")
-
-
-def _may_raise() -> bool:
-    return any(action == "error" for action, *_ in warnings.filters)
-
-
-class _Ignoring:
-    """`catch_warnings`. Compiled code issues none of NumPy's, so there is nothing to ignore."""
-
-    def __init__(self, recorder: Recorder, **options: Any) -> None:
-        if options.get("record") or options.get("action") not in (None, "ignore"):
-            raise unsupported("Warnings can be ignored, but not caught.", "Catch them outside.")
-        self._recorder = recorder
-        recorder.trace.ignores_warnings = lambda: recorder.ignoring_warnings > 0
-
-    def __enter__(self) -> None:
-        self._recorder.ignoring_warnings += 1
-
-    def __exit__(self, *_: object) -> None:
-        self._recorder.ignoring_warnings -= 1
-
-
-def _filter(recorder: Recorder, action: str, *_: Any, **__: Any) -> None:
-    if action != "ignore" or not recorder.ignoring_warnings:
-        raise unsupported(
-            "A warning filter can only ignore, and only under warnings.catch_warnings().",
-            "Set the filter outside the jitted function.",
-        )
 
 
 HANDLERS: dict[Any, Callable[..., Any]] = {
@@ -187,8 +137,4 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
         for name in _LEVELS
     },
     logging.getLogger: _get_logger,
-    warnings.warn: _warn,
-    warnings.catch_warnings: _Ignoring,
-    warnings.simplefilter: _filter,
-    warnings.filterwarnings: _filter,
 }

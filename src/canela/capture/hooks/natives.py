@@ -9,7 +9,8 @@ import re
 import sys
 import typing
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextvars import ContextVar
 from decimal import Decimal
 from enum import EnumType
 from types import (
@@ -37,13 +38,15 @@ from canela.capture.hooks import (
     formatting,
     generators,
     items,
+    operators,
+    settings,
     standard,
     texts,
 )
 from canela.capture.hooks.exposure import adopt
 from canela.capture.hooks.generators import GENERATORS, SEEDED
 from canela.capture.hooks.own import call_own
-from canela.capture.kinds import ABSENT, container_base, home, is_numerical, is_stateless, name_of
+from canela.capture.kinds import ABSENT, container_base, home, is_scientific, is_stateless, name_of
 from canela.capture.recorder import Recorder
 from canela.errors import UnsupportedError
 
@@ -140,7 +143,7 @@ def call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
             is_stateless(function) or inspect.isroutine(function)
         ):
             raise folding.not_compiled(f"A {name_of(type(function))} from outside the function")
-        return _evaluate(recorder, function, args, kwargs)
+        return evaluate(recorder, function, args, kwargs)
     if isinstance(origin := typing.get_origin(function), type):
         return recorder.call(origin, args, kwargs)
     if module in _PURE_MODULES or home(function) == "typing":
@@ -160,10 +163,10 @@ def _call_bound(
         if issubclass(receiver, tuple | frozenset):
             args = (args[0], *(items.iterable(recorder, each) for each in args[1:]))
         return _hold(method, recorder, *args, **kwargs)
-    if is_numerical(receiver):
+    if is_scientific(receiver):
         if recorder.source(receiver) is not None and not is_stateless(receiver):
             raise _effect(f"{name_of(type(receiver))}.{name}")
-        return _evaluate(recorder, method, args, kwargs)
+        return evaluate(recorder, method, args, kwargs)
     if isinstance(receiver, type) and type(method) is BuiltinFunctionType:
         if name == "fromkeys":
             return method(items.iterable(recorder, args[0]), *args[1:])
@@ -213,13 +216,15 @@ def call_method(
             return instantiate(recorder, receiver, tuple(rest), kwargs)
         case "__get__", _ if inspect.isfunction(receiver):
             return receiver.__get__(*rest)
+    if owner is ContextVar and name == "get" and recorder.source(receiver):
+        return settings.context_value(recorder, receiver, *rest)
     if is_traced(receiver) and owner is not object:
         return call_own(recorder, getattr(receiver, name), tuple(rest), kwargs)
     if container_base(owner) is not None:
         return items.call_method(recorder, receiver, name, tuple(rest), kwargs)
     method, inside = getattr(owner, name), recorder.source(receiver) is None
-    if is_numerical(owner) and (inside or is_stateless(receiver)):
-        return _evaluate(recorder, method, args, kwargs)
+    if is_scientific(owner) and (inside or is_stateless(receiver)):
+        return evaluate(recorder, method, args, kwargs)
     if name in ("format", "format_map") and owner is str:
         return formatting.format_text(recorder, name, receiver, rest, kwargs)
     if name == "join" and owner is str and len(rest) == 1 and not kwargs:
@@ -241,7 +246,7 @@ def call_method(
     raise _effect(f"{name_of(owner)}.{name}")
 
 
-def _evaluate(
+def evaluate(
     recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """A NumPy or SciPy function that Canela does not compile, on values known while tracing."""
@@ -254,7 +259,7 @@ def _evaluate(
     ):
         raise _effect(name)
     if function is np.errstate:
-        _check_error_modes(kwargs.values())
+        settings.check_error_modes(kwargs.values())
     if own_generator:
         recorder.session.require_fresh(receiver)
         recorder.allow_effect("Drawing random numbers")
@@ -270,19 +275,13 @@ def _evaluate(
     return result
 
 
-def _check_error_modes(modes: Iterable[Any]) -> None:
-    if any(isinstance(mode, str) and mode not in ("ignore", "warn") for mode in modes):
-        raise unsupported(
-            "Compiled code does not report floating-point errors, as np.errstate asks here.",
-            "Test the result with canela.check(np.isfinite(...), ...).",
-        )
-
-
 def _under_errstate(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> Any:
     """A function that has np.errstate(...) as its decorator."""
     state = inspect.getclosurevars(function).nonlocals["self"]
-    _check_error_modes(getattr(state, name, None) for name in type(state).__slots__)
-    return _unwrapped(function, recorder, *args, **kwargs)
+    modes = {x: getattr(state, f"_{x}") for x in ("all", "divide", "over", "under", "invalid")}
+    settings.check_error_modes(modes.values())
+    with operators.Manager(recorder, np.errstate(**modes)):
+        return _unwrapped(function, recorder, *args, **kwargs)
 
 
 def _dispatched(function: Any, recorder: Recorder, /, *args: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ from canela.arrays.values.array import TracedArray
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.evaluation import concrete
 from canela.arrays.values.tagged import Tagged
-from canela.capture.hooks import attributes, exposure, foreign, identity, shadows, texts
+from canela.capture.hooks import attributes, exposure, foreign, identity, records, shadows, texts
 from canela.capture.hooks.own import call_own
 from canela.capture.kinds import (
     ABSENT,
@@ -143,6 +143,8 @@ def length(recorder: Recorder, value: Any) -> Any:
         return shadows.size(recorder, shadow)
     if tables.is_grown(value):
         return tables.length(value)
+    if records.holds_records(recorder, value):
+        return records.length(recorder, value)
     check_inside(recorder, value, "Taking the length of")
     return (substitute(len) or len)(value)
 
@@ -210,6 +212,7 @@ class Manager:
     def __enter__(self) -> Any:
         entered = self._call("__enter__", ())
         self._recorder.managers += self._sees_errors
+        self._recorder.error_states += isinstance(self._manager, np.errstate)
         return entered
 
     def __exit__(self, *raised: Any) -> Any:
@@ -217,6 +220,7 @@ class Manager:
         if self._has_exited and isinstance(self._manager, _BLIND_MANAGERS):
             return None  # Each arm of a branch may leave the `with`.
         self._has_exited = True
+        self._recorder.error_states -= isinstance(self._manager, np.errstate)
         return self._call("__exit__", raised)
 
     @property

@@ -1,6 +1,7 @@
 """Globals, closure cells, defaults and imports: the roots of what a function reads."""
 
 import builtins
+import importlib
 import sys
 from functools import partial
 from types import CellType, ModuleType
@@ -59,9 +60,18 @@ def store_cell(recorder: Recorder, value: Any, cell: CellType) -> None:
 def import_module(recorder: Recorder, level: int, wanted: Any, name: str) -> Any:
     """Really imports: a module's body runs once in Python too, however many calls follow."""
     load = partial(builtins.__import__, name, running_frame().f_globals, None, wanted, level)
+    return _imported(recorder, load, name)
+
+
+def import_by_name(recorder: Recorder, name: str, package: str | None = None) -> Any:
+    """`importlib.import_module`, by which packages load their parts lazily."""
+    return _imported(recorder, partial(importlib.import_module, name, package), name)
+
+
+def _imported(recorder: Recorder, load: Any, name: str) -> Any:
     try:
         with recorder.paused():
-            module = load()
+            module: Any = load()
     except Exception as error:
         recorder.script.require_failure(error, load)
         raise

@@ -9,6 +9,7 @@ from canela.arrays.values.array import TracedArray
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.tagged import Tagged, apparent_type, for_each_type
 from canela.arrays.values.traced import is_traced
+from canela.capture.hooks.rows import Rows, refuse_records
 from canela.capture.kinds import ABSENT, name_of
 from canela.capture.recorder import Recorder
 
@@ -18,6 +19,8 @@ def alternatives(value: Any) -> tuple[Any, ...]:
 
 
 def type_of(recorder: Recorder, value: Any) -> type:
+    if type(value) is Rows:
+        refuse_records()
     if not isinstance(value, TracedArray) or not value.storage.lent:
         return apparent_type(value)
     if (source := recorder.lifted.get(id(value))) and isinstance(source.value, np.ndarray):

@@ -5,11 +5,12 @@ import collections
 import copy
 import dataclasses
 import functools
+import importlib
 import itertools
 import math
 import operator
 from collections.abc import Callable
-from types import CellType
+from types import CellType, MappingProxyType
 from typing import Any
 
 from canela.arrays.registry import substitute
@@ -24,8 +25,12 @@ from canela.capture.hooks import (
     items,
     messages,
     operators,
+    overlap,
+    scopes,
+    settings,
     stand_ins,
     texts,
+    warning_filters,
 )
 from canela.capture.hooks.own import call_own
 from canela.capture.kinds import ABSENT, running_frame
@@ -84,6 +89,12 @@ def _dict(kind: Any) -> Handler:
         return made
 
     return run
+
+
+def _proxy(recorder: Recorder, mapping: Any) -> Any:
+    if recorder.source(mapping) is not None or type(mapping) not in (dict, collections.OrderedDict):
+        raise unsupported("This makes a view of a mapping from outside.", "Make it outside too.")
+    return MappingProxyType(mapping)
 
 
 def _iter(recorder: Recorder, value: Any, *sentinel: Any) -> Any:
@@ -344,6 +355,11 @@ def handlers() -> dict[Any, Handler]:
         globals: _globals,
         id: _id,
         **messages.HANDLERS,
+        **overlap.HANDLERS,
+        **settings.HANDLERS,
+        **warning_filters.HANDLERS,
+        MappingProxyType: _proxy,
+        importlib.import_module: scopes.import_by_name,
         collections._count_elements: _count,  # type: ignore[attr-defined]
         copy.copy: copying.duplicate,
         copy.deepcopy: lambda recorder, value, memo=None: copying.duplicate(

@@ -15,7 +15,16 @@ from typing import Any, TypeAlias
 from canela.arrays.values.context import unsupported
 from canela.capture.kinds import ABSENT, ATOMS
 from canela.capture.recorder import Recorder
-from canela.capture.staging import branches, choices, iteration, loops, policy, raising, sequences
+from canela.capture.staging import (
+    branches,
+    choices,
+    iteration,
+    loops,
+    policy,
+    raising,
+    sequences,
+    skipping,
+)
 from canela.capture.staging.choices import Choice
 from canela.capture.staging.flow import Rank
 from canela.capture.staging.heap import Place, Snapshot, is_same
@@ -153,8 +162,10 @@ class _Driver:
                 tied and self._is_join_beside(first, variant)
             )
 
-        def then() -> Sequence[Variant]:
+        def run_first() -> Sequence[Variant]:
             return self.run(self.advance(first, narrower), narrower)
+
+        then = partial(self._arm, first.point, first.point.node, run_first)
 
         def otherwise() -> Sequence[Variant]:
             if tied is None:
@@ -165,6 +176,13 @@ class _Driver:
 
         roots = [root for variant in variants for root in variant.roots]
         return self._branch(first.point, first.active, then, otherwise, roots)
+
+    def _arm(
+        self, point: Point, start: int, run: Callable[[], Sequence[Variant]]
+    ) -> Sequence[Variant]:
+        if start not in self.layout.returning:
+            return raising.doomed(self.recorder, run)
+        return skipping.arm(self.recorder, point.location, run)
 
     def _closes_a_loop(self, start: Variant, variant: Variant) -> bool:
         """Whether it is about to go round a loop that `start` is in."""
@@ -237,8 +255,7 @@ class _Driver:
             def run() -> Sequence[Variant]:
                 return self.run(self.resume(decided, narrower), narrower)
 
-            is_doomed = start not in self.layout.returning
-            return raising.doomed(self.recorder, run) if is_doomed else run()
+            return self._arm(point, start, run)
 
         predicate = variant.values[point.depth - 1].node
         arms = [partial(arm, True), partial(arm, False)]

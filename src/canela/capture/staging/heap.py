@@ -29,7 +29,7 @@ from canela.capture.kinds import (
 from canela.capture.recorder import Recorder, Shadow
 
 _CHANGES = ("changes", "written", "appended", "taken", "tangled")
-_COUNTS = ("managers", "ignoring_warnings")
+_COUNTS = ("managers", "ignoring_warnings", "error_states", "forbids_complex")
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,9 @@ class Lessons:
     """Whether generators with a constant seed draw when the program runs; None until tried."""
     shows_at_once: bool = False
     """Whether a message may overtake earlier effects, since a loop or branch shows another."""
+    could_skip_arms: bool = False
+    """Whether an arm of a library's branch has been refused."""
+    skips_arms: bool = False
     prefers_unrolling: bool = False
     """For a target that runs each pass of a loop from the host."""
     can_rerun: bool = False
@@ -75,6 +78,8 @@ class Session:
         """Why each loop was, for `explain`."""
         lessons.optional = {}
         self.replays_message = False
+        self.skipped: list[Exception] = []
+        """Why each arm was left out."""
         self.choice: Any = None
         """A result that has come out of a call, and that the caller has still to take apart."""
         self.fields: list[tuple[Any, str, Any]] = []

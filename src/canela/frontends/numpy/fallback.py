@@ -21,6 +21,7 @@ from canela.errors import (
     LimitError,
     Location,
     RareOutcomeError,
+    SkippedArmError,
     UnsupportedError,
     is_switched_on,
 )
@@ -33,6 +34,8 @@ _SIZES, _WORDS, _TYPES = range(3)
 _LEVELS = (_SIZES, _SIZES, *[_WORDS] * 6)
 """By how often a cause has been met. After that, only types count."""
 _MOST_ROUTES = 64
+_MOST_CREDIT, _LOSS = 32, 2
+"""A call that starts again in Python undoes so many that did not, of the last few."""
 _GROWTH = 4
 """A call that was too little work is looked at again once its sizes have grown so many times."""
 _SHOWN: dict[Any, Any] = {}
@@ -108,6 +111,8 @@ class Fallback:
 
     def rerun(self, failure: Exception, args: Any, kwargs: Any) -> Any:
         """The program has failed and changed nothing, and only Python can go on from there."""
+        if isinstance(failure, SkippedArmError):
+            return self.take(failure.args[0], None, args, kwargs)
         if isinstance(failure, RareOutcomeError):
             return self.take(failure, None, args, kwargs)
         result = self._function(*args, **kwargs)
@@ -150,6 +155,25 @@ class Fallback:
         (fits,) = script.bypass(conditions, lambda *_, **__: True, lambda *_: False)
         kept = (x for x in self.routes if _cause(x.refusal) != cause or x.level >= level)
         self.routes = (Route(refusal, level, first, probe, fits), *kept)[:_MOST_ROUTES]
+
+
+class Wager:
+    """Follows a program that leaves arms out, and gives it up if calls keep taking those."""
+
+    def __init__(self, entry: Any, fallback: Fallback, give_up: Callable[[], None]) -> None:
+        self._entry, self._fallback, self._give_up, self._credit = entry, fallback, give_up, 0
+
+    def entry(self, *values: Any) -> Any:
+        if (results := self._entry(*values)) is not None and self._credit < _MOST_CREDIT:
+            self._credit += 1
+        return results
+
+    def rerun(self, failure: Exception, args: Any, kwargs: Any) -> Any:
+        if isinstance(failure, SkippedArmError) and not self._fallback.is_strict:
+            self._credit -= _LOSS
+            if self._credit < -_LOSS:
+                self._give_up()
+        return self._fallback.rerun(failure, args, kwargs)
 
 
 class PartFallback(Fallback):

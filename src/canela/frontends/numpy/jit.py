@@ -30,7 +30,7 @@ from canela.errors import (
 )
 from canela.frontends.numpy import devices, pickling
 from canela.frontends.numpy.churn import Churn
-from canela.frontends.numpy.fallback import Fallback, PartFallback
+from canela.frontends.numpy.fallback import Fallback, PartFallback, Wager
 from canela.frontends.numpy.parts import Parts
 from canela.pipeline import Program, compile_graph
 
@@ -99,7 +99,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         self._has_plain_form = not is_own(function)
         """Canela's own functions have none: called in Python, they compile themselves."""
         self._device = str(target).partition(":")[0]
-        self._sees_mirrors = False
+        self._sees_mirrors, self._may_skip_arms = False, self._device == "cpu"
         may_fall_back = self._has_plain_form and self._device == "cpu" and not strict
         fallback = PartFallback if self._is_part else Fallback
         self._fallback = fallback(function, self._miss, self._parts, may_fall_back)
@@ -211,6 +211,7 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
                 self._history,
                 partial(Trace, has_python=self._device == "cpu"),
                 can_rerun=self._has_plain_form,
+                may_skip_arms=self._may_skip_arms,
                 prefers_unrolling=self._device != "cpu",
             )
 
@@ -226,6 +227,9 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
             entry = failures.finishing(program.entry) if finishes else program.entry
         entry = self._parts.counting(entry) if self._is_part else entry
         rerun = self._fallback.rerun
+        if captured.skips_arms:
+            wager = Wager(entry, self._fallback, partial(self._stop_skipping, program))
+            entry, rerun = wager.entry, wager.rerun
         first, probe = captured.script.link(entry, self._miss, lambda *_: ABSENT, rerun=rerun)
         return _Specialisation(program, first, probe, captured.saving)
 
@@ -235,6 +239,11 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
         self.__call__ = specialisation.first
         self._compilations += 1
         return specialisation
+
+    def _stop_skipping(self, program: Program) -> None:
+        self._may_skip_arms = False
+        self._specialisations = tuple(x for x in self._specialisations if x.program is not program)
+        self.__call__ = lambda *args, **kwargs: self._miss(args, kwargs)
 
     def _prefer(self, chosen: _Specialisation, known: tuple[_Specialisation, ...]) -> None:
         self.__call__ = chosen.first
