@@ -30,6 +30,7 @@ from canela.capture.kinds import (
     declared,
     home,
     is_fixed,
+    is_installed,
     is_numerical,
     is_own,
     is_stateless,
@@ -291,6 +292,12 @@ def _load_from_module(recorder: Recorder, module: ModuleType, name: str) -> Any:
         if name not in variables or type(value) in ATOMS:
             return constant(recorder, value, label)
     recorder.pin(variables, module.__name__)
+    if name not in variables and _loads_lazily(variables.get("__getattr__")):
+        with recorder.paused():  # As with an import, only the first call does the work.
+            value = getattr(module, name, ABSENT)
+        if name not in variables and value is not ABSENT:
+            fetch = recorder.script.attribute(recorder.script.constant(module), name)
+            return recorder.read(value, fetch, label)
     if name == "__dict__":
         return variables
     if (value := shadows.entry(recorder, variables, name, label)) is not ABSENT:
@@ -298,6 +305,15 @@ def _load_from_module(recorder: Recorder, module: ModuleType, name: str) -> Any:
     if (fallback := shadows.entry(recorder, variables, "__getattr__")) is not ABSENT:
         return recorder.call(fallback, (name,), {})
     return getattr(module, name)
+
+
+def _loads_lazily(fallback: Any) -> bool:
+    """Whether a module's `__getattr__` is a library's, and imports."""
+    if type(fallback) is not FunctionType or not is_installed(
+        (code := fallback.__code__).co_filename
+    ):
+        return False
+    return "import_module" in code.co_names and "warn" not in code.co_names
 
 
 def _load_from_class(recorder: Recorder, cls: type, name: str) -> Any:

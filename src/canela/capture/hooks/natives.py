@@ -168,6 +168,9 @@ def _call_bound(
             raise _effect(f"{name_of(type(receiver))}.{name}")
         return evaluate(recorder, method, args, kwargs)
     if isinstance(receiver, type) and type(method) is BuiltinFunctionType:
+        if name == "__subclasses__":
+            fetch = f"{recorder.script.constant(method)}()"
+            return recorder.read_all(method(), fetch, f"the subclasses of {receiver.__name__}")
         if name == "fromkeys":
             return method(items.iterable(recorder, args[0]), *args[1:])
         if name == "from_iterable":
