@@ -9,6 +9,7 @@ runtime's import to the first result. A speed above 1 favours Canela.
 """
 
 import argparse
+import compileall
 import json
 import math
 import os
@@ -19,6 +20,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import asdict, astuple, dataclass, fields
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -199,6 +201,8 @@ def main() -> None:
         measured = measure(runtime, found[0], options.threads, options.seconds, Path(results))
         print(json.dumps(asdict(measured)))
         return
+    # An installed package has its bytecode, which a checkout may lack.
+    compileall.compile_dir(Path(find_spec("canela").origin).parent, quiet=1)
     print(f"On {options.threads} threads\n")
     print(f"| {' | '.join(HEADINGS)} |\n" + "| --- " * len(HEADINGS) + "|")
     rows = [compare(path, options) for path in found]

@@ -48,7 +48,7 @@ class Hosted:
     def __call__(self, *inputs):
         inputs = [np.asarray(x) for x in inputs]
         values = [*inputs, *(np.empty((0,) * rank, dtype) for dtype, rank in self.outputs)]
-        sent = [np.int64([abi.TAGS[x.dtype], x.ndim, *x.shape]).tobytes() for x in values]
+        sent = [np.int64([abi.tag(x.dtype), x.ndim, *x.shape]).tobytes() for x in values]
         sent[: len(inputs)] = [head + x.tobytes() for head, x in zip(sent, inputs, strict=False)]
         done = subprocess.run(self.command, input=b"".join(sent), capture_output=True, timeout=300)
         self.message = done.stderr.decode()

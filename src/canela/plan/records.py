@@ -20,12 +20,11 @@ _CLASSES = (
     steps.Loop, steps.Parameter, steps.Plan, steps.Read, steps.Release, steps.Require, steps.Serial,
     steps.Set, steps.Swap, steps.Tensor,
 )  # fmt: skip
-_DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
 _BUILDERS: Mapping[Any, Callable[..., Any]] = {
     **{kind.__name__: kind for kind in _CLASSES},
     **sizes.OPERATIONS,
     "tuple": lambda *items: items,
-    "dtype": _DTYPES.__getitem__,
+    "dtype": dtypes.named,
     "symbol": sizes.symbol,
     "polynomial": lambda terms, rest: sum((sizes.product(x) * n for x, n in terms), rest),
 }

@@ -86,11 +86,13 @@ def _data_type(code: int, bits: int) -> int:
 
 
 _CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
-TAGS: Mapping[DType, int] = {
-    dtype: _data_type(4 if dtype == dtypes.BFLOAT16 else _CODES[dtype.kind], dtypes.bits(dtype))
-    for dtype in dtypes.ALL
-}
-"""A type's tag is its `DLDataType` (code, bits and one lane), read as one integer."""
+
+
+def tag(dtype: DType) -> int:
+    """Its `DLDataType` (code, bits and one lane), read as one integer."""
+    return _data_type(4 if dtypes.is_bfloat16(dtype) else _CODES[dtype.kind], dtypes.bits(dtype))
+
+
 POINTER_TAG = _data_type(3, 64)
 BUFFER_TAG = _data_type(3, 0)
 

@@ -1,8 +1,8 @@
 """The thirteen element types. NumPy's own dtype objects stand for them in every layer."""
 
-from typing import Any, TypeAlias
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
@@ -18,21 +18,41 @@ UINT16: DType = np.dtype(np.uint16)
 UINT32: DType = np.dtype(np.uint32)
 UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 SIGNED = (INT8, INT16, INT32, INT64)
 UNSIGNED = (UINT8, UINT16, UINT32, UINT64)
 INTEGERS = SIGNED + UNSIGNED
-HALVES = (FLOAT16, BFLOAT16)
-FLOATS = (*HALVES, FLOAT32, FLOAT64)
-NUMBERS = INTEGERS + FLOATS
-ALL = (BOOL, *NUMBERS)
+# These wait until they are used, as ml_dtypes takes longer to import than a model takes to start.
+BFLOAT16: DType
+HALVES: tuple[DType, ...]
+FLOATS: tuple[DType, ...]
+NUMBERS: tuple[DType, ...]
+ALL: tuple[DType, ...]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in ("BFLOAT16", "HALVES", "FLOATS", "NUMBERS", "ALL"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        halves = FLOAT16, named("bfloat16")
+        floats = (*halves, FLOAT32, FLOAT64)
+        globals().update(BFLOAT16=halves[1], HALVES=halves, FLOATS=floats)
+        globals().update(NUMBERS=INTEGERS + floats, ALL=(BOOL, *INTEGERS, *floats))
+        return globals()[name]
+
+
+def named(name: str) -> DType:
+    return np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype == BFLOAT16
+    return dtype.kind == "f" or is_bfloat16(dtype)
 
 
 def is_integer(dtype: DType) -> bool:
@@ -55,7 +75,7 @@ def unsigned(dtype: DType) -> DType:
 
 def computed_in(dtype: DType) -> DType:
     """The type in which arithmetic on `dtype` is done."""
-    return FLOAT32 if dtype in HALVES else dtype
+    return FLOAT32 if dtype == FLOAT16 or is_bfloat16(dtype) else dtype
 
 
 def limits(dtype: DType) -> tuple[float, float]:

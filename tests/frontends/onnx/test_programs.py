@@ -21,7 +21,7 @@ DENSE = "g (float[n, 64] x) => (float[n, 512] y) { y = MatMul(x, w) }"
 WARM = """
 import sys, numpy as np, canela.onnx
 np.save(sys.argv[2], canela.onnx.load(sys.argv[1])(x=np.ones((7, 64), np.float32))["y"])
-heavy = {"onnx", "canela.pipeline", "canela.graph", "canela.catalogue", "canela.ir"}
+heavy = {"onnx", "ml_dtypes", "canela.pipeline", "canela.graph", "canela.catalogue", "canela.ir"}
 assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
 """
 

@@ -17,8 +17,6 @@ from canela.types.dtypes import Array, DType
 Axes: TypeAlias = tuple[int | str | None, ...] | None
 """Each is a size, a name, or None if it is dynamic and unnamed. None is an unknown rank."""
 
-_DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
-
 
 @dataclass(frozen=True, slots=True)
 class Declared:
@@ -62,7 +60,7 @@ class Interface:
     @staticmethod
     def decode(data: bytes) -> Interface:
         def fields(name: str, dtype: str, shape: list[Any] | None) -> Any:
-            return name, _DTYPES.get(dtype), None if shape is None else tuple(shape)
+            return name, dtype and dtypes.named(dtype), None if shape is None else tuple(shape)
 
         inputs, optional, outputs, externals, metadata = json.loads(data)
         return Interface(

@@ -10,7 +10,7 @@ import numpy as np
 
 from canela.errors import UnsupportedError
 from canela.runtime.gpu.binding import Geometry
-from canela.types import abi
+from canela.types import abi, dtypes
 from canela.types.dtypes import Array, DType
 
 CUDA, CUDA_MANAGED = 2, 13
@@ -18,7 +18,7 @@ CUDA, CUDA_MANAGED = 2, 13
 
 _COMPLEX = 5
 _TAGS: Mapping[DType, int] = {
-    **abi.TAGS,
+    **{dtype: abi.tag(dtype) for dtype in dtypes.ALL},
     **{np.dtype(f"c{bits // 8}"): _COMPLEX | bits << 8 | 1 << 16 for bits in (64, 128)},
 }
 _DTYPES = {tag: dtype for dtype, tag in _TAGS.items()}

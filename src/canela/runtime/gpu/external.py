@@ -34,7 +34,7 @@ def _tensor(array: Array, sizes: Array) -> bytes:
         data=address_of(array),
         device_type=abi.CPU,
         ndim=array.ndim,
-        dtype=abi.TAGS[array.dtype],
+        dtype=abi.tag(array.dtype),
         shape=address_of(sizes),
         strides=address_of(sizes) + sizes.itemsize * array.ndim,
     )

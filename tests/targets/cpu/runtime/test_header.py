@@ -48,7 +48,7 @@ def program_source():
 
 def layout_assertions():
     facts = [f"CANELA_{status.name} == {status.value}" for status in abi.Status]
-    facts += [f"CANELA_{dtype.name.upper()} == {tag}" for dtype, tag in abi.TAGS.items()]
+    facts += [f"CANELA_{dtype.name.upper()} == {abi.tag(dtype)}" for dtype in dtypes.ALL]
     facts += [f"CANELA_POINTER == {abi.POINTER_TAG}", f"CANELA_BUFFER == {abi.BUFFER_TAG}"]
     facts += [f"CANELA_ABI_VERSION == {abi.VERSION}", f"CANELA_ALIGNMENT == {abi.ALIGNMENT}"]
     for struct in (abi.Buffer, abi.Value, abi.Context, abi.Program):

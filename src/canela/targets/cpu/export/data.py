@@ -100,7 +100,7 @@ def tables(
         expected += _fields(
             entries.Expected,
             description=data.string(port.description),
-            tag=abi.TAGS[port.dtype],
+            tag=abi.tag(port.dtype),
             ndim=len(shape),
             shape=data.words(shape),
             elements=math.prod(shape),

@@ -23,8 +23,6 @@ Entry: TypeAlias = Callable[..., tuple[Array, ...] | None]
 
 _OTHER_SCALARS = {dtypes.FLOAT64: float, dtypes.INT64: np.longlong, dtypes.UINT64: np.ulonglong}
 _PYTHON_INTEGERS = {dtypes.INT64: int, dtypes.BOOL: bool}
-_DESCRIPTORS = {dtype: dtype for dtype in dtypes.ALL}
-"""Equal dtypes may be different objects, and only these are sure to stay alive."""
 _new_builtin = python_function(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )
@@ -87,11 +85,12 @@ def limit_threads(entry: Any, count: int | None) -> None:
 
 @cache
 def _slot(dtype: DType, ndim: int, written: bool) -> bytes:
-    descriptor = _DESCRIPTORS[dtype]
+    # Equal dtypes may be different objects, and only this one is sure to stay alive.
+    descriptor = dtypes.named(dtype.name)
     return abi.pack(
         glue.Slot,
         descriptor=id(descriptor),
-        tag=abi.TAGS[dtype],
+        tag=abi.tag(dtype),
         shift=dtype.itemsize.bit_length() - 1,
         ndim=ndim,
         required_flags=glue.WRITABLE if written else 0,

@@ -230,7 +230,7 @@ class _Assembler:
         self.prologue.extend(_instruction(Op.GUARD, greater, lesser, message))
 
     def bind(self, position: int, role: Role, dtype: DType, block: Block, axes: list[int]) -> None:
-        fields = position, role, abi.TAGS[dtype], dtype.itemsize, len(axes) // 2, self.blocks[block]
+        fields = position, role, abi.tag(dtype), dtype.itemsize, len(axes) // 2, self.blocks[block]
         self.prologue.extend(_instruction(Op.BIND, *fields, *axes))
 
     def bind_parameter(self, position: int, axes: list[int]) -> None:
@@ -346,7 +346,7 @@ class _Assembler:
             start, rank = len(words), len(tensor.shape)
             shape = start + abi.layout(abi.DLTensor).bytes // 8
             pointers.append(inside(start))
-            kind = rank | abi.TAGS[tensor.dtype] << 32
+            kind = rank | abi.tag(tensor.dtype) << 32
             words += self.pair(tensor.address), self.pair(abi.CPU), self.pair(kind)
             words += inside(shape), inside(shape + rank), self.pair(0)
             words += map(self.pair, tensor.shape + contiguous_strides(tensor.shape))
