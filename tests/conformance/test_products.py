@@ -8,6 +8,7 @@ import torch.nn.functional as F
 import canela
 from canela import nn
 from canela.graph import ops
+from canela.graph.library import fourier
 from canela.types import dtypes
 from tests.conformance.targets import on_every_target
 from tests.graphs import agree, sample
@@ -93,3 +94,12 @@ def test_cholesky_and_triangular_solve(target, case):
     np.testing.assert_allclose(solved, scipy.linalg.solve_triangular(wanted.mT, b), 0, 1e-11)
     a[1, -1, -1] = -1
     np.testing.assert_raises(np.linalg.LinAlgError, compiled, a, b)
+
+
+@on_every_target([24, 70], emulated=2)
+def test_fourier_transforms(target, case):
+    def there_and_back(x):
+        z = fourier.transform(fourier.transform_real(x, -1), 1)
+        return z.real, z.imaginary, fourier.transform_to_real(z, case, 1)
+
+    agree(there_and_back, sample(5, case), tolerance=2e-6, symbolic=[False], target=target)
