@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +24,9 @@ from canela.types.sizes import Shape, Size
 
 _SPARSE = 1.5
 """Interleaved arguments that span this many times their size, as two columns do, are copied."""
+
+_SHORT_ROW = 16
+_MANY_ROWS = 4096
 
 _FIXED_STRIDE = 4
 """An innermost stride up to this, such as that of a colour channel, is never made symbolic."""
@@ -98,6 +102,26 @@ def _strides(trace: Ledger, array: Array, shape: Shape, symbolic: bool) -> Shape
     return tuple(reversed(strides))
 
 
+def _shape(trace: Ledger, formula: Formula, order: layout.Order, varying: frozenset[int]) -> Shape:
+    """In memory order. The CPU spells out short rows, which is several times as fast, so if there
+    are many their size stays fixed. One array in a trace may ask that, which bounds the programs.
+    """
+    counts = [formula.value.shape[axis] for axis in order]
+    may_fix = (
+        trace.has_python and trace.fixed_row is None and len(order) > 1 and order[-1] in varying
+    )
+    if may_fix and 1 < counts[-1] <= _SHORT_ROW and math.prod(counts[:-1]) >= _MANY_ROWS:
+        trace.fix_row(counts[-1])
+    shape = tuple(
+        trace.size_symbol(formula, axis) if axis in varying else count
+        for axis, count in zip(order, counts, strict=True)
+    )
+    if may_fix and not isinstance(shape[-1], int):
+        longer, fewer = shape[-1] - _SHORT_ROW, _MANY_ROWS - sizes.product(shape[:-1])
+        builder.at_least(sizes.maximum(longer, fewer), 1)
+    return shape
+
+
 def _alone(trace: Ledger, name: str, formula: Formula, varying: frozenset[int]) -> TracedArray:
     array, script = formula.value, trace.script
     order = _memory_order(array)
@@ -111,9 +135,7 @@ def _alone(trace: Ledger, name: str, formula: Formula, varying: frozenset[int]) 
     if copied:
         script.decide(marshalling.is_dense if dense else marshalling.geometry, memory)
         varying = varying if dense else frozenset()
-    shape = tuple(
-        trace.size_symbol(formula, axis) if axis in varying else array.shape[axis] for axis in order
-    )
+    shape = _shape(trace, formula, order, varying)
     strides = None if dense else _strides(trace, memory.value, shape, bool(varying))
     storage = _lend(trace, name, memory, shape, strides, copied)
     return TracedArray(storage, *layout.transposed(shape, layout.inverse(order)))

@@ -103,7 +103,8 @@ class Ledger:
         self._packs: dict[Node, list[Formula]] = {}
         self._floats: dict[Formula, Node] = {}
         self._ints: dict[Formula, Symbol] = {}
-        self._sizes: dict[int, Symbol] = {}
+        self._sizes: dict[int, Size] = {}
+        self.fixed_row: int | None = None
 
     def is_writeable(self, x: Any) -> bool:
         """The flag, to which the trace is then tied if it is an argument's."""
@@ -168,6 +169,10 @@ class Ledger:
                 operator.getitem, apply(getattr, array, "shape"), axis
             )
         return self._sizes[count]
+
+    def fix_row(self, count: int) -> None:
+        """From now on, an argument's axis of this size gets no symbol."""
+        self.fixed_row = self._sizes[count] = builder.specialise(self._sizes.get(count, count))
 
     def stride_symbol(self, stride: int) -> Symbol:
         return self._symbol("s", stride, *((1, None) if stride > 0 else (None, -1)))
