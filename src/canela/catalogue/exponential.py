@@ -51,7 +51,7 @@ def exponent_limit(dtype: DType) -> int:
     return FORMATS[dtype].bias + FORMATS[dtype].fraction + 8
 
 
-def _scale(value: Expr, tagged: Expr, x: Expr) -> Expr:
+def scaled(value: Expr, tagged: Expr, x: Expr) -> Expr:
     """`value * 2^n`, in two steps so as to reach subnormals and infinity.
 
     The offset in `tagged` is twice the bias, and `x` has the sign of `n`.
@@ -69,7 +69,7 @@ def _bounded(x: Expr, unit: float) -> Expr:
 def exp(x: Expr) -> Expr:
     x = _bounded(x, float(LN2))
     reduced = Reduction.of(x, 2 * FORMATS[x.dtype].bias)
-    return _scale(polynomial(reduced.r, (1, 1, *EXP[x.dtype])), reduced.tagged, x)
+    return scaled(polynomial(reduced.r, (1, 1, *EXP[x.dtype])), reduced.tagged, x)
 
 
 @approximation("exp2", 1, np.exp2, lambda call, y, x: (y * math.log(2),))
@@ -77,7 +77,7 @@ def exp2(x: Expr) -> Expr:
     x = _bounded(x, 1)
     rounder = FORMATS[x.dtype].rounder + 2 * FORMATS[x.dtype].bias
     tagged = x + rounder
-    return _scale(polynomial(x - (tagged - rounder), (1, *EXP2[x.dtype])), tagged, x)
+    return scaled(polynomial(x - (tagged - rounder), (1, *EXP2[x.dtype])), tagged, x)
 
 
 def exp_parts(reduced: Reduction, extra: Expr) -> tuple[Expr, Expr]:
@@ -93,7 +93,7 @@ def exp_of_sum(x: Expr, extra: Expr) -> tuple[Expr, Expr]:
     x = _bounded(x, float(LN2))
     reduced = Reduction.of(x, 2 * FORMATS[x.dtype].bias)
     high, low = ordered_sum(*exp_parts(reduced, select(inside, extra, 0)))
-    return _scale(high, reduced.tagged, x), _scale(low, reduced.tagged, x)
+    return scaled(high, reduced.tagged, x), scaled(low, reduced.tagged, x)
 
 
 @approximation("exp10", 1, in_float64(lambda x: 10.0**x), lambda call, y, x: (y * math.log(10),))

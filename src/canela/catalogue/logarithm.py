@@ -43,7 +43,7 @@ def with_limits(value: Expr, x: Expr) -> Expr:
     return select(equal(x, 0), -np.inf, scalar.apply("max", value, x - FORMATS[x.dtype].largest))
 
 
-def _with_domain(value: Expr, x: Expr) -> Expr:
+def with_domain(value: Expr, x: Expr) -> Expr:
     # Setting every bit makes a NaN, and needs no blend.
     return bitcast(select(x < 0, -1, bits(with_limits(value, x))), x.dtype)
 
@@ -66,7 +66,7 @@ def natural(n: Expr, f: Expr, extra: Expr | None = None) -> Expr:
 
 @approximation("log", 1, np.log, lambda call, y, x: (1 / x,))
 def log(x: Expr) -> Expr:
-    return _with_domain(natural(*decompose(normalised(x))), x)
+    return with_domain(natural(*decompose(normalised(x))), x)
 
 
 def _converted(f: Expr, factor: Fraction, extra: Expr | None = None) -> Expr:
@@ -80,14 +80,14 @@ def _converted(f: Expr, factor: Fraction, extra: Expr | None = None) -> Expr:
 @approximation("log2", 1, np.log2, lambda call, y, x: (1 / math.log(2) / x,))
 def log2(x: Expr) -> Expr:
     n, f = decompose(normalised(x))
-    return _with_domain(n + _converted(f, 1 / LN2), x)
+    return with_domain(n + _converted(f, 1 / LN2), x)
 
 
 @approximation("log10", 1, np.log10, lambda call, y, x: (1 / math.log(10) / x,))
 def log10(x: Expr) -> Expr:
     n, f = decompose(normalised(x))
     high, low = split(LN2 / LN10, x.dtype, spare=FORMATS[x.dtype].bias.bit_length() + 1)
-    return _with_domain(muladd(n, high, muladd(n, low, _converted(f, 1 / LN10))), x)
+    return with_domain(muladd(n, high, muladd(n, low, _converted(f, 1 / LN10))), x)
 
 
 def _decompose_successor(x: Expr) -> tuple[Expr, Expr]:
@@ -102,7 +102,7 @@ def _decompose_successor(x: Expr) -> tuple[Expr, Expr]:
 
 @approximation("log1p", 1, np.log1p, lambda call, y, x: (1 / (1 + x),))
 def log1p(x: Expr) -> Expr:
-    return with_sign(_with_domain(natural(*_decompose_successor(x)), 1 + x), x)
+    return with_sign(with_domain(natural(*_decompose_successor(x)), 1 + x), x)
 
 
 def _log_of_sum(a: Expr, b: Expr, binary: bool) -> Expr:

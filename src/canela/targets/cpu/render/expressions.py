@@ -12,7 +12,7 @@ from canela.catalogue import software
 from canela.errors import UnsupportedError
 from canela.ir import scalar, words
 from canela.ir.scalar import Buffer, Expr, Foreign, Function, Table, Variable
-from canela.targets.cpu.render import indices, instructions, memory
+from canela.targets.cpu.render import idioms, indices, instructions, memory
 from canela.targets.cpu.render.dots import DOTS
 from canela.targets.cpu.render.inner_loops import call_loop
 from canela.targets.cpu.render.memory import Lanes
@@ -159,6 +159,8 @@ class Evaluator:
 
     def _compute(self, expr: Expr, args: list[Value]) -> Value:
         out = self.out
+        if args and (short := idioms.shortcut(out, expr, args[0].lanes, self.value)):
+            return short
         match expr.op:
             case "constant":
                 return literal(scalar.constant_value(expr), expr.dtype)

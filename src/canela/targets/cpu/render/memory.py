@@ -118,7 +118,7 @@ def load_spread(out: Writer, pointer: Value, stride: int, count: int) -> Value:
         picks[::4] = [k // 4 * 16 + place - starts[k // 4] for k, place in enumerate(places)]
         spread = out.shuffle(recut(out, grouped, "i8"), picks, _zeros("i8", size))
         parts.append(recut(out, spread, "i32"))
-    return _joined(out, parts)
+    return joined(out, parts)
 
 
 def _load_groups(
@@ -128,7 +128,7 @@ def _load_groups(
     if len(places) == 2:
         starts = [min(place, span - 16) for place in places]
         halves = [out.load(out.advance(pointer, "i8", start), "i32", 4) for start in starts]
-        return _joined(out, halves), starts
+        return joined(out, halves), starts
     # More loads than two cost more than one and a permutation of its words.
     count = 4 * len(places)
     start = min(places[0], span - 4 * count)
@@ -143,7 +143,7 @@ def recut(out: Writer, value: Value, element: str) -> Value:
     return out.emit("recut", f"bitcast {value} to {vector_type(element, count)}", element, count)
 
 
-def _joined(out: Writer, vectors: Sequence[Value]) -> Value:
+def joined(out: Writer, vectors: Sequence[Value]) -> Value:
     """End to end, and padded to a power of two of them."""
     parts = list(vectors)
     while len(parts) > 1:
@@ -330,7 +330,7 @@ def _transpose(out: Writer, square: Sequence[Value]) -> list[Value]:
 
 
 def _interleave(out: Writer, values: Sequence[Value], active: int) -> Value:
-    count, whole = values[0].lanes, _joined(out, values)
+    count, whole = values[0].lanes, joined(out, values)
     order = [k * count + lane for lane in range(active) for k in range(len(values))]
     return whole if order == list(range(whole.lanes)) else out.shuffle(whole, order)
 
