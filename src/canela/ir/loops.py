@@ -103,8 +103,9 @@ class Repeat:
     """Those whose contents no pass leaves to another, or to what follows."""
     label: int = -1
     """Which of the program's loops it is."""
-    role: Literal["plain", "frame", "rare"] = "plain"
-    """A frame repeats parts of another loop. A rare one takes the passes that a faster one left."""
+    role: Literal["plain", "frame", "rare", "tail"] = "plain"
+    """A frame repeats parts of another loop. A rare one takes the passes that a faster one left.
+    A tail takes up, in order, the results of passes that ran side by side."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +125,10 @@ class Lockstep:
     lanes: int = 1
     is_peeled: bool = False
     """Whole groups of lanes have a body of their own, which starts with no mask."""
+    reached: Variable | None = None
+    """If given, it may stop early, and this is the first pass that it has not done."""
+    least_busy: int = 0
+    """It stops when its uneven loops have kept fewer lanes than this at work, on average."""
 
     def stride(self, cell: Cell) -> Size | None:
         """From one lane's element to the next, if that is even."""

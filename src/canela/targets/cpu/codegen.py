@@ -1,7 +1,7 @@
 """LLVM IR text to an object file.
 
-Most kernels are already vectorised, so only a few passes run on them. Serial kernels are plain
-scalar code, and go through LLVM's whole optimiser in a module of their own.
+Most kernels are already vectorised, so only a few passes run on them. Serial kernels with plain
+scalar loops go through LLVM's whole optimiser in a module of their own.
 """
 
 import ctypes
@@ -16,6 +16,8 @@ _SERIAL = re.compile(
     r"^define (?:internal )?i64 @[\w.]+\(ptr noalias %arguments[^\n]*\{$.*?^\}$", re.M | re.S
 )
 _PARALLEL = re.compile(r"^define (void @kernel\d+\([^\n]*) \{$.*?^\}$", re.M | re.S)
+SCALAR_LOOPS = '"scalar-loops"'
+"""Marks a serial kernel that needs the whole optimiser."""
 _THREAD = threading.local()
 _PART_CHARACTERS = 150_000
 """About a tenth of a second's work, beside which making a module costs little."""
@@ -67,6 +69,19 @@ def _parsed(
     return module
 
 
+def _tidying() -> llvm.ModulePassManager:
+    """Enough for serial kernels whose loops are already vectorised, or only call other kernels."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_loop_unroll_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
 def with_serial_kernels_optimised(
     source: str, machine: Machine, context: llvm.ContextRef | None = None
 ) -> llvm.ModuleRef:
@@ -77,7 +92,8 @@ def with_serial_kernels_optimised(
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = True
     builder = llvm.create_pass_builder(target, options)
-    builder.getModulePassManager().run(serial, builder)
+    passes = builder.getModulePassManager() if SCALAR_LOOPS in source else _tidying()
+    passes.run(serial, builder)
     module = _parsed(_SERIAL.sub("", source), target, context)
     module.link_in(serial)
     unused = llvm.create_new_module_pass_manager()

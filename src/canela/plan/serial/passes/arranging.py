@@ -13,7 +13,7 @@ from operator import and_
 from typing import Protocol
 
 from canela.ir import scalar
-from canela.ir.loops import Body, If, Invoke, Lockstep, Repeat, Spread, Statement, walk
+from canela.ir.loops import Assign, Body, If, Invoke, Lockstep, Repeat, Spread, Statement, walk
 from canela.ir.scalar import Buffer, Expr, Variable, index
 from canela.ir.serial import Let, Reserve, Subscript
 from canela.plan.serial.passes import costs, dependences, effects, reordering, splitting
@@ -27,7 +27,7 @@ from canela.plan.serial.passes.folding import TRUE
 from canela.plan.serial.passes.promotion import promoted, promoted_within
 from canela.plan.serial.passes.simplify import simplified
 from canela.types import sizes
-from canela.types.dtypes import DType
+from canela.types.dtypes import BOOL, INT64, DType
 from canela.types.sizes import Size
 
 _WORTH_THREADS = 100_000
@@ -35,6 +35,9 @@ _HEAVY_PASS = 200
 """The operations that a pass needs if threads are to pay for handing its results to a tail."""
 _GAIN = 1.2
 """What lanes must promise, since the costs are rough."""
+_BEARABLE_LOSS = 2
+_REST = 128
+"""Idle lanes are tried again after so many groups of passes."""
 _BLOCK, _THREADED_BLOCK = 64, 1 << 14
 _MOST_PRIVATE = 16
 _PRIVATE_BYTES = 1 << 16
@@ -162,7 +165,7 @@ class Arranger:
 
         def run(start: Size, stop: Size) -> Body:
             if isinstance(group, Lockstep):
-                return (replace(group, start=start, stop=stop),)
+                return self.watched(replace(group, start=start, stop=stop), plain)
             return (replace(plain, start=start, count=stop),)
 
         def spread(start: Size, stop: Size) -> Body:
@@ -211,6 +214,25 @@ class Arranger:
             return group
         return _INNER if any(isinstance(x, Lockstep) for x in walk(plain.body)) else _SLOWER
 
+    def watched(self, group: Lockstep, plain: Repeat) -> Body:
+        """Only the data tell how many lanes sit idle, so passes may go back to running in turn."""
+        needed = costs.break_even(group, self.machine)
+        if needed <= _BEARABLE_LOSS:
+            return (group,)
+        reached, more = self.room.variable(INT64), self.room.variable(BOOL)
+        (start, middle, end), stop = (self.symbols.fresh() for _ in range(3)), index(group.stop)
+        each_round = (
+            Let(start, scalar.read(reached)),
+            replace(group, start=start, reached=reached, least_busy=round(needed)),
+            Let(middle, scalar.read(reached)),
+            Let(end, scalar.apply("min", index(middle) + _REST * group.lanes, stop)),
+            replace(plain, start=middle, count=end, role="rare"),
+            Assign(reached, index(end)),
+            Assign(more, index(end) < stop),
+        )
+        rounds = Repeat(self.symbols.counter(None), None, more, each_round, role="frame")
+        return Assign(reached, index(group.start)), Assign(more, TRUE), rounds
+
     def in_halves(self, loop: Repeat, place: _Place, verdict: Verdict) -> _Form | None:
         first, last = self.symbols.fresh(0), self.symbols.fresh(0)
         cut = halves(loop, place.live, loop.counter - first, self.origins, self.room.buffer)
@@ -232,7 +254,7 @@ class Arranger:
         length = _THREADED_BLOCK if is_threaded else _BLOCK
         after = effects.live_after_a_pass(loop, place.live)
         body, outcomes = self.body(cut.tail, _Place(after, place.may_thread, False))
-        tail = replace(loop, start=first, count=last, body=body)
+        tail = replace(loop, start=first, count=last, body=body, role="tail")
         tails = (
             promoted(tail, self.origins, self.room.variable) if effects.is_leaf(body) else (tail,)
         )

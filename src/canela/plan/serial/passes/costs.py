@@ -50,7 +50,7 @@ _GUESS_A_BRANCH = 1.5
 _UNKNOWN_PASSES = 16
 _IDLE_LANES = 1.6
 """How much longer the slowest lane's loop is than the mean."""
-_ENTER_A_LOOP = 3
+_ENTER_A_LOOP, _MASK_LATENCY = 3, 4
 _OPERATIONS_A_CYCLE = 4
 _LIGHT = 40
 """A body of up to so many operations is written twice, so that whole vectors need no masks."""
@@ -62,7 +62,7 @@ def _price(expr: Expr) -> Price:
 
 
 def passes(loop: Repeat | Lockstep) -> float:
-    if isinstance(loop, Repeat) and loop.role != "plain":
+    if isinstance(loop, Repeat) and loop.role in ("frame", "rare"):
         return loop.role == "frame"
     most = _UNKNOWN_PASSES if loop.counter.high is None else sizes.estimate(loop.counter.high + 1)
     return min(most, _UNKNOWN_PASSES) if isinstance(loop, Repeat) and loop.going else most
@@ -96,11 +96,11 @@ class _Meter:
             case If(condition, then, otherwise, False):
                 arms = self.body(then) + self.body(otherwise)
                 guess = _GUESS_A_BRANCH * (not is_formula(condition))
-                total += arms + self.registers(8) if diverges else arms * 0.75 + guess
+                total += arms + 2 * self.registers(8) if diverges else arms * 0.75 + guess
             case If():
                 total += self.registers(8) if diverges else _INTEGER.single
             case Repeat() if passes(statement):
-                each = max(self.body(statement.body), self.latency(statement)) + diverges
+                each = self.one_pass(statement)
                 total += _ENTER_A_LOOP + each * passes(statement) * (_IDLE_LANES if diverges else 1)
             case Lockstep():
                 total += in_lanes(statement, self.machine)
@@ -132,33 +132,54 @@ class _Meter:
         stride = self.group.stride(cell)
         if masked is None or size < masked:
             return self.lanes * _SCATTER_A_LANE
-        if isinstance(stride, int) and -1 <= stride <= self.machine.shuffled // 2:
-            spread = 1 if abs(stride) <= 1 else stride * each_lane
-            return _PRICES["element"].single * 2 * self.registers(size) * spread
-        return self.lanes * (each_lane if size >= 4 else _SCATTER_A_LANE)
+        if stride in (0, 1, -1):
+            return _PRICES["element"].single * 2 * self.registers(size)
+        if stride is None:
+            return self.lanes * (each_lane if size >= 4 else _SCATTER_A_LANE)
+        is_shuffled = isinstance(stride, int) and 0 < stride <= self.machine.shuffled
+        if isinstance(stride, int) and is_shuffled and each_lane == _GATHER_A_LANE:
+            return stride * self.registers(size)
+        return self.lanes * _MOVE_A_LANE
 
     def latency(self, loop: Repeat) -> float:
         """The longest chain from what a pass is given to what it hands on."""
         state = effects.carried(loop)
         ready: dict[Hashable, float] = dict.fromkeys(state, 0.0)
         stored = effects.written(loop.body)
-        for statement in walk(loop.body):
-            for part in effects.parts_of(statement):
-                is_leaf = part.op in ("read", "index", "element")
-                earlier = (ready.get(x, -math.inf) for x in (part.uses if is_leaf else part.args))
-                is_gather = part.op == "element" and not part.uses.isdisjoint(self.varying)
-                own = _price(part).latency + self.lanes * is_gather
-                ready[part] = max(earlier, default=-math.inf) + own
-            if isinstance(statement, Assign | Let):
-                ready[effects.defined(statement)] = ready[statement.value]
-            elif isinstance(statement, Subscript):
-                ready[statement.symbol] = ready[statement.index]
+        self.follow(loop.body, ready, 0 if loop.going in self.varying else -math.inf)
         # What goes through memory is taken to depend on the pass before.
         read = {
             x.cell.buffer for s in walk(loop.body) for x in effects.own_accesses(s) if not x.writes
         }
         through_memory = _PRICES["element"].latency * bool(read & stored) * (self.group is not None)
         return max([through_memory, *(ready[x] for x in state)])
+
+    def follow(self, body: Body, ready: dict[Hashable, float], mask: float) -> None:
+        """Enters when each value is ready. A lane's branch is a mask that values wait for."""
+        blended = self.group.blended if self.group else ()
+        for statement in body:
+            for part in effects.parts_of(statement):
+                is_leaf = part.op in ("read", "index", "element")
+                earlier = (ready.get(x, -math.inf) for x in (part.uses if is_leaf else part.args))
+                is_gather = part.op == "element" and not part.uses.isdisjoint(self.varying)
+                own = _price(part).latency + self.lanes * is_gather
+                ready[part] = max(earlier, default=-math.inf) + own
+            match statement:
+                case Assign(variable, value) if variable in blended:
+                    before = ready.get(variable, -math.inf)
+                    ready[variable] = max(ready[value], mask, before) + _MASK_LATENCY / 2
+                case Assign(thing, value) | Let(thing, value) | Subscript(thing, value):
+                    ready[thing] = ready[value]
+                case If(condition, then, otherwise, False):
+                    diverges = not condition.uses.isdisjoint(self.varying)
+                    inner = max(mask, ready[condition] + _MASK_LATENCY) if diverges else mask
+                    self.follow(then + otherwise, ready, inner)
+                case Repeat(body=inside):
+                    self.follow(inside, ready, mask)
+
+    def one_pass(self, loop: Repeat) -> float:
+        is_masked = not effects.uses(loop).isdisjoint(self.varying)
+        return max(self.body(loop.body), self.latency(loop), 1) + _MASK_LATENCY * is_masked
 
 
 def in_order(body: Body, machine: Machine) -> float:
@@ -187,6 +208,14 @@ def with_best_width(loop: Lockstep, machine: Machine) -> Lockstep:
     choices = [replace(loop, lanes=k * least) for k in fitting if k * least <= _MOST_LANES]
     # Wider code takes longer to compile, and idles more.
     return min(choices, key=lambda x: in_lanes(x, machine) * x.lanes**0.2)
+
+
+def break_even(loop: Lockstep, machine: Machine) -> float:
+    """How many lanes must be at work in its uneven loops, for those to be no slower than one."""
+    inner = (x for x in walk(loop.body) if isinstance(x, Repeat))
+    uneven = (x for x in inner if not effects.uses(x).isdisjoint(loop.varying))
+    losses = (_Meter(machine, loop).one_pass(x) / _Meter(machine).one_pass(x) for x in uneven)
+    return max(losses, default=0)
 
 
 def work(loop: Repeat, machine: Machine) -> Size:

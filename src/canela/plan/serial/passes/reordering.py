@@ -14,7 +14,8 @@ from canela.plan.serial.passes.dependences import Origins
 from canela.plan.serial.passes.effects import Live
 from canela.plan.serial.passes.facts import Facts, Symbols
 from canela.plan.serial.passes.folding import as_size
-from canela.plan.serial.passes.simplify import Knowledge, Simplifier, simplified
+from canela.plan.serial.passes.knowledge import Knowledge
+from canela.plan.serial.passes.simplify import Simplifier, simplified
 from canela.types import sizes
 from canela.types.dtypes import BOOL, INT64, DType
 from canela.types.sizes import Symbol

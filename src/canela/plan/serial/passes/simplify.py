@@ -8,7 +8,7 @@ them or from earlier checks are dropped. A variable that steps evenly becomes a 
 from __future__ import annotations
 
 from collections.abc import Iterable, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from canela.ir import scalar
 from canela.ir.loops import Assign, Body, If, Invoke, Repeat, Statement, walk
@@ -17,7 +17,6 @@ from canela.ir.serial import Let, Put, Report, Reserve, Subscript
 from canela.plan.serial.passes import effects
 from canela.plan.serial.passes.facts import Facts, is_modest, operations_in
 from canela.plan.serial.passes.folding import (
-    FALSE,
     TRUE,
     Folder,
     as_size,
@@ -25,6 +24,7 @@ from canela.plan.serial.passes.folding import (
     implied,
     is_formula,
 )
+from canela.plan.serial.passes.knowledge import Knowledge
 from canela.types import sizes
 from canela.types.dtypes import INT64
 from canela.types.sizes import Size, Symbol
@@ -34,32 +34,6 @@ _FIRST_COUNT, _LAST_COUNT = 2**58, 2**60
 """Small steps would take years to get from the one to the other."""
 _SHORTEST_ROW = 8
 _MOST_ROUNDS = 3
-
-
-@dataclass
-class Knowledge:
-    facts: Facts
-    values: dict[Expr, Expr] = field(default_factory=dict)
-    """For the reading of a variable, a formula or another variable; for a formula, its truth."""
-    positions: dict[tuple[Expr, Expr], Size] = field(default_factory=dict)
-    """Where each (index, size) that has been checked points."""
-
-    def copy(self) -> Knowledge:
-        return Knowledge(self.facts.copy(), dict(self.values), dict(self.positions))
-
-    def forget(self, variables: Iterable[Variable]) -> None:
-        reads = set(map(scalar.read, variables))
-        self.values = {k: v for k, v in self.values.items() if k not in reads and v not in reads}
-
-    def size_of(self, variable: Variable) -> Size | None:
-        value = self.values.get(scalar.read(variable))
-        return None if value is None else as_size(value)
-
-    def learn(self, condition: Expr, holds: bool) -> None:
-        if condition.op == "not":
-            self.learn(condition.args[0], not holds)
-        elif is_formula(condition) or condition.op == "read":
-            self.values[condition] = TRUE if holds else FALSE
 
 
 def simplified(body: Body, facts: Facts, live: Set[Variable]) -> Body:
@@ -142,9 +116,7 @@ class Simplifier:
             usual = (-_LAST_COUNT, _LAST_COUNT) if variable in self.tallies else (None, None)
             symbol = known.facts.symbols.fresh(*(bounds_of(value) or usual))
             before, value = (Let(symbol, value),), scalar.index(symbol)
-        known.forget([variable])
-        if is_formula(value) or (value.op == "read" and value.attribute != variable):
-            known.values[scalar.read(variable)] = value
+        known.assign(variable, value)
         return (*before, Assign(variable, value))
 
     def named(self, variables: Iterable[Variable], known: Knowledge) -> Body:
@@ -190,14 +162,12 @@ class Simplifier:
             inside.learn(condition, holds)
             arms.append(self.body(arm, inside))
         changed = effects.assigned(branch.then + branch.otherwise)
-        known.forget(changed)
-        for read in map(scalar.read, changed):
-            first, second = (end.values.get(read) for end in ends)
-            if first is not None and first is second:
-                known.values[read] = first
+        known.join(ends, changed)
+        names = self.named(changed, known)
+        known.trace_flags(ends, changed)
         if branch.rare and any(isinstance(x, Report) and not x.warns for x in branch.then):
             known.learn(condition, False)
-        return replace(branch, then=arms[0], otherwise=arms[1]), *self.named(changed, known)
+        return replace(branch, then=arms[0], otherwise=arms[1]), *names
 
     def loop(self, loop: Repeat, known: Knowledge) -> Body:
         if rows := _in_rows(loop, known.facts):
@@ -217,7 +187,7 @@ class Simplifier:
 
         formulas = {}
         for variable, first in firsts.items():
-            start, end = entry.size_of(variable), inside.size_of(variable)
+            start, end = entry.size_of(variable), inside.size_if(loop.going, variable)
             if first is None or start is None or end is None:
                 continue
             is_even = sizes.symbols_of(end - first).isdisjoint({counter, *inner})

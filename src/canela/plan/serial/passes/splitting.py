@@ -106,7 +106,10 @@ def _for_operation(atom: Operation, loop: Repeat) -> tuple[Size, ...]:
 def _is_likely(gap: Size, loop: Repeat, symbols: Symbols, is_check: bool) -> bool:
     """Whether it holds in most passes. A check does unless that is plainly false."""
     if loop.count is None:
-        return not sizes.nonnegative(-1 - gap) and is_check
+        slope = sizes.coefficient(gap, loop.counter)
+        return not sizes.nonnegative(-1 - gap) and (
+            is_check or (isinstance(slope, int) and slope < 0)
+        )
     for eighths in (4,) if is_check else (1, 7):
         sample = sizes.substitute(gap, {loop.counter: eighths * loop.count // 8})
         sample = sizes.substitute(sample, dict.fromkeys(symbols.dimensions, _TYPICAL_DIMENSION))

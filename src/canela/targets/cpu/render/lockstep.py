@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from canela.ir import scalar
 from canela.ir.loops import Assign, Body, If, Lockstep, Repeat, walk
+from canela.ir.scalar import Expr
 from canela.ir.serial import Let, Put, Report, Reserve, Subscript
 from canela.plan.serial.passes import effects
 from canela.targets.cpu.render import fuel
@@ -19,9 +20,11 @@ from canela.targets.cpu.render.frames import Frame
 from canela.targets.cpu.render.masked import Masked
 from canela.targets.cpu.render.writer import Value, element_type, integer, numbers
 from canela.targets.cpu.runtime.core.instructions import Request
+from canela.types import dtypes
 
 _FEW_OPERATIONS = 24
 """So many cost less than a test of whether any lane needs them."""
+_CREDIT = 2048
 _TRUE, _FALSE = integer(1, "i1"), integer(0, "i1")
 
 
@@ -36,13 +39,17 @@ def lockstep(frame: Frame, loop: Lockstep) -> None:
     out, at, width = frame.out, frame.at, integer(loop.lanes)
     start, stop = at.first(loop.start), at.first(loop.stop)
     number, weight = out.spill(start), fuel.weight(loop.body) * loop.lanes
+    balance = out.spill(integer(0))
     at.forget_changes((loop,))
+    fixed = {part: at.value(part) for part in _invariants(frame, loop)}
 
     def group(is_whole: bool) -> None:
         first = out.load(number, "i64")
         left = out.intrinsic("smin", out.binary("sub nsw", stop, first), width)
         places, count = numbers(range(loop.lanes), "i32"), out.cast("trunc", left, "i32")
-        _Group(frame, loop, first).run(None if is_whole else out.binary("icmp slt", places, count))
+        _Group(frame, loop, first, fixed, balance).run(
+            None if is_whole else out.binary("icmp slt", places, count)
+        )
         out.store(out.binary("add nsw", first, width), number)
 
     def has_passes(end: Value, count: Value) -> Value:
@@ -57,21 +64,49 @@ def lockstep(frame: Frame, loop: Lockstep) -> None:
         with out.when(has_passes(stop, integer(1))):
             group(is_whole=False)
         return
-    with out.repeating(lambda: has_passes(stop, integer(1))):
+
+    def goes_on() -> Value:
+        credit = out.intrinsic("smin", out.load(balance, "i64"), integer(_CREDIT))
+        out.store(credit, balance)
+        return out.binary(
+            "and", has_passes(stop, integer(1)), out.binary("icmp sge", credit, integer(-_CREDIT))
+        )
+
+    with out.repeating(goes_on):
         frame.burn(weight)
         group(is_whole=False)
+    if loop.reached:
+        out.store(out.load(number, "i64"), at.variable(loop.reached))
+        at.forget({loop.reached})
+
+
+def _invariants(frame: Frame, loop: Lockstep) -> list[Expr]:
+    """What is the same in every pass, and is safe to compute even if no pass would."""
+    changed = {*map(effects.defined, walk((loop,))), *effects.written(loop.body), *frame.cached}
+    found: dict[Expr, None] = {}
+    for part in (part for statement in walk(loop.body) for part in effects.parts_of(statement)):
+        may_trap = part.op in ("div", "rem") and not dtypes.is_float(part.dtype)
+        is_outside = part.op == "element" and not part.attribute.is_inside
+        is_safe = not (may_trap or is_outside or part.op in ("call", "lookup", "rarely"))
+        if is_safe and part.uses.isdisjoint(changed) and all(x in found for x in part.args):
+            found[part] = None
+    return list(found)
 
 
 class _Group:
-    def __init__(self, frame: Frame, loop: Lockstep, first: Value) -> None:
+    def __init__(
+        self, frame: Frame, loop: Lockstep, first: Value, fixed: dict[Expr, Value], balance: Value
+    ) -> None:
         self.frame, self.loop, self.out = frame, loop, frame.out
         self.at = at = Masked(frame.at, loop)
-        at.symbols[loop.counter] = first
+        at.symbols[loop.counter], at.known = first, dict(fixed)
         for variable in (x for x in effects.assigned(loop.body) if x in loop.varying):
             zeros = Value("zeroinitializer", element_type(variable.dtype), loop.lanes)
             at.slots[variable] = self.out.spill(zeros)
         for buffer in (x for x in loop.private if x in frame.stack):
             at.pointers[buffer] = frame.array(buffer, frame.stack[buffer] * loop.lanes)
+        self.balance = balance
+        """The passes of inner loops that lanes have done, less those that they had to."""
         self.regions: list[_Region] = []
         self.failed = self.out.spill(_FALSE)
 
@@ -214,4 +249,12 @@ class _Group:
                 run()
         else:
             with self.region(at.mask), out.repeating(any_goes_on):
+                self.count_busy_lanes()
                 run()
+
+    def count_busy_lanes(self) -> None:
+        if self.loop.reached:
+            out, bits = self.out, self.at.bits(self.at.mask)
+            busy = out.intrinsic("ctpop", out.cast("zext", bits, "i64"))
+            gain = out.binary("sub", busy, integer(self.loop.least_busy))
+            out.store(out.binary("add", out.load(self.balance, "i64"), gain), self.balance)

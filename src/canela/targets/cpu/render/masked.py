@@ -145,23 +145,17 @@ class Masked(Elements):
         step = integer(stride) if isinstance(stride, int) else stride
         return self.out.advance(pointer, element, self.out.binary("mul", self._numbers, step))
 
-    def _run(self, pointer: Value, element: str, stride: int) -> tuple[Value, list[int], Value]:
-        """The consecutive elements that cover a short stride: their start, the lanes', the mask."""
-        out, width = self.out, self.width
-        places = [k * stride for k in range(width)] if stride > 0 else [*range(width)][::-1]
-        owners = [places.index(k) if k in places else width for k in range(width * abs(stride))]
-        mask = out.shuffle(self.mask, owners, out.splat(integer(0, "i1"), width))
-        return out.advance(pointer, element, (1 - width) * (stride < 0)), places, mask
+    def _is_full(self) -> Value:
+        return self.out.binary("icmp eq", self.bits(self.mask), integer(-1, f"i{self.width}"))
 
-    def _is_short(self, stride: int | Value | None) -> bool:
-        return isinstance(stride, int) and -1 <= stride <= self.out.machine.shuffled // 2
+    def _in_order(self, value: Value, stride: int) -> Value:
+        return value if stride > 0 else self.out.shuffle(value, range(self.width)[::-1])
 
     def fetch(self, cell: Cell) -> Value:
         out, element = self.out, memory_type(cell.buffer.dtype)
         if cell.buffer not in self.loop.private and self.stride(cell.offset) == 0:
-            value = out.emit(
-                "load", f"load {element}, {self.element(cell.buffer, cell.offset)}", element
-            )
+            place = self.element(cell.buffer, cell.offset)
+            value = out.emit("load", f"load {element}, {place}", element)
         else:
             value = self._loaded(element, *self._place(cell))
         is_bool = cell.buffer.dtype == dtypes.BOOL
@@ -169,30 +163,55 @@ class Masked(Elements):
 
     def _loaded(self, element: str, pointer: Value, stride: int | Value | None) -> Value:
         out, width = self.out, self.width
+        zeros = Value("zeroinitializer", element, width)
         if stride is not None and self.mask_slot is None:
             return memory.load_strided(out, pointer, element, stride, self.lanes)
-        if isinstance(stride, int) and self._is_short(stride):
-            start, places, mask = self._run(pointer, element, stride)
-            zeros = Value("zeroinitializer", element, mask.lanes)
-            name = f"@llvm.masked.load.{zeros.suffix}.p0"
-            return out.shuffle(
-                out.call(name, [start, _ALIGNMENT, mask, zeros], element, mask.lanes), places
-            )
-        zeros = Value("zeroinitializer", element, width)
-        given = [self._addresses(pointer, element, stride), _ALIGNMENT, self.mask, zeros]
-        return out.call(f"@llvm.masked.gather.{zeros.suffix}.v{width}p0", given, element, width)
+        if isinstance(stride, int) and abs(stride) == 1:
+            start = out.advance(pointer, element, (1 - width) * (stride < 0))
+            given = [start, _ALIGNMENT, self._in_order(self.mask, stride), zeros]
+            run = out.call(f"@llvm.masked.load.{zeros.suffix}.p0", given, element, width)
+            return self._in_order(run, stride)
+
+        def gather() -> Value:
+            given = [self._addresses(pointer, element, stride), _ALIGNMENT, self.mask, zeros]
+            return out.call(f"@llvm.masked.gather.{zeros.suffix}.v{width}p0", given, element, width)
+
+        if stride is None:
+            return gather()
+        slot = out.spill(zeros)
+        self._by_fullness(
+            lambda: out.store(memory.load_strided(out, pointer, element, stride, self.lanes), slot),
+            lambda: out.store(gather(), slot),
+        )
+        return out.load(slot, element, width)
+
+    def _by_fullness(self, whole: Callable[[], None], partial: Callable[[], None]) -> None:
+        """Plain loads and stores beat a gather or a scatter, but need every lane."""
+        out, is_full = self.out, self._is_full()
+        with out.when(is_full):
+            whole()
+        with out.when(out.binary("xor", is_full, integer(1, "i1"))):
+            partial()
 
     def put(self, put: Put) -> None:
         out, value = self.out, self.out.splat(self.stored_form(put), self.width)
         pointer, stride = self._place(put.cell)
-        if stride is not None and self.mask_slot is None:
+
+        def whole() -> None:
+            assert stride is not None
             memory.store_strided(out, pointer, [value], stride, self.lanes, streaming=False)
-        elif isinstance(stride, int) and stride and self._is_short(stride):
-            start, places, mask = self._run(pointer, value.element, stride)
-            run = out.shuffle(
-                value, [places.index(k) if k in places else None for k in range(mask.lanes)]
-            )
-            out.call(f"@llvm.masked.store.{run.suffix}.p0", [run, start, _ALIGNMENT, mask], "void")
-        else:
+
+        def scatter() -> None:
             given = [value, self._addresses(pointer, value.element, stride), _ALIGNMENT, self.mask]
             out.call(f"@llvm.masked.scatter.{value.suffix}.v{self.width}p0", given, "void")
+
+        if stride is None:
+            scatter()
+        elif self.mask_slot is None:
+            whole()
+        elif isinstance(stride, int) and abs(stride) == 1:
+            start = out.advance(pointer, value.element, (1 - self.width) * (stride < 0))
+            run, mask = (self._in_order(x, stride) for x in (value, self.mask))
+            out.call(f"@llvm.masked.store.{run.suffix}.p0", [run, start, _ALIGNMENT, mask], "void")
+        else:
+            self._by_fullness(whole, scatter)

@@ -13,6 +13,7 @@ from canela.ir.loops import Assign, Body, If, Invoke, Kernel, Lockstep, Repeat, 
 from canela.ir.scalar import Buffer, Variable
 from canela.ir.serial import Exchange, Let, Put, Report, Reserve, Subscript
 from canela.plan.serial.passes import effects
+from canela.targets.cpu.codegen import SCALAR_LOOPS
 from canela.targets.cpu.render import fuel
 from canela.targets.cpu.render.frames import Frame
 from canela.targets.cpu.render.lockstep import lockstep
@@ -202,6 +203,22 @@ class _Renderer(Frame):
         return inner.out.finish(f"define internal i64 {name}({parameters}) nounwind noinline")
 
 
+def _has_scalar_loops(body: Body) -> bool:
+    """Whether a loop that may take much of the time is left to LLVM's optimiser."""
+    for statement in body:
+        match statement:
+            case Repeat(role="plain", body=inner) if effects.is_leaf(inner):
+                work = (x for x in loops.walk(inner) if isinstance(x, Assign | Put | Invoke))
+                if any(x.inline if isinstance(x, Invoke) else True for x in work):
+                    return True
+            case Repeat(role="plain" | "frame" | "tail", body=inner) | Spread(body=inner):
+                if _has_scalar_loops(inner):
+                    return True
+            case If(_, then, otherwise) if _has_scalar_loops(then + otherwise):
+                return True
+    return False
+
+
 def serial_kernel(kernel: Kernel, module: Module) -> str:
     assert kernel.serial is not None
     renderer = _Renderer(kernel, module, kernel.body)
@@ -213,5 +230,6 @@ def serial_kernel(kernel: Kernel, module: Module) -> str:
     renderer.at.pointers |= {x: renderer.array(x, count) for x, count in kernel.serial.stack}
     renderer.body(kernel.body)
     renderer.out.line("ret i64 0")
-    header = f"define i64 @{kernel.name}({_PARAMETERS}) nounwind"
+    mark = f" {SCALAR_LOOPS}" * _has_scalar_loops(kernel.body)
+    header = f"define i64 @{kernel.name}({_PARAMETERS}) nounwind{mark}"
     return "\n".join([*map(comment, kernel.notes), renderer.out.finish(header)])
