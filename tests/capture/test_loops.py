@@ -446,6 +446,24 @@ def test_a_long_loop_that_must_unroll_runs_in_python(lenient):
         assert canela.jit(by_name)(np.zeros(2), ["ab"] * 200_000).tolist() == [400_000] * 2
 
 
+def test_every_element_of_a_large_array_is_visited_natively():
+    def visit(a):
+        total = 0
+        for value in a.T.flat:
+            total = total * 0.5 + value
+        for (i, j), value in np.ndenumerate(a):
+            total += value * i - j
+        values = a.ravel().tolist()
+        return total, max(values), values[-2]
+
+    assert_twins(visit, (np.arange(90_000, dtype=np.float32).reshape(300, 300),))
+
+
+def test_too_many_items_as_objects_are_refused_early():
+    with pytest.raises(canela.LimitError, match="1,500,000 items"):
+        canela.jit(lambda x: tuple(x))(np.ones(1_500_000))
+
+
 def test_explain_tells_of_each_loop():
     def both(x):
         for scale in (2, 3):

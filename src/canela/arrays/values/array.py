@@ -10,7 +10,7 @@ import numpy as np
 
 from canela.arrays.registry import METHODS
 from canela.arrays.values import layout
-from canela.arrays.values.context import locate, unsupported
+from canela.arrays.values.context import locate, require_few_items, unsupported
 from canela.arrays.values.layout import Order, Steps
 from canela.arrays.values.numbers import from_size
 from canela.arrays.values.storage import Parts, Storage, part_type
@@ -31,6 +31,7 @@ __all__ = [
     "scalar",
     "wrap",
 ]
+_FIRST_ITEMS = 1_000
 
 
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
@@ -226,7 +227,13 @@ class TracedArray(Traced):
     def __iter__(self) -> Iterator[Any]:
         if not self.sizes:
             raise TypeError("iteration over a 0-d array")
-        return (self[position] for position in range(len(self)))
+        return self._items()
+
+    def _items(self) -> Iterator[Any]:
+        for position in range(len(self)):
+            if position == _FIRST_ITEMS:  # Whoever takes so many is likely to take them all.
+                require_few_items(len(self))
+            yield self[position]
 
     def __getattr__(self, name: str) -> Any:
         if name in METHODS:

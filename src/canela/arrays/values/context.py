@@ -18,6 +18,9 @@ from canela.graph import builder
 OPERATION_LIMIT = 250_000
 """The most NumPy operations that the user's code may make in one trace."""
 
+MOST_UNROLLED = 50_000
+"""The operations that one loop may unroll into. Each takes some tenths of a millisecond."""
+
 _NODES_PER_OPERATION = 16
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (errors, np))
 
@@ -58,6 +61,16 @@ def locate() -> None:
             f"the function makes more than {OPERATION_LIMIT:,} NumPy operations.",
             "Loop over ranges and arrays, which needs no unrolling, or compile only a part.",
             current.location,
+        )
+
+
+def require_few_items(count: int) -> None:
+    """For the items of an array that Python wants as objects, each of which takes an operation."""
+    if count > MOST_UNROLLED:
+        raise LimitError(
+            f"this takes {count:,} items of an array one by one. The limit is {MOST_UNROLLED:,}.",
+            "Use NumPy's functions on the array, or write a `for` over it.",
+            here(),
         )
 
 

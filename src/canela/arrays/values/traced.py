@@ -74,6 +74,7 @@ def forwarded(name: str) -> Callable[..., Any]:
         locate()
         return METHODS[name](self, *arguments, **options)
 
+    method.__name__ = name
     return method
 
 

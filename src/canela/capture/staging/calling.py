@@ -2,7 +2,7 @@
 
 import inspect
 from dataclasses import dataclass
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,14 @@ from canela.capture.hooks.stack import from_stack
 from canela.capture.kinds import is_numerical, is_rewritten
 from canela.capture.recorder import Recorder
 from canela.capture.restated import folds, is_restated, lists, numbers, searching
-from canela.capture.staging import branches, driver, iteration, tables
+from canela.capture.staging import branches, driver, headers, iteration, tables
 from canela.capture.staging.iteration import Deferred
 from canela.capture.staging.pushing import pushing
 from canela.errors import RareOutcomeError
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
+
+_LONGEST_LIST = 1_000
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -54,11 +56,22 @@ def _is_expression(function: Any) -> bool:
 def _call(recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if id(function) in folds.FOLDS and _is_worth_folding(recorder, function, args, kwargs):
         return _fold(recorder, function, args, kwargs)
+    if (vector := _long_vector_to_list(function)) is not None and not (args or kwargs):
+        return [tables.of_vector(vector)]
     if (restated := _restated(function, args)) is not None:
         return _call_plainly(recorder, recorder.traced(restated), args, kwargs)
     if any(map(tables.is_grown, args)) and _is_numpys(function):
         return _call_with_table(recorder, function, args, kwargs)
     return _call_plainly(recorder, function, args, kwargs)
+
+
+def _long_vector_to_list(function: Any) -> TracedArray | None:
+    """The array, if this is its `tolist`, and there are too many items to take one by one."""
+    x = function.__self__ if type(function) is MethodType else None
+    if not (isinstance(x, TracedArray) and function.__name__ == "tolist" and x.ndim == 1):
+        return None
+    length = builder.hint(x.sizes[0])
+    return x if x.dtype != np.uint64 and (length is None or length > _LONGEST_LIST) else None
 
 
 def _restated(function: Any, args: tuple[Any, ...]) -> Any:
@@ -121,7 +134,7 @@ def _is_worth_folding(
         return (function is any or function is all or "key" in kwargs) and contains_traced(source)
     if not (type(source) is Deferred or (isinstance(source, TracedArray) and source.ndim)):
         return False
-    is_long = driver.is_wanted_for(iteration.start(recorder, source))
+    is_long = headers.is_wanted_for(iteration.start(recorder, source))
     if function is list:  # Its items are wanted one by one, as long as their number is known.
         return is_long and builder.hint(iteration.start(recorder, source).sequence.length) is None
     return is_long or function is any or function is all or "key" in kwargs

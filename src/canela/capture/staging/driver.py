@@ -6,69 +6,34 @@ behind, and runs it under its condition until it has caught up with another, wit
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from types import CellType, FunctionType
-from typing import Any, TypeAlias
+from typing import Any
 
 from canela.arrays.values.context import unsupported
-from canela.capture.kinds import ABSENT, ATOMS
+from canela.capture.kinds import ABSENT
 from canela.capture.recorder import Recorder
 from canela.capture.staging import (
     branches,
     choices,
     iteration,
-    loops,
-    policy,
     raising,
-    sequences,
     skipping,
 )
 from canela.capture.staging.choices import Choice
 from canela.capture.staging.flow import Rank
+from canela.capture.staging.headers import Headers
 from canela.capture.staging.heap import Place, Snapshot, is_same
-from canela.capture.staging.iteration import Cursor, Walk
+from canela.capture.staging.iteration import Cursor
 from canela.capture.staging.points import Kind, Layout, Point, Stop
 from canela.capture.staging.raising import Unreachable
-from canela.capture.staging.states import Arrival, Variant
-from canela.errors import CanelaError
+from canela.capture.staging.states import Arrival, Scope, Variant
 from canela.graph import builder
-from canela.graph.builder import Builder
 from canela.graph.nodes import Node
-from canela.types import sizes
-from canela.types.sizes import Size, Symbol
-
-Scope: TypeAlias = Callable[[Variant], bool]
-"""Whether a variant is to be run further, here."""
 
 _HEADERS = (Kind.FOR, Kind.WHILE)
-_MOST_GUARDED_PASSES = 40
-"""Of a `while` that cannot be native, so many passes are unrolled that data may or may not run."""
-_TYPICAL_PASSES = 32
-
-
-def is_wanted_for(iterator: Any) -> bool:
-    """Whether a `for` that is about to begin might be native."""
-    return type(iterator) is Walk and not _must_unroll(iterator.sequence)
-
-
-def _must_unroll(sequence: sequences.Sequence) -> bool:
-    if not sequence.is_numeric or (length := sequence.length) is None:
-        return True
-    passes = builder.hint(length)
-    is_table = isinstance(sequence, sequences.Listed) or _holds_list(sequence)
-    return passes is not None and passes <= (policy.SHORT_TABLE if is_table else policy.SHORT)
-
-
-def _holds_list(sequence: Any) -> bool:
-    return bool(_lists(sequence))
-
-
-def _lists(sequence: Any) -> list[Any]:
-    if isinstance(sequence, sequences.Listed):
-        return [sequence.container]
-    return [each for part in getattr(sequence, "parts", ()) for each in _lists(part)]
 
 
 def drive(
@@ -115,23 +80,11 @@ def result_of(recorder: Recorder, variants: Sequence[Variant]) -> Any:
     return recorder.session.choice
 
 
-@dataclass(slots=True)
-class _Unrolling:
-    """A `while` that is being unrolled."""
-
-    owner: Builder
-    operations: int
-    most: float = 0
-    passes: int = 0
-    guarded: int = 0
-    refusal: CanelaError | None = None
-
-
 class _Driver:
     def __init__(self, recorder: Recorder, layout: Layout, function: FunctionType) -> None:
         self.recorder, self.session = recorder, recorder.session
         self.layout, self.flow, self.function = layout, layout.flow, function
-        self._unrolling: dict[Point, _Unrolling] = {}
+        self._headers = Headers(recorder, layout, function.__closure__ or (), self.run)
 
     def rank(self, variant: Variant) -> Rank:
         if variant.point is None:
@@ -210,9 +163,8 @@ class _Driver:
         if point.kind in _HEADERS and variant.arrival is not Arrival.STARTED:
             if point.kind is Kind.FOR:
                 cursor = iteration.cursor(self.recorder, variant.values[point.cursor], point.node)
-                variant = _with(variant, point.cursor, cursor)
-            native = self._for(variant) if point.kind is Kind.FOR else self._while(variant)
-            if native is not None:
+                variant = variant.having(point.cursor, cursor)
+            if (native := self._headers.enter(variant)) is not None:
                 return native
         return self.resume(variant, scope)
 
@@ -250,7 +202,7 @@ class _Driver:
             def narrower(each: Variant) -> bool:
                 return is_own and scope(each) and self.flow.dominates(start, each.point.node)  # type: ignore[union-attr]
 
-            decided = _with(variant, point.depth - 1, verdict)
+            decided = variant.having(point.depth - 1, verdict)
 
             def run() -> Sequence[Variant]:
                 return self.run(self.resume(decided, narrower), narrower)
@@ -262,143 +214,6 @@ class _Driver:
         if point.ways[False] not in self.layout.returning:
             predicate, arms = ~predicate, arms[::-1]
         return self._branch(point, predicate, *arms, variant.roots)
-
-    def _for(self, variant: Variant) -> Sequence[Variant] | None:
-        """The variants after the loop, or None if its next pass is to be unrolled."""
-        point = variant.point
-        assert point is not None
-        cursor: Cursor = variant.values[point.cursor]
-        if cursor.position or _must_unroll(cursor.sequence):
-            return None
-        count = cursor.sequence.length
-        assert count is not None
-        if (passes := builder.hint(count)) is None:
-            return self._native(variant, count, lambda _: None)
-        known = self.session.reasons.get((point, passes))
-        if reason := known or self._reason_to_unroll(point, passes):
-            self.session.unrolled[point.location] = reason
-            return None
-        try:
-            return self._optional(variant, count, passes)
-        except policy.Unroll as decision:
-            self.session.reasons[point, passes] = decision.reason
-            self.session.unrolled[point.location] = decision.reason
-            return None
-
-    def _reason_to_unroll(self, point: Point, passes: int | None) -> str | None:
-        lessons = self.session.lessons
-        if point in lessons.unrolled:
-            return "what it computes is needed while compiling"
-        if lessons.prefers_unrolling and (
-            passes is None or not policy.is_worth_keeping_on_the_host(passes)
-        ):
-            return "this target would start each pass from the host"
-        return None
-
-    def _while(self, variant: Variant) -> Sequence[Variant] | None:
-        point, trace = variant.point, self.recorder.trace
-        assert point is not None
-        if variant.arrival is Arrival.ENTERED or point not in self._unrolling:
-            self._unrolling[point] = _Unrolling(builder.current(), trace.operations)
-            if reason := self._reason_to_unroll(point, None):
-                self._unrolling[point].most, self.session.unrolled[point.location] = (
-                    float("inf"),
-                    reason,
-                )
-        state = self._unrolling[point]
-        is_guarded = builder.current() is not state.owner
-        if state.refusal is None and (is_guarded or state.passes >= state.most):
-            try:
-                if is_guarded or state.passes:
-                    return self._refusable(lambda: self._native(variant, None, lambda _: None))
-                return self._optional(variant, None, None)
-            except policy.Unroll as decision:
-                state.most, state.refusal = decision.passes, decision.refusal
-                self.session.unrolled[point.location] = decision.reason
-        state.passes += 1
-        state.guarded += is_guarded
-        if state.refusal is not None and state.guarded > _MOST_GUARDED_PASSES:
-            raise state.refusal
-        iteration.require_short(self.recorder, point.location, state.operations, state.passes, None)
-        return None
-
-    def _optional(
-        self, variant: Variant, count: Size | None, passes: int | None
-    ) -> Sequence[Variant]:
-        """Raises `Unroll` if the loop cannot be native, or had better not."""
-        point, size = variant.point, 0
-        assert point is not None
-        changing = self.layout.assigned(self.flow.loops[point.node])
-        is_constant = all(type(variant.values.get(name)) in ATOMS for name in changing)
-
-        def review(body: loops.Body) -> None:
-            nonlocal size
-            size = sum(1 for _ in policy.nodes_of(body))
-            policy.review(body, passes, is_constant and not isinstance(count, sizes.Symbolic))
-
-        variants = self._refusable(lambda: self._native(variant, count, review))
-        self.session.lessons.optional[point] = size * (passes or _TYPICAL_PASSES)
-        return variants
-
-    def _refusable(self, attempt: Callable[[], Sequence[Variant]]) -> Sequence[Variant]:
-        recorder = self.recorder
-        if recorder.refusal is not None:
-            raise recorder.refusal
-        unraised = set(self.session.unraised)
-        try:
-            return attempt()
-        except CanelaError as refusal:
-            if not isinstance(recorder.refusal, CanelaError | None):
-                raise
-            recorder.refusal, self.session.choice, self.session.unraised = None, None, unraised
-            at = f"at line {refusal.location.line}, " if refusal.location else ""
-            raise policy.Unroll(at + refusal.problem.rstrip("."), refusal=refusal) from None
-
-    def _native(
-        self, variant: Variant, count: Size | None, review: Callable[[loops.Body], None]
-    ) -> Sequence[Variant]:
-        point = variant.point
-        assert point is not None
-        members, returning = self.flow.loops[point.node], self.layout.returning
-        cursor = variant.values[point.cursor] if point.kind is Kind.FOR else None
-
-        def inside(each: Variant) -> bool:
-            if each.point is None or (each.point is point and each.arrival is Arrival.AGAIN):
-                return False
-            node = each.point.node
-            return node in members or (node not in returning and point.node in returning)
-
-        def at_header(each: Variant, **changes: Any) -> Variant:
-            if each.point is not point:
-                return each
-            each = _with(each, point.cursor, replace(cursor, **changes)) if cursor else each
-            return replace(each, arrival=Arrival.STARTED)
-
-        def run(counter: Symbol, variants: Sequence[Variant]) -> Sequence[Variant]:
-            started = [at_header(each, position=counter, has_more=True) for each in variants]
-            return [at_header(each, has_more=False) for each in self.run(started, inside)]
-
-        def reviewed(body: loops.Body) -> None:
-            changed = {place.identity for state in body.region.states for place in state.places}
-            if cursor and not changed.isdisjoint(map(id, _lists(cursor.sequence))):
-                raise unsupported("this loop changes the list that it runs over.", "Use a `while`.")
-            review(body)
-
-        builder.current().location = point.location
-        return loops.repeat(
-            self.recorder,
-            point,
-            at_header(variant, has_more=False),
-            count,
-            run,
-            self.function.__closure__ or (),
-            self.layout.assigned(members),
-            reviewed,
-        )
-
-
-def _with(variant: Variant, key: Hashable, value: Any) -> Variant:
-    return replace(variant, values={**variant.values, key: value})
 
 
 def conclude(recorder: Recorder, result: Any) -> None:

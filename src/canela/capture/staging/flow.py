@@ -67,6 +67,12 @@ class Flow:
                 found.update(self.predecessors[node])
         return found
 
+    def levels(self, header: int) -> int:
+        """How deep the nest is that begins with this loop."""
+        inner = [members for start, members in self.loops.items() if start in self.loops[header]]
+        starts = self.loops.keys() & self.loops[header]
+        return max(sum(start in members for members in inner) for start in starts)
+
     def exits(self) -> set[int]:
         """The nodes that follow a loop directly."""
         return {

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from canela.arrays.functions.methods import Flat
 from canela.arrays.values.array import TracedArray, TracedScalar
+from canela.arrays.values.context import MOST_UNROLLED
 from canela.arrays.values.numbers import TracedInt
 from canela.arrays.values.operands import to_size
 from canela.arrays.values.tagged import as_index
@@ -26,8 +28,6 @@ from canela.graph import builder
 from canela.types import sizes
 from canela.types.sizes import Size
 
-MOST_UNROLLED = 50_000
-"""The operations that one loop may unroll into. Each takes some tenths of a millisecond."""
 _PROBE = 4_000
 """After so many operations, a loop's length is extrapolated."""
 _PASSES_IN_AN_OPERATION = 4
@@ -119,6 +119,8 @@ def _sequence(recorder: Recorder, value: Any) -> Sequence:
         return _range(recorder, value.start, value.stop, value.step)
     if isinstance(value, TracedArray) and value.ndim:
         return sequences.Rows(value)
+    if type(value) is Flat:
+        return sequences.Elements(value.array, has_indices=False)
     if type(value) not in (list, tuple):
         raise _Unusual
     measure, load = partial(_length, recorder), partial(_load, recorder)
@@ -167,7 +169,7 @@ def _plain(sequence: Sequence) -> Sequence:
 def _reversed(recorder: Recorder, value: Any, /) -> Sequence:
     sequence: Any = _sequence(recorder, value)
     # A list may shrink under the loop, and the other kinds cannot be reversed.
-    if type(value) is list or (type(value) is Deferred and value.function is not range):
+    if type(value) in (list, Flat) or (type(value) is Deferred and value.function is not range):
         raise _Unusual
     return sequences.Reversed((sequence,), sequence.length)
 
@@ -177,7 +179,7 @@ def _product(recorder: Recorder, first: Any, /, *others: Any, repeat: Any = 1) -
         """`product` takes all the items before the first pass."""
         if type(value) is list:
             return tuple(shadows.contents(recorder, value))
-        if type(value) is Deferred and value.function is not range:
+        if type(value) is Flat or (type(value) is Deferred and value.function is not range):
             raise _Unusual
         return value.copy() if isinstance(value, TracedArray) and value.ndim == 1 else value
 
@@ -196,6 +198,12 @@ def _ndindex(recorder: Recorder, *shape: Any) -> Sequence:
     return sequences.Product(tuple(sequences.Counted(0, 1, extent) for extent in extents))
 
 
+def _ndenumerate(recorder: Recorder, arr: Any) -> Sequence:
+    if not isinstance(arr, TracedArray):
+        raise _Unusual
+    return sequences.Elements(arr, has_indices=True)
+
+
 _MAKERS: dict[int, Callable[..., Sequence]] = {
     id(range): _range,
     id(enumerate): _enumerate,
@@ -203,6 +211,7 @@ _MAKERS: dict[int, Callable[..., Sequence]] = {
     id(reversed): _reversed,
     id(itertools.product): _product,
     id(np.ndindex): _ndindex,
+    id(np.ndenumerate): _ndenumerate,
 }
 
 

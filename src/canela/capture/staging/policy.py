@@ -13,6 +13,8 @@ from canela.types import sizes
 
 SHORT = 4
 """A loop of up to so many passes is unrolled without a thought."""
+SHORT_LEVELS = 2
+"""Only so many of a nest's innermost loops count as short, since their passes multiply."""
 SHORT_TABLE = 32
 """Likewise over a list or tuple of numbers, which then become constants."""
 _FEW = 8
@@ -58,10 +60,10 @@ def review(body: Body, passes: int | None, starts_from_constants: bool) -> None:
     work = [node for node in nodes if _is_large_work(body, node)]
     if not work or _ends_on_data(body):
         return
-    if (passes or 0) <= _FEW and (passes is not None or body.is_final):
+    is_affordable = (passes or 0) * len(nodes) <= _MOST_FUSED_NODES
+    if is_affordable and (passes or 0) <= _FEW and (passes is not None or body.is_final):
         raise Unroll("it is short, and works on whole arrays", _FEW)
-    is_affordable = passes is not None and passes * len(nodes) <= _MOST_FUSED_NODES
-    if body.is_final and is_affordable and _fuses(body):
+    if body.is_final and passes is not None and is_affordable and _fuses(body):
         raise Unroll("its passes then fuse")
 
 

@@ -28,7 +28,7 @@ from canela.capture.bytecode.assembly import (
 from canela.capture.hooks import operators, scopes
 from canela.capture.kinds import ABSENT, running_frame
 from canela.capture.recorder import Recorder
-from canela.capture.staging import calling, driver, iteration, raising, tables, verdicts
+from canela.capture.staging import calling, driver, headers, iteration, raising, tables, verdicts
 from canela.capture.staging.choices import Choice
 from canela.capture.staging.listing import CALLS, Listing, variable_of
 from canela.capture.staging.points import Kind, Layout, Point, Stop
@@ -160,7 +160,8 @@ class _Writer:
         if depth is None:
             return []
         if self.listing.instructions[node].name == "FOR_ITER":
-            question = None if self.is_resumed else driver.is_wanted_for
+            is_wanted = partial(headers.is_wanted_for, levels=flow.levels(node))
+            question = None if self.is_resumed else is_wanted
             return self.stop(self.point(Kind.FOR, node, depth), question, _ITERATOR_WIDTH)
         if node in flow.loops:
             return self.stop(self.point(Kind.WHILE, node, depth))

@@ -89,6 +89,23 @@ class Rows(Sequence):
 
 
 @dataclass(eq=False)
+class Elements(Sequence):
+    """Those of an array, in C order."""
+
+    array: TracedArray
+    has_indices: bool
+
+    @property
+    def length(self) -> Size:
+        return sizes.product(self.array.sizes)
+
+    def item(self, position: Size) -> Any:
+        extents = tuple(sizes.maximum(size, 1) for size in self.array.sizes)
+        index = tuple(map(from_size, sizes.unflatten(position, extents)))
+        return (index, self.array[index]) if self.has_indices else self.array[index]
+
+
+@dataclass(eq=False)
 class Listed(Sequence):
     """A list or tuple, whose length is looked up for each pass."""
 

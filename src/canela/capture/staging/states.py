@@ -67,9 +67,16 @@ class Variant:
                 own[key] = value
         return replace(self, values=own)
 
+    def having(self, key: Hashable, value: Any) -> Variant:
+        return replace(self, values={**self.values, key: value})
+
     @property
     def roots(self) -> list[Any]:
         return [*self.values.values(), *(x.owner for x in self.values if isinstance(x, Place))]
+
+
+Scope: TypeAlias = Callable[[Variant], bool]
+"""Whether a variant is to be run further, here."""
 
 
 @dataclass(frozen=True, slots=True)

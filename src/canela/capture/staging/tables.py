@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from canela.arrays.values.array import TracedArray, fresh, scalar
-from canela.arrays.values.context import locate, unsupported
+from canela.arrays.values.context import locate, require_few_items, unsupported
 from canela.arrays.values.evaluation import is_evaluable
 from canela.arrays.values.numbers import PYTHON_NUMBERS, ReadInt, TracedInt, from_size, weakened
-from canela.arrays.values.operands import parts_as, to_size
+from canela.arrays.values.operands import cast_parts, parts_as, to_size
 from canela.arrays.values.storage import Parts, part_type, type_of
 from canela.arrays.values.tagged import Tagged, alternatives, is_scalar, kinds_of, tag_among
 from canela.arrays.values.traced import is_traced
@@ -226,6 +226,14 @@ def grown(items: Sequence[Any], columns: Columns | None) -> Grown:
     return Grown(columns, len(items), tuple(buffers))
 
 
+def of_vector(x: TracedArray) -> Grown:
+    """What `tolist` gives."""
+    locate()
+    kind = type(np.zeros((), x.dtype).item())
+    buffer = Buffer(cast_parts(x.parts, np.dtype(kind)))
+    return Grown(Columns(((kind,),), are_tuples=False), from_size(x.sizes[0]), (buffer,))
+
+
 def is_grown(value: Any) -> bool:
     return type(value) is list and len(value) == 1 and type(value[0]) is Grown
 
@@ -252,6 +260,7 @@ def each_item(items: list[Any]) -> list[Any]:
     """Those of a grown list, if it has turned out to have one length."""
     if not isinstance(count := items[0].size, int):
         raise misused()
+    require_few_items(count)
     return [items[0].at(position) for position in range(count)]
 
 
