@@ -423,6 +423,11 @@ def element(cell: Cell) -> Expr:
     return _make("element", cell.buffer.dtype, computed, cell, uses)
 
 
+def address(buffer: Buffer) -> Expr:
+    """Where the buffer starts, in bytes. It is for the CPU."""
+    return _make("address", INT64, (), buffer, (buffer,))
+
+
 def read(variable: Variable) -> Expr:
     return _make("read", variable.dtype, (), variable, (variable,))
 

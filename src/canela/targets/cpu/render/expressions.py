@@ -176,6 +176,8 @@ class Evaluator:
                 return self._word(*expr.attribute)
             case "dot":
                 return DOTS[expr.attribute](out, *(out.splat(x, self.lanes.count) for x in args))
+            case "address":
+                return out.cast("ptrtoint", self.pointers[expr.attribute], "i64")
             case "read":
                 return self.read(expr.attribute)
             case "select":

@@ -95,6 +95,9 @@ def _row_axes(group: Group, storage: Storage) -> list[int] | None:
 
 
 class Frame:
+    is_bound_by_cache = False
+    """Whether its loops pass many times over what is near, so that every access counts."""
+
     def __init__(
         self,
         group: Group,

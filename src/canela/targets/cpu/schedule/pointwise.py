@@ -132,7 +132,7 @@ def _vectorised(
             loops.remove(along)
             return within(loops, turning.stage(frame, turned, along, vector, width, stores))
     early: Body = ()
-    if not unrolled and width > 1:
+    if not unrolled and width > 1 and not frame.is_bound_by_cache:
         early = prefetching.leading(frame, values, vector.counter, width)
         early += frame.foreseen(stages, position, vector.counter, width)
     body = early + frame.together(stores, width)

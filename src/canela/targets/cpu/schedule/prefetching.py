@@ -49,7 +49,7 @@ def ahead(
 
 
 def leading(frame: Frame, values: Sequence[Expr], lane: Symbol, width: int) -> Body:
-    """For each array that is read at several places, as a stencil's is, what lies past the last.
+    """If some array is read at several places, as a stencil's is: what lies ahead in each array.
 
     The reads that hit the cache hold up the processor's own prefetches for the one that misses.
     """
@@ -57,9 +57,11 @@ def leading(frame: Frame, values: Sequence[Expr], lane: Symbol, width: int) -> B
     for part in scalar.postorder(values):
         if part.op == "load" and sizes.coefficient(part.attribute[1], lane) in (1, 2):
             places.setdefault(part.attribute[0], []).append(part)
+    if all(len(loads) == 1 for loads in places.values()):
+        return ()
     early: Body = ()
     for buffer, loads in places.items():
-        if len(loads) > 1 and buffer in _large(frame):
+        if buffer in _large(frame):
             last = max((load.attribute[1] for load in loads), key=_typical)
             step = estimate(sizes.coefficient(last, lane) or 1)
             lines = range(0, width * step, LINE // buffer.dtype.itemsize)

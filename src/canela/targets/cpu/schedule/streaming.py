@@ -1,11 +1,15 @@
-"""Writes arrays that are too large for the caches past them, which spares reading them first."""
+"""Stores by whole cache lines.
+
+Arrays that are too large for the caches are written past them, which spares reading them first.
+"""
 
 from dataclasses import replace
 
+from canela.ir import scalar
 from canela.ir.loops import Body, Statement, Store
 from canela.targets.cpu.schedule.frame import Frame, Loop
 from canela.types import sizes
-from canela.types.sizes import estimate
+from canela.types.sizes import Size, estimate
 
 _LEAST_BYTES = 15 << 20
 _LEAST_LINES = 16
@@ -35,14 +39,35 @@ def loop(frame: Frame, vector: Loop, width: int, body: Body) -> Body:
 
     first = next(filter(streams, body), None)
     if not isinstance(first, Store):
-        return vector.vector(width, body)
+        return (
+            _aligned(vector, width, body) if frame.is_bound_by_cache else vector.vector(width, body)
+        )
     streamed = tuple(
         replace(s, streaming=True) if isinstance(s, Store) and streams(s) else s for s in body
     )
     start = sizes.substitute(first.offset, {vector.counter: vector.start})
     if (head := -start % (_LINE // first.buffer.dtype.itemsize)) == 0:
         return vector.vector(width, streamed)
-    middle = vector.start + sizes.minimum(head, vector.stop - vector.start)
-    before = Loop(vector.counter, vector.start, middle, (head,))
-    after = Loop(vector.counter, middle, vector.stop, tuple(c - head for c in vector.counts))
+    before, after = _cut(vector, head)
     return before.vector(width, body) + after.vector(width, streamed)
+
+
+def _cut(vector: Loop, head: Size) -> tuple[Loop, Loop]:
+    middle = vector.start + sizes.minimum(head, vector.stop - vector.start)
+    return (
+        Loop(vector.counter, vector.start, middle, (head,)),
+        Loop(vector.counter, middle, vector.stop, tuple(c - head for c in vector.counts)),
+    )
+
+
+def _aligned(vector: Loop, width: int, body: Body) -> Body:
+    """A short first step, after which no store straddles two lines, nor most loads of its like."""
+    store = next(statement for statement in body if isinstance(statement, Store))
+    size = store.buffer.dtype.itemsize
+    is_long = estimate(vector.counts[0]) * size >= _LEAST_LINES * _LINE
+    if not is_long or width * size % _LINE or sizes.coefficient(store.offset, vector.counter) != 1:
+        return vector.vector(width, body)
+    start = scalar.index(sizes.substitute(store.offset, {vector.counter: vector.start}))
+    gap = -(scalar.address(store.buffer) + start * size) & (_LINE - 1)
+    before, after = _cut(vector, sizes.symbol("gap", 0, _LINE - 1, gap) // size)
+    return before.vector(width, body) + after.vector(width, body)

@@ -44,6 +44,7 @@ class SweepFrame(Frame):
         self.axis = len(self.sweep.batch)
         self.rings = {group.stages[ring.stage].storage: ring for ring in self.sweep.rings}
         self.fetched = _fetched(group, self.axis) if self.rings else {}
+        self.is_bound_by_cache = self.sweep.passes is not None and self.sweep.passes.repeats > 1
         self.held: dict[Storage, _Held] = {}
 
     def _hold(self, storage: Storage) -> _Held:
