@@ -83,7 +83,7 @@ def test_random_stencils_agree_with_numpy(jit, number):
     program = Program(seed)
     print(f"Program({seed}) is:", program.text, sep="\n")
     function = program.function()
-    jitted = jit(function, Random(seed).choice([2048, 4096, 6144]), backwards=seed % 2 == 0)
+    jitted = jit(function, Random(seed).choice([2048, 3072, 4096]), backwards=seed % 2 == 0)
     # New sizes become symbols, and the last call reuses that program.
     for growth in (0, 1, 14) if seed % 3 == 0 else (0,):
         assert_as_plain(jitted, function, *program.arguments(growth))
@@ -154,10 +154,20 @@ def test_a_loop_is_tiled_across_its_passes(jit, function):
 @pytest.mark.parametrize("function", [swapping, stencils.programs.blur])
 def test_a_sweep_of_symbolic_size_serves_the_smallest_arrays(jit, function):
     jitted, steps = jit(function, 1 << 16), [19] * (function is swapping)
-    for shape in [(90, 70), (91, 1500), (3, 3), (4, 9), (300, 5), (35, 64)]:
+    for shape in [(90, 70), (91, 1500), (3, 3), (5, 40_000), (4, 9), (300, 5), (35, 64)]:
         assert_as_plain(jitted, function, noise(*shape), *steps)
     assert sweeps(jitted, noise(91, 1500), *steps)
 
 
 def test_what_fits_the_cache_is_not_swept():
     assert not sweeps(canela.jit(stencils.programs.blur), noise(100, 100))
+
+
+@pytest.mark.parametrize("shift", [3, 15, 31])
+def test_rolls_may_add_up_to_more_than_half_the_way_round(jit, shift):
+    def drifting(u):
+        for _ in range(4):
+            u = np.roll(u, shift, 0) / 3 + np.roll(u, shift + 1, 0) / 5
+        return u
+
+    assert_as_plain(jit(drifting), drifting, noise(120, 64))

@@ -14,23 +14,28 @@ from canela.fusion.sweeps.skewing import skewed
 from canela.fusion.sweeps.strands import can_sweep, lies_as_its_root, relocated, strands_of
 from canela.fusion.sweeps.unwinding import Flags, follow, unwind
 from canela.graph import nodes as op
+from canela.graph.nodes import Node
 from canela.types import sizes
-from canela.types.sizes import Shape, estimate
+from canela.types.sizes import Shape, Size, estimate
 
 _MOST_STAGES = 64
 _MOST_COST = 4000
 _CACHES = 2
 """An array is large if it fills the cache so many times."""
+_LOOP_CACHES = 6
+"""Likewise in a loop, whose arrays would at least stay in the last cache."""
 _UNKNOWN_IS_LARGER = 8
 """Than its estimate. A sweep loses little on a small array, and gains much on a large one."""
 
 _Item: TypeAlias = Group | Control
 
 
+def _guess(size: Size) -> int:
+    return size if isinstance(size, int) else estimate(size) * _UNKNOWN_IS_LARGER
+
+
 def _is_large(shape: Shape, storage: Storage, cache_bytes: int) -> bool:
-    size = sizes.product(shape) * storage.dtype.itemsize
-    factor = 1 if isinstance(size, int) else _UNKNOWN_IS_LARGER
-    return estimate(size) * factor >= _CACHES * cache_bytes
+    return _guess(sizes.product(shape) * storage.dtype.itemsize) >= _CACHES * cache_bytes
 
 
 def _is_affordable(stages: Sequence[Stage]) -> bool:
@@ -120,24 +125,37 @@ def _in_place(items: Sequence[_Item], cache_bytes: int) -> list[_Item]:
     return _merged(items, merge)
 
 
+def _with_count(loop: Control, count: Size) -> Control:
+    node = loop.node
+    assert isinstance(node.op, op.Loop)
+    primitive = replace(node.op, count=count)
+    return replace(
+        loop, node=Node(primitive, node.operands, (), node.dtype, node.location, node.scope)
+    )
+
+
 def _across_passes(loop: Control, flags: Flags, cache_bytes: int) -> list[_Item] | None:
+    """Where sizes are symbolic the loop stays as well, and takes the passes if they are small."""
     if (unwound := unwind(loop, flags)) is None:
         return None
-    assert isinstance(loop.node.op, op.Loop)
-    assert loop.node.op.count is not None
+    primitive = loop.node.op
+    assert isinstance(primitive, op.Loop)
+    assert primitive.count is not None
     stages = [stage for each in unwound.passes for stage in each]
-    if not any(_is_large(stage.domain, stage.storage, cache_bytes) for stage in stages):
+    swept = (sizes.product(stage.domain) * stage.storage.dtype.itemsize for stage in stages)
+    largest, least = max(swept, key=estimate), _LOOP_CACHES * cache_bytes
+    if _guess(largest) < least or not _is_affordable(stages):
         return None
     strands = [x for turn, each in enumerate(unwound.passes) for x in strands_of(each, turn)]
-    if not _is_affordable(stages) or (layout := lay_out(strands, cache_bytes)) is None:
+    is_large = sizes.minimum(sizes.maximum(largest - least + 1, 0), 1)
+    count = sizes.maximum(primitive.count, 0) * is_large
+    if count == 0 or (layout := lay_out(strands, cache_bytes)) is None:
         return None
-    count = sizes.maximum(loop.node.op.count, 0)
-    group = (
-        skewed(strands, layout, cache_bytes, count, loop.node.op.counter) if count != 0 else None
-    )
-    if group is None:
+    if (group := skewed(strands, layout, cache_bytes, count, primitive.counter)) is None:
         return None
-    return [replace(group, loop=loop, trades=unwound.trades), *filter(None, [unwound.rest])]
+    plain = [] if is_large == 1 else [_with_count(loop, primitive.count * (1 - is_large))]
+    rest = [_with_count(unwound.rest, count)] if unwound.rest else []
+    return [*plain, *rest, replace(group, loop=loop, trades=unwound.trades)]
 
 
 def _over_loops(items: Sequence[_Item], cache_bytes: int) -> list[_Item]:

@@ -128,7 +128,12 @@ def with_halos(
 
     leads, scales = _leads(strands, layout.rows), layout.rows.scales
     at_one_step = [Span(lead, lead) for lead in leads]
-    lengths = {ring: _touched(strands, layout.rows, at_one_step, ring).width + 1 for ring in rings}
+    windows = {ring: _touched(strands, layout.rows, at_one_step, ring) for ring in rings}
+    # A row of a cyclic ring is known by its distance from the step, the shorter way round.
+    farthest = max(max(-window.low, window.high) for window in windows.values())
+    if layout.rows.is_cyclic and 2 * (farthest + 2) > estimate(blocks):
+        return None
+    lengths = {ring: window.width + 1 for ring, window in windows.items()}
     sides, tile = layout.columns and _margins(strands, layout.columns, rings), None
     tiles: Size = 1
     if layout.columns and sides:
