@@ -10,6 +10,8 @@ from canela.types.sizes import Shape, Size, Symbol
 
 _LEAST_TYPICAL = 128
 """A first call is often a tiny one, which says little about any axis but a batch."""
+_LARGEST_TYPICAL_BATCH = 8
+"""Too few for a kernel to count on the batch alone to keep its threads busy."""
 _MOST_CONDITIONS = 12
 _LONGEST_CONDITION = 100
 
@@ -34,12 +36,18 @@ def general(inputs: Mapping[Declared, tuple[int, ...]], least: int) -> Sizing:
             # Some exporters call every axis "?".
             is_named = label is not None and label != "?" and labels.count(label) == 1
             if (key := (label if is_named else (declared.name, axis), size)) not in symbols:
-                typical = max(size, _LEAST_TYPICAL if axis else 1)
+                typical = _typical(axis, size)
                 symbols[key] = new = sizes.symbol(f"n{len(symbols)}", least, typical=typical)
                 hints[new], places[new] = size, f"{declared.name}.shape[{axis}]"
             shape[axis] = symbols[key]
         shapes[declared.name] = tuple(shape)
     return Sizing(shapes, hints, places)
+
+
+def _typical(axis: int, size: int) -> int:
+    if size >= _LEAST_TYPICAL:
+        return size
+    return _LEAST_TYPICAL if axis else min(max(size, 1), _LARGEST_TYPICAL_BATCH)
 
 
 def conditions(sizing: Sizing, origins: Mapping[Size, Location | None]) -> Iterator[str]:

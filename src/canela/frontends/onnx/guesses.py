@@ -34,7 +34,8 @@ class Guesses:
         """What to try next; None if the error is the model's own."""
         if isinstance(error, WrongGuess):
             return replace(self, corrected=(*self.corrected, error.question))
-        return None if self.careful else Guesses(careful=True)
+        # An index that is out of range stays so, whatever is known of the sizes.
+        return None if self.careful or isinstance(error, IndexError) else Guesses(careful=True)
 
     def affirmed(self) -> set[int]:
         """A corrected answer changes which questions follow, so those start again from no."""

@@ -127,7 +127,7 @@ class Model:
         raise VerificationError(f"{self._name}: the program compiled for these inputs refused them")
 
     def prepare(self, /, **inputs: Any) -> None:
-        """Has a program ready for inputs like these, from the cache if it can, without running."""
+        """Makes the general program, or takes it from the cache, so that no call waits."""
         self._files.require_unchanged()
         next(self._programs.candidates(self._checked(inputs), Guesses()))
 

@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
+from canela.compiling import at_work
 from canela.errors import UnsupportedError
 from canela.frontends.torch.decompositions import decompositions
 from canela.frontends.torch.fallback import Fallback, GraphRunner
@@ -41,5 +42,6 @@ def canela(
     )
     # With oneDNN on, an LSTM is traced as one of that library's calls, and not as its steps.
     recurrent = any(node.target is torch.lstm for node in module.graph.nodes)
-    with torch.backends.mkldnn.flags(False, None, None, None) if recurrent else nullcontext():
+    stepwise = torch.backends.mkldnn.flags(False, None, None, None) if recurrent else nullcontext()
+    with at_work("tracing a PyTorch graph"), stepwise:
         return compiler(module, examples)
