@@ -85,6 +85,20 @@ def test_sizes_that_are_computed_in_floats_need_no_new_program():
     assert agrees(proto, *calls).compilations == 1
 
 
+def test_a_branch_on_a_size_is_one_program_if_both_sides_have_one_shape():
+    proto = parse(
+        """g (float[n, 2] x) => (float[] y) {
+            length = Shape<end=1>(x)
+            several = Greater(length, one)
+            y = If(several) <
+                then_branch=p () => (float[] a) { a = Neg(x) },
+                else_branch=q () => (float[] b) { b = Exp(x) }>
+        }""",
+        one=ints(1),
+    )
+    assert agrees(proto, *({"x": normal(n, 2)} for n in (1, 4, 0, 2))).compilations == 1
+
+
 def test_a_size_of_zero_in_a_reshape_keeps_the_old_size():
     proto = parse("""g (float[a, b, c] x) => (float[] y) {
         t = Transpose(x)  s = Shape(t)  y = Reshape(x, s) }""")

@@ -293,3 +293,12 @@ def test_a_write_reaches_a_negated_view():
         with may_fall_back() if function is through_view else nullcontext():
             torch.testing.assert_close(compiled(function)(view(ours)), function(view(theirs)))
         torch.testing.assert_close(ours, theirs)
+
+
+def test_every_mode_of_pytorch_is_accepted_and_no_other():
+    x = torch.arange(4.0)
+    assert torch.equal(
+        torch.compile(lambda x: x + 1, backend="canela", mode="max-autotune")(x), x + 1
+    )
+    with pytest.raises(Exception, match="there is no mode 'quick'"):
+        torch.compile(lambda x: x + 2, backend="canela", mode="quick")(x)

@@ -40,8 +40,8 @@ class Assumptions:
 
     def note_guards(self) -> None:
         graph = builder.current()
-        for guard in list(graph.guards)[len(self.origins) :]:
-            self.origins[guard] = graph.location
+        if self.origins.keys() != graph.guards.keys():
+            self.origins = {x: self.origins.get(x, graph.location) for x in graph.guards}
 
     def expects_not(self, condition: Node, subject: str) -> bool:
         """Whether to build a faster program that only serves while a 0-d bool is false."""

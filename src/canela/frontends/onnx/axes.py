@@ -57,7 +57,12 @@ def conditions(sizing: Sizing, origins: Mapping[Size, Location | None]) -> Itera
     named = ", ".join(f"{symbol} = {place}" for symbol, place in sizing.places.items())
     yield f"This program serves all sizes of {named}{', as long as:' if origins else '.'}"
     lines: dict[frozenset[Size], str] = {}
+    positive = {symbol: symbol + 1 for symbol in sizing.hints}
     for guard, origin in origins.items():
+        if sizes.nonnegative(sizes.substitute(guard, positive)):
+            for n in sorted(sizes.symbols_of(guard), key=str):
+                lines.setdefault(frozenset([n - 1, 1 - n]), f"  {origin}: {n} >= 1")
+            continue
         relation = "==" if -guard in origins else ">="
         text = f"{guard} {relation} 0"
         text = text if len(text) <= _LONGEST_CONDITION else "its sizes fit together"

@@ -81,6 +81,17 @@ def peek(x: Node) -> list[Any] | None:
         return None
 
 
+def depends_on_sizes(x: Node) -> bool:
+    """Whether `x` is known for the call at hand, but only under a guard."""
+    try:
+        _Evaluation(guards=False, limit=_EVALUATED_ELEMENTS).of(x)
+    except _Unknown:
+        with builder.Builder(parent=builder.current()) as aside:
+            aside.guards = {}
+            return peek(x) is not None
+    return False
+
+
 def _peek_sizes(x: Node) -> list[Size | None] | None:
     """Like `peek`, with None for an element that is no formula in sizes, as `n * 0.7` is not."""
     evaluation = _Evaluation(guards=True, limit=_EVALUATED_ELEMENTS, stand_ins=set())

@@ -13,12 +13,13 @@ from canela.frontends.onnx.assumptions import Assumptions
 from canela.frontends.onnx.operators.table import Subgraph, Value, operator
 from canela.graph import builder, ops
 from canela.graph.library.recurrence import recur
-from canela.graph.nodes import Node
+from canela.graph.nodes import Constant, Node
 from canela.types import sizes
 from canela.types.dtypes import BOOL, INT64, DType
 from canela.types.sizes import Shape, Size
 
 _UNROLLED_PASSES = 4096
+_LIGHT_ELEMENTS = 4096
 _Types = list[tuple[Shape, DType]]
 
 
@@ -50,6 +51,8 @@ def branch(
     condition: Node, *, then_branch: Subgraph, else_branch: Subgraph, assumptions: Assumptions
 ) -> tuple[Value, ...]:
     flags = [x.dtype == BOOL and x.size == 1 for x in known.carriers(condition)]
+    if known.depends_on_sizes(condition) and _are_light_and_alike(then_branch, else_branch):
+        return tuple(ops.cond(ops.reshape(condition, ()), then_branch, else_branch))
     if known.peek(condition) is not None or (flags and all(flags)):
         return tuple((then_branch if known.number(condition) else else_branch)())
     predicate = ops.reshape(condition, ())
@@ -67,6 +70,25 @@ def branch(
         taken = then_branch if assumptions.holds(predicate, "its condition") else else_branch
         return tuple(taken())
     return tuple(_ragged_branch(predicate, [then_branch, else_branch]))
+
+
+def _are_light_and_alike(*branches: Subgraph) -> bool:
+    """Whether one program can hold both. A branch that reads outer weights could not pack them."""
+    guards, types = builder.current().guards, []
+    before = dict(guards)
+    for build in branches:
+        with builder.Builder(parent=builder.current()) as aside:
+            try:
+                results = _tensors(build())
+            except CanelaError:
+                break
+        weights = (x.op.value for x in aside.captures if isinstance(x.op, Constant))
+        if any(x.size > _LIGHT_ELEMENTS for x in weights) or aside.bound:
+            break
+        types.append(_types(results))
+    guards.clear()
+    guards.update(before)
+    return len(types) == len(branches) and types[0] == types[1]
 
 
 def _ranks(build: Subgraph) -> list[int] | None:

@@ -131,7 +131,7 @@ def _hoist(at: Evaluator, loop: For | Vector) -> None:
             at.value(part)
         elif part.op == "load":
             if is_innermost:
-                at.hoist_base(*part.attribute, changed)
+                at.hoist_base(part.attribute[0], part.attribute[1], changed)
             # LLVM does not hoist a division, which might trap.
             for atom in sizes.atoms_of(part.attribute[1]):
                 if index_uses(atom).isdisjoint(changed) and at.stride(atom) == 0:
