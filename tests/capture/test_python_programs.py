@@ -1,6 +1,6 @@
 """Random Python programs against plain Python. Run as a module, it makes a long run:
 
-python -m tests.capture.test_python_programs {python,loops} FIRST_SEED COUNT [--interpret]
+python -m tests.capture.test_python_programs {python,loops,splits} FIRST_SEED COUNT [--interpret]
 """
 
 import contextlib
@@ -16,11 +16,11 @@ from random import Random
 import pytest
 
 import canela
-from tests.capture import loop_programs, python_programs
+from tests.capture import loop_programs, python_programs, split_programs
 from tests.capture.grammar import defined
 from tests.capture.twins import described, outcome
 
-KINDS = {"python": python_programs, "loops": loop_programs}
+KINDS = {"python": python_programs, "loops": loop_programs, "splits": split_programs}
 
 
 def observed(function, arguments):
@@ -52,7 +52,7 @@ def run(kind, seed):
     return re.split(r":\d+: ", causes[0], maxsplit=1)[-1].splitlines()[0] if causes else ""
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["python", "loops"])
 @pytest.mark.parametrize("first", range(0, 100, 20))
 def test_random_programs_do_what_python_does(lenient, kind, first):
     causes = [run(kind, seed) for seed in range(first, first + 20)]

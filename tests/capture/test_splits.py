@@ -14,7 +14,9 @@ import numpy as np
 import pytest
 
 import canela
+from canela.capture import specialising
 from canela.frontends.numpy import jit as jit_module
+from tests.capture.test_python_programs import run
 from tests.capture.twins import described, outcome
 from tests.capture.uncompiled import interpreted_program
 
@@ -287,3 +289,10 @@ def test_threads_share_the_parts():
         for thread in threads:
             step(thread)
     assert found == [True] * 4
+
+
+@pytest.mark.parametrize("first", [0, *(pytest.param(k, marks=pytest.mark.full) for k in (20, 40))])
+def test_random_programs_run_as_native_code_and_do_what_python_does(monkeypatch, first):
+    monkeypatch.setattr(specialising, "_pays", lambda *_: True)
+    causes = [run("splits", seed) for seed in range(first, first + 20, 2)]
+    assert sum(map(bool, causes)) >= 5
