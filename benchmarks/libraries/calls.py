@@ -124,5 +124,46 @@ matplotlib.colors.LightSource().hillshade(gray)
 """.strip().splitlines()
 """The tracer was developed against these."""
 
-HELD_OUT: list[str] = []
+HELD_OUT = """
+scipy.stats.gzscore(positive)
+scipy.stats.tstd(x)
+scipy.stats.skewtest(x)[:]
+scipy.stats.ttest_rel(matrix, other)[:2]
+scipy.stats.bartlett(x, y)[:]
+scipy.stats.lognorm.cdf(positive, 0.9)
+scipy.stats.laplace.logpdf(x)
+scipy.stats.trimboth(x, 0.1).sum()
+scipy.stats.boxcox_llf(0.4, positive)
+scipy.signal.sweep_poly(times, [0.05, -0.75, 2.5, 5.0])
+scipy.signal.envelope(x)
+scipy.signal.coherence(x, y, nperseg=64)
+scipy.spatial.distance.seuclidean(x, y, positive)
+scipy.spatial.distance.chebyshev(x, y)
+scipy.linalg.fiedler(short)
+scipy.integrate.simpson(x, times)
+numpy.polynomial.laguerre.lagval(unit, taps)
+numpy.polynomial.chebyshev.chebvander2d(x, y, [2, 2])
+sklearn.metrics.mean_squared_log_error(positive, unit)
+sklearn.metrics.d2_absolute_error_score(x, y)
+sklearn.metrics.pairwise.laplacian_kernel(points, centres)
+sklearn.metrics.pairwise.paired_cosine_distances(matrix, other)
+sklearn.covariance.oas(points)
+sklearn.preprocessing.add_dummy_feature(matrix)
+skimage.color.rgb2ycbcr(rgb)
+skimage.color.lab2lch(rgb)
+skimage.color.deltaE_cmc(rgb, other_rgb)
+skimage.measure.pearson_corr_coeff(gray, spectrum)
+skimage.filters.threshold_isodata(gray)
+librosa.mu_expand(sound, quantize=False)
+librosa.feature.spectral_contrast(S=spectrum)
+librosa.C_weighting(frequencies)
+astropy.stats.biweight_scale(x)
+astropy.stats.circmoment(x)
+statsmodels.stats.stattools.omni_normtest(x)[:]
+statsmodels.tsa.stattools.ccf(x, y, nlags=10)
+numpy_financial.pv(unit, 10, x)
+colour.XYZ_to_Oklab(rgb)
+lmfit.lineshapes.pearson7(x, 2.0, 0.1, 0.7, 1.5)
+pvlib.iam.martin_ruiz(degrees)
+""".strip().splitlines()
 """These were listed once the tracer was thought to be done."""

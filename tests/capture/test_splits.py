@@ -168,10 +168,7 @@ def formula(x, call):
 
 
 def look_up(name):
-    frame = sys._getframe(1)
-    while name not in frame.f_locals or frame.f_code.co_filename != __file__:
-        frame = frame.f_back
-    return frame.f_locals[name]
+    return sys._getframe(1).f_locals[name]
 
 
 def odd_argument(x, call, words=np.array(["a", "b"])):  # noqa: B008
@@ -255,7 +252,10 @@ def test_both_sides_run_as_native_code_and_explain_names_them():
 
 def test_larger_arrays_are_compiled_after_small_ones_were_not():
     jitted = assert_split(sequence, X[:5])
-    assert jitted(X, Opaque()) == sequence(X, Opaque())
+    for _ in range(20):
+        jitted(X[:5], Opaque())
+    for _ in range(30):
+        assert jitted(X, Opaque()) == sequence(X, Opaque())
     assert jitted.compilations == 2
 
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from time import perf_counter
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -19,6 +20,10 @@ _DEEPEST = 40
 """How often a stretch may be split in turn. Each time costs a few frames."""
 _LONGEST_REST = 1000
 """The most visits for which a gate stays closed."""
+_MORE_WORK = 8
+"""A call that takes so many times as long as the idle ones has every part tried again."""
+_STACK_WALKERS = {"_getframe", "f_back", "inspect", "extract_stack", "format_stack"}
+"""A helper that mentions one of these must find its caller right above it."""
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -39,6 +44,8 @@ class Parts:
     def __init__(self, function: Any, jit: Callable[["Parts"], Any]) -> None:
         self.runs = 0
         """Grows whenever one of their programs runs."""
+        self.sites: list[_Site] = []
+        self._wholes: dict[Any, _Whole] = {}
         self.causes: dict[str, None] = {}
         self._package, self._jit = home(_opened(function, (), {})[0]).partition(".")[0], jit
         self._parts: dict[int, Part] = {}
@@ -61,8 +68,18 @@ class Parts:
             except CanelaError:  # The bytecode is of a release that is too new.
                 made = None
             self._splits[key] = code, made
-        made = self._splits[key][1]
-        return made and partial(_run_split, code, made, function)
+        if (made := self._splits[key][1]) is None:
+            return None
+        split = partial(_run_split, code, made, function)
+        if function is operator.call:  # A part, which has a gate of its own.
+            return split
+        if key not in self._wholes:
+            self._wholes[key] = _Whole(self, function, split)
+        return self._wholes[key].call
+
+    def wake(self) -> None:
+        for site in list(self.sites):
+            site.wake()
 
     def counting(self, entry: Callable[..., Any]) -> Callable[..., Any]:
         def run(*values: Any) -> Any:
@@ -91,6 +108,8 @@ class Parts:
         if is_own(function) or (
             not is_kin and (is_library(module) or is_installed(code.co_filename))
         ):
+            return None
+        if not _STACK_WALKERS.isdisjoint(code.co_names):
             return None
         part = self._part(code)
         # Each level of a recursion would take several frames.
@@ -124,25 +143,50 @@ def _run_split(code: CodeType, split: CodeType, function: Any, /, *args: Any, **
 
 
 class _Site:
-    """A place in a split function. The more often it runs no program, the less it is tried."""
+    """A place that may run parts. The more often it runs no program, the less it is tried."""
 
     def __init__(self, parts: Parts) -> None:
         self.parts, self.gate, self._idle = parts, Gate(), 0
         self.gate.handler = self
+        parts.sites.append(self)
+
+    def wake(self) -> None:
+        self._idle = 0
+        self.gate.clear()
 
     def rest(self) -> None:
         self._idle += 1
         self.gate += [None] * min((self._idle // 4) ** 2, _LONGEST_REST)
 
-    def run(self, part: Part, /, *args: Any, **kwargs: Any) -> Any:
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         before = self.parts.runs
         try:
-            return part.jitted(*args, **kwargs)
+            return function(*args, **kwargs)
         finally:
             if self.parts.runs == before:
                 self.rest()
             else:
                 self._idle = 0
+
+
+class _Whole(_Site):
+    """While none of its parts pays, a function runs as it is: even a closed gate takes time."""
+
+    def __init__(self, parts: Parts, plain: Callable[..., Any], split: Callable[..., Any]) -> None:
+        super().__init__(parts)
+        self._plain, self._split, self._seconds = plain, split, 0.0
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        started = perf_counter()
+        if not self.gate:
+            result = self.run(self._split, *args, **kwargs)
+            self._seconds = perf_counter() - started
+            return result
+        del self.gate[-1:]
+        result = self._plain(*args, **kwargs)
+        if perf_counter() - started > _MORE_WORK * self._seconds:
+            self.parts.wake()
+        return result
 
 
 class _StretchSite(_Site):
@@ -154,7 +198,7 @@ class _StretchSite(_Site):
         code, scope = self._part.code, sys._getframe(1).f_globals
         cells = operands[code.co_argcount :]
         function = FunctionType(code, scope, None, None, cells)
-        return self.run(self._part, function, *operands[: code.co_argcount])
+        return self.run(self._part.jitted, function, *operands[: code.co_argcount])
 
 
 class _CallSite(_Site):
@@ -167,6 +211,6 @@ class _CallSite(_Site):
     def _call(self, part: Part, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         part.threads.add(thread := threading.get_ident())
         try:
-            return self.run(part, callee, *args, **kwargs)
+            return self.run(part.jitted, callee, *args, **kwargs)
         finally:
             part.threads.discard(thread)
