@@ -25,7 +25,7 @@ complex128, in any layout and byte order. Every operator works, and so do views,
 `where=`, integer and boolean indexing, `np.r_`, `np.c_`, `np.mgrid` and `np.ogrid`.
 
 A function that is not listed runs while tracing if none of its arguments depends on an input array.
-Otherwise Python runs the caller, as for an option that Canela lacks. [Tracing](tracing.md) covers
+Otherwise it is [traced into](packages.md), or Python makes the call. [Tracing](tracing.md) covers
 Python's own constructs. `linalg.svd` gives only the singular values.
 """
 
