@@ -1,0 +1,1 @@
+"""Every supported function alone against NumPy."""
