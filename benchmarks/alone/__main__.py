@@ -74,7 +74,8 @@ def summary(speeds, sizes):
         column = {case: row[k] for case, row in speeds.items()}
         mean, worst = statistics.geometric_mean(column.values()), min(column, key=column.get)
         losses = sum(speed < LOSS for speed in column.values())
-        yield f"| {size:,} | {len(column)} | {mean:.2f} | {losses} | `{worst}`, {column[worst]:.2f} |"
+        slowest = f"`{worst}`, {column[worst]:.2f}"
+        yield f"| {size:,} | {len(column)} | {mean:.2f} | {losses} | {slowest} |"
 
 
 def main():

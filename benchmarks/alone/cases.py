@@ -85,8 +85,8 @@ NUMPY = {
     "f(sparse)": "where any",
     "f(never)": "any",
     "f(mask, other)": "logical_and logical_or logical_xor",
-    "f(nans)": """nan_to_num nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin
-        nanprod nanstd nansum nanvar""",
+    "f(nans)": """nan_to_num nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian
+        nanmin nanprod nanstd nansum nanvar""",
     "f(z)": "angle sort_complex fft.fft fft.ifft fft.irfft fft.hfft",
     "f(m)": """asfortranarray corrcoef cov tril triu trace linalg.trace linalg.matrix_norm
         tril_indices_from triu_indices_from fft.fft2 fft.fftn fft.ifft2 fft.ifftn fft.rfft2
@@ -200,17 +200,19 @@ scipy.linalg.solve_sylvester(a, s, a)
 scipy.linalg.solveh_banded(bands, bands[0])
 """
 WITHOUT_WORK = """array_split asanyarray asarray atleast_1d atleast_2d atleast_3d broadcast_arrays
-    broadcast_shapes broadcast_to can_cast common_type diag_indices diag_indices_from diagonal dsplit
+    broadcast_shapes broadcast_to can_cast common_type diag_indices diag_indices_from diagonal
     empty empty_like expand_dims finfo flip fliplr flipud from_dlpack hsplit iinfo imag iscomplexobj
     isrealobj isscalar iterable ix_ matrix_transpose moveaxis ndarray ndenumerate ndim real reshape
     result_type rollaxis rot90 shape size split squeeze swapaxes transpose unstack vsplit as_strided
-    sliding_window_view __getitem__"""
+    dsplit sliding_window_view __getitem__"""
 """These only make a view or look at a type, in a time that does not grow with the size."""
 
 
 def _spelled_out(package, patterns):
     return [
-        f"{package}.{name}{pattern[1:]}" for pattern, names in patterns.items() for name in names.split()
+        f"{package}.{name}{pattern[1:]}"
+        for pattern, names in patterns.items()
+        for name in names.split()
     ]
 
 

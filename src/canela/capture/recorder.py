@@ -119,6 +119,8 @@ class Recorder:
         self.error_modes, self.error_states = np.geterr(), 0
         """The caller's, and how many of the function's own `np.errstate` are open."""
         self.refusal: BaseException | None = None
+        self.latest: Any = None
+        """The last library call, for `dispatcher.shortcut`."""
         self.lifted_an_int = False
         self._history, self._symbolic_ints = history, symbolic_ints
         self._read: dict[str, Any] = {}

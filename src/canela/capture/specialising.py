@@ -14,7 +14,7 @@ from canela.arrays.values.context import is_library_file
 from canela.arrays.values.layout import estimate
 from canela.arrays.values.script import Script
 from canela.capture.bytecode.rewriting import rewritten
-from canela.capture.dispatcher import ambient, failures, results
+from canela.capture.dispatcher import ambient, failures, results, shortcut
 from canela.capture.history import History
 from canela.capture.hooks import calls
 from canela.capture.hooks.exposure import adopt, recorded
@@ -48,6 +48,8 @@ class Capture:
     """What held in this call, besides the values that it read."""
     error: BaseException | None = None
     boundary: Boundary | None = None
+    shortcut: Graph | None = None
+    """If the dispatcher does the work itself, the graph that only checks the arguments."""
     recovery: failures.Recovery = field(default_factory=failures.Recovery)
     has_effects: bool = False
     fixed: dict[str, Hashable] = field(default_factory=dict)
@@ -166,6 +168,7 @@ def _trace(
     unrolled = recorder.session.unrolled.items()
     captured.unrolled = {at: why for at, why in unrolled if not is_library_file(at.file)}
     positions = {node: position for position, node in enumerate(trace.builder.nodes)}
+    is_one_call = error is None and shortcut.is_no_faster(recorder, result)
     captured.boundary = trace.finish(ending.outputs)
     for condition in recorder.guards_for_writes if trace.written else ():
         recorder.script.require(condition)
@@ -179,6 +182,7 @@ def _trace(
         trace.defers_writes,
     )
     ending.write(captured.boundary, captured.recovery)
+    captured.shortcut = shortcut.take(recorder, captured.boundary) if is_one_call else None
     captured.fixed = recorder.fixed | _pinned(recorder)
     elements = max((getattr(x.value, "size", 0) for x in trace.parameters), default=0)
     captured.skips_arms = bool(recorder.session.skipped)

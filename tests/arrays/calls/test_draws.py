@@ -40,6 +40,8 @@ r.integers(len(x), 2)
 """
 LEGACY = """
 r.rand(), r.rand(2, len(x)), r.randn(), r.randn(3), r.random_sample(), r.beta(1, 2), r.randn()
+r.binomial(60, s / 3, 99), r.binomial(500, 0.2, 99), r.binomial(0, 0.5), r.geometric(s / 6, 20)
+r.beta(s / 9, 0.5, 30), r.beta(1e-4, 1e-4, 30), r.weibull(0), r.gamma(s - 1.5, size=9)
 r.randint(9), r.randint(-3, len(x), 40), r.randint(2**40), r.randint(7, dtype=np.int8), r.randint(1)
 r.randn(), r.seed(len(x)), r.randn()
 """

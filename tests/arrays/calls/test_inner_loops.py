@@ -5,6 +5,7 @@ import pytest
 from scipy import special
 
 import canela
+from canela.arrays.calls.slopes import SLOPES
 from tests.arrays.agreement import arrays, assert_agrees, sample
 
 
@@ -56,3 +57,26 @@ def test_scipys_error_state_is_honoured():
 def test_an_export_names_the_ufunc(tmp_path):
     with pytest.raises(canela.UnsupportedError, match="gammaln"):
         canela.export(lambda x: special.gammaln(x), [np.ones(3)], tmp_path / "f.so")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.full] * (x != "betaln")) for x in SLOPES]
+)
+def test_a_slope_agrees_with_differences(name):
+    ufunc, step = getattr(special, name), 1e-6
+
+    def function(x):
+        return ufunc(*(x, 2 * x)[: ufunc.nin])
+
+    x = np.array([0.2, 0.45, 0.9, -0.3, -2.4, 3.5])
+    x = x[np.isfinite(function(x))]
+    want = (function(x + step) - function(x - step)) / (2 * step)
+    np.testing.assert_allclose(canela.grad(lambda x: function(x).sum())(x), want, rtol=1e-6)
+
+
+def test_the_methods_of_another_librarys_ufunc():
+    def function(x):
+        x = abs(x)
+        return special.agm.reduce(x, 1), special.agm.accumulate(x), special.agm.outer(x[0], x[1])
+
+    assert_agrees(function, arrays((3, 4)))

@@ -11,13 +11,13 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from canela.arrays.calls.passing import Later, Operands, Recipe, Stored, leaves, mapped
+from canela.arrays.calls.passing import Operands, Recipe, Stored, compiled, leaves, mapped
 from canela.arrays.values import context, layout
 from canela.arrays.values.array import from_memory, scalar
 from canela.arrays.values.layout import Order
@@ -30,6 +30,7 @@ from canela.types import sizes
 from canela.types.dtypes import BOOL, INT64, Array, DType
 from canela.types.sizes import Shape, Size
 
+_NESTED = (tuple, list, dict)
 _RAISED = threading.local()
 """Holds an `error` from the call until the check that follows it."""
 _MUTED = ContextVar("muted", default=False)
@@ -77,23 +78,21 @@ def call(
     """What `function(*args, **kwargs)` returns when the program gets here.
 
     `expected` is nested as that is. Each of its leaves is an `Expected`, or else stands for itself.
-    Arguments nest too, and may hold `passing.Later` and `passing.Outside`. The function may not
-    write to its arrays. It may keep them only if it has an `effect`, which gives it copies; it
-    then runs exactly once, in order. A lasting one sees all earlier writes to the caller's arrays.
+    Arguments nest too, and may hold `passing.Outside`. The function may not
+    write to its arrays. With an `effect`, it runs exactly once, in order. With a lasting one it
+    sees all earlier writes to the caller's arrays, and gets copies, which alone it may keep.
     """
     if not is_possible():
         raise needs_python(name)
-    operands = Operands(copies=effect is not None)
-    given = tuple(map(operands.recipe, args))
-    options = tuple((word, operands.recipe(value)) for word, value in kwargs.items())
+    operands = Operands(copies=effect == "lasting")
+    recipe = operands.call(_silenced(function), args, kwargs)
     wanted = {k: x for k, x in enumerate(leaves(expected)) if isinstance(x, Expected)}
     sized = {k: x for k, x in wanted.items() if None not in x.shape}
     unsized = {k: x for k, x in wanted.items() if k not in sized}
     waiting = threading.local() if unsized else None
     routine = _Routine(
-        _silenced(function),
-        given,
-        options,
+        recipe,
+        compiled(recipe),
         _places(sized, len(operands.nodes)),
         tuple((k, axis) for k, x in unsized.items() for axis, n in enumerate(x.shape) if n is None),
         waiting,
@@ -118,7 +117,7 @@ def call(
 def announce(name: str, function: Callable[..., Any], *args: Any) -> None:
     """As `call`, for a message. It has no result, and its error ends the run as Ctrl-C does."""
     operands = Operands(copies=True)
-    routine = partial(_announce, operands.recipe(Later(function, args)))
+    routine = partial(_announce, compiled(operands.call(function, args, {})))
     builder.current().before_check()
     ops.extern(Extern(name, 0, (), None, routine, effect="lasting"), operands.nodes)
 
@@ -133,10 +132,10 @@ def muted() -> Iterator[None]:
         _MUTED.reset(token)
 
 
-def _announce(recipe: Recipe, *memory: Array) -> None:
+def _announce(show: Callable[[Sequence[Array]], Any], *memory: Array) -> None:
     try:
         if not _MUTED.get():
-            recipe(memory)
+            show(memory)
     except BaseException as error:
         del memory
         raise error.with_traceback(None) from error.__cause__
@@ -186,6 +185,10 @@ def _traced(x: Expected, memory: Node) -> Any:
     return from_memory(parts, x.axes) if x.form is np.ndarray else scalar(parts)
 
 
+def is_silenced() -> bool:
+    return _silenced(len) is not len
+
+
 def _silenced(function: Callable[..., Any]) -> Callable[..., Any]:
     """Under the `np.errstate` and `catch_warnings` that the traced function is in."""
     ignored: dict[str, Any] = {kind: x for kind, x in np.geterr().items() if x == "ignore"}
@@ -205,9 +208,8 @@ def _within(manager: Any, function: Callable[..., Any], /, *args: Any, **kwargs:
 class _Routine:
     """What the driver calls. Equal calls on equal operands are made only once."""
 
-    function: Callable[..., Any]
-    args: tuple[Recipe, ...]
-    kwargs: tuple[tuple[str, Recipe], ...]
+    recipe: Recipe
+    make: Callable[[Sequence[Array]], Any] = field(compare=False)
     places: tuple[tuple[int, Stored], ...]
     """Where each result of a known size goes, by its position among the leaves."""
     measured: tuple[tuple[int, int], ...]
@@ -228,12 +230,8 @@ class _Routine:
             _RAISED.error, memory[-1][()] = error, False
 
     def _run(self, memory: Sequence[Array]) -> None:
-        args = [recipe(memory) for recipe in self.args]
-        if self.kwargs:
-            result = self.function(*args, **{word: recipe(memory) for word, recipe in self.kwargs})
-        else:
-            result = self.function(*args)
-        results = (result,) if type(result) is np.ndarray else leaves(result)
+        result = self.make(memory)
+        results = leaves(result) if isinstance(result, _NESTED) else (result,)
         if self.waiting is not None:
             self.waiting.results = results
             for position, (k, axis) in enumerate(self.measured, -2 - len(self.measured)):

@@ -11,20 +11,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from canela.arrays.calls import legacy
-from canela.arrays.calls.passing import integer_input
-from canela.arrays.calls.streams import Stream, address_of
-from canela.arrays.values import context
+from canela.arrays.calls.streams import Stream, address_of, binomial_notes
 from canela.graph import ops
 from canela.graph.nodes import Node
-from canela.types.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, Array, DType
+from canela.types.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
 
 Domain: TypeAlias = Callable[..., Node]
 Sampler: TypeAlias = Callable[..., Node]
 """From the stream and the parameters, as 0-d nodes, to one draw."""
 
 _LARGEST_MEAN = float(2**63 - 1) - 10 * float(np.sqrt(2.0**63 - 1))
-_BINOMIAL_WORDS = 32
-"""More than a `binomial_t` has."""
 
 
 def _any(x: Node) -> Node:
@@ -135,15 +131,8 @@ def _integers(stream: Stream, low: Node, high: Node) -> Node:
     return stream.draw("random_bounded_uint64", INT64, low, span, mask, is_masked)
 
 
-def _address(array: Array) -> int:
-    return array.ctypes.data
-
-
 def _binomial(stream: Stream, n: Node, p: Node) -> Node:
-    """The last argument is where NumPy remembers what it has worked out for `n` and `p`."""
-    script = context.tracing().script
-    notes = script.apply(_address, script.apply(np.zeros, _BINOMIAL_WORDS))
-    return stream.draw("random_binomial", INT64, p, n, integer_input(notes))
+    return stream.draw("random_binomial", INT64, p, n, binomial_notes())
 
 
 def _exported(symbol: str, result: DType, stream: Stream, *parameters: Node) -> Node:

@@ -34,13 +34,15 @@ from canela.arrays.values.operands import (
     weak_type,
 )
 from canela.errors import Message, RareOutcomeError
-from canela.graph import ops
+from canela.graph import builder, ops
 from canela.graph.nodes import Node
 from canela.types import sizes
 from canela.types.dtypes import FLOAT64, INT64, DType
 from canela.types.sizes import Shape
 
 _LONG = np.dtype("long")
+_BULK = {"integers": 1 << 12, "random": 1 << 18}
+"""From so many on, NumPy's own loop is enough faster to repay the call."""
 _ALIASES = {"random_sample": "random", "ranf": "random", "sample": "random", "randint": "integers"}
 _Arguments = dict[str, Any]
 
@@ -92,7 +94,8 @@ def _numbers(stream: Stream, method: str, given: _Arguments) -> Any:
     if is_single and given["size"] is None:
         is_numpys = name == "integers" and not (asked is int or asked is bool)
         form = np.generic if is_numpys else {"f": float, "b": bool}.get(dtype.kind, int)
-    sampler = distributions.sampler(stream, name, dtype) if is_single else None
+    is_bulk = name in _BULK and builder.decided(sizes.product(shape), _BULK[name])
+    sampler = distributions.sampler(stream, name, dtype) if is_single and not is_bulk else None
     if sampler is None or (nodes := _parameter_nodes(name, given)) is None:
         held = np.dtype(form) if form in (float, int) else dtype
         return stream.call(method, (), given, Expected(shape, held, form=form))

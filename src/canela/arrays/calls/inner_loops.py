@@ -14,10 +14,15 @@ from typing import Any
 import numpy as np
 
 from canela.arrays.calls import calling
+from canela.arrays.calls.slopes import SLOPES
 from canela.arrays.values import context
+from canela.arrays.values.array import fresh
+from canela.arrays.values.operands import parts_as
 from canela.arrays.values.storage import Parts, part_type
 from canela.catalogue.entries import Intrinsic, Prototype
 from canela.graph import ops
+from canela.graph.library import derivatives
+from canela.graph.nodes import Node
 from canela.ir import scalar
 from canela.ir.scalar import Expr, InnerLoop, LoopResult
 from canela.types.dtypes import Array, DType
@@ -55,9 +60,18 @@ def kernel(ufunc: np.ufunc, types: tuple[DType, ...]) -> Callable[..., list[Part
 
     def apply(*operands: Parts) -> list[Parts]:
         nodes = [node for parts in operands for node in parts]
-        return [tuple(ops.apply(part, *nodes) for part in parts) for parts in intrinsics]
+        results = [tuple(ops.apply(part, *nodes) for part in parts) for parts in intrinsics]
+        if is_scipys and ufunc.__name__ in SLOPES and len(nodes) == ufunc.nin:
+            rule = partial(_slopes, SLOPES[ufunc.__name__])
+            results = [(derivatives.with_slopes(results[0][0], nodes, rule),)]
+        return results
 
     return apply
+
+
+def _slopes(formula: Callable[..., Sequence[Any]], *nodes: Node) -> list[Node]:
+    found = formula(sys.modules["scipy.special"], *map(fresh, nodes))
+    return [parts_as(slope, nodes[0].dtype)[0] for slope in found]
 
 
 def _parts(dtype: DType) -> tuple[DType, ...]:

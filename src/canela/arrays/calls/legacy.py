@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from canela.arrays.calls.streams import Stream, address_of, plain_call
+from canela.arrays.calls.streams import Stream, address_of, binomial_notes, plain_call
+from canela.arrays.values.array import scalar
+from canela.arrays.values.evaluation import known
 from canela.graph import ops
 from canela.graph.nodes import EXCHANGE, Node
 from canela.types.dtypes import BOOL, FLOAT64, INT64
 
 _WORD = 8
+_SYMBOLS = ("log", "log1p", "exp", "pow", "random_binomial_btpe", "random_geometric_search")
 
 
 @cache
@@ -29,7 +32,7 @@ def _spare_offset() -> int | None:
 
 
 def is_available() -> bool:
-    return _spare_offset() is not None and all(map(address_of, ("log", "exp", "pow")))
+    return _spare_offset() is not None and all(map(address_of, _SYMBOLS))
 
 
 def _spare_address(generator: Any) -> int:
@@ -46,7 +49,7 @@ def _library(name: str, *operands: Node) -> Node:
 
 
 def _either(test: Node, then: Any, otherwise: Any) -> Node:
-    if (fixed := ops.uniform_value(test)) is not None:
+    if (fixed := known(scalar(test))) is not None:
         return (then if fixed else otherwise)()
     return ops.cond(test, lambda: [then()], lambda: [otherwise()])[0]
 
@@ -134,9 +137,89 @@ def standard_t(stream: Stream, freedom: Node) -> Node:
     return ops.apply("sqrt", freedom / 2.0) * numerator / ops.apply("sqrt", denominator)
 
 
+def beta(stream: Stream, a: Node, b: Node) -> Node:
+    def by_gammas() -> Node:
+        first = standard_gamma(stream, a)
+        return first / (first + standard_gamma(stream, b))
+
+    def point() -> list[Node]:
+        u, v = uniform(stream), uniform(stream)
+        x, y = _library("pow", u, 1.0 / a), _library("pow", v, 1.0 / b)
+        return [~(x + y <= 1.0), u, v, x, y]
+
+    def by_powers() -> Node:
+        """Johnk (1964), in logarithms where both powers underflow."""
+        u, v, x, y = _until_accepted(point, 4)
+
+        def in_logarithms() -> Node:
+            first, second = _library("log", u) / a, _library("log", v) / b
+            top = ops.where(first > second, first, second)
+            total = _library("exp", first - top) + _library("exp", second - top)
+            return _library("exp", first - top - _library("log", total))
+
+        return _either(x + y > 0.0, lambda: x / (x + y), in_logarithms)
+
+    return _either((a <= 1.0) & (b <= 1.0), by_powers, by_gammas)
+
+
+def weibull(stream: Stream, a: Node) -> Node:
+    def drawn() -> Node:
+        return _library("pow", standard_exponential(stream), 1.0 / a)
+
+    return _either(ops.apply("equal", a, 0.0), lambda: ops.constant(0.0, FLOAT64), drawn)
+
+
 def standard_cauchy(stream: Stream) -> Node:
     numerator = standard_normal(stream)
     return numerator / standard_normal(stream)
+
+
+def wald(stream: Stream, mean: Node, scale: Node) -> Node:
+    z = standard_normal(stream)
+    y = mean * z * z
+    x = mean + mean / (2.0 * scale) * (y - ops.apply("sqrt", 4.0 * scale * y + y * y))
+    return ops.where(uniform(stream) <= mean / (mean + x), x, mean * mean / x)
+
+
+def power(stream: Stream, a: Node) -> Node:
+    return _library("pow", 1.0 - _library("exp", -standard_exponential(stream)), 1.0 / a)
+
+
+def rayleigh(stream: Stream, mode: Node) -> Node:
+    return mode * ops.apply("sqrt", -2.0 * _library("log1p", -uniform(stream)))
+
+
+def geometric(stream: Stream, p: Node) -> Node:
+    def by_inversion() -> Node:
+        ratio = _library("log1p", -uniform(stream)) / _library("log", 1.0 - p)
+        return ops.cast(ops.apply("ceil", ratio), INT64)
+
+    return _either(
+        p >= 1 / 3, lambda: stream.draw("random_geometric_search", INT64, p), by_inversion
+    )
+
+
+def binomial(stream: Stream, n: Node, chance: Node) -> Node:
+    p, count = ops.where(chance <= 0.5, chance, 1.0 - chance), ops.cast(n, FLOAT64)
+
+    def by_inversion() -> Node:
+        q, mean = 1.0 - p, count * p
+        first = _library("exp", count * _library("log", q))
+        bound = ops.apply("minimum", count, mean + 10.0 * ops.apply("sqrt", mean * q + 1.0))
+
+        def step(x: Node, u: Node, mass: Node) -> list[Node]:
+            x = x + 1.0
+            onward = [x, u - mass, (count - x + 1.0) * p * mass / (x * q)]
+            return ops.cond(x > bound, lambda: [x * 0.0, uniform(stream), first], lambda: onward)
+
+        start = [ops.constant(0.0, FLOAT64), uniform(stream), first]
+        return ops.cast(ops.while_loop(lambda _, u, mass: u > mass, step, start)[0], INT64)
+
+    def by_rejection() -> Node:
+        return stream.draw("random_binomial_btpe", INT64, n, p, binomial_notes())
+
+    found = _either(p * count <= 30.0, by_inversion, by_rejection)
+    return ops.where(chance <= 0.5, found, n - found)
 
 
 SAMPLERS: dict[str, Any] = {
@@ -145,10 +228,19 @@ SAMPLERS: dict[str, Any] = {
     "standard_gamma": standard_gamma,
     "standard_cauchy": standard_cauchy,
     "standard_t": standard_t,
+    "beta": beta,
+    "geometric": geometric,
+    "power": power,
+    "rayleigh": rayleigh,
+    "wald": wald,
     "normal": normal,
+    "weibull": weibull,
     "lognormal": lambda stream, mean, sigma: _library("exp", normal(stream, mean, sigma)),
     "exponential": lambda stream, scale: scale * standard_exponential(stream),
     "gamma": lambda stream, shape, scale: scale * standard_gamma(stream, shape),
     "chisquare": lambda stream, freedom: 2.0 * standard_gamma(stream, freedom / 2.0),
     "pareto": lambda stream, a: _library("exp", standard_exponential(stream) / a) - 1.0,
 }
+# A later release may correct the function that `Generator` still shares with `RandomState` here.
+if np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0":
+    SAMPLERS["binomial"] = binomial

@@ -1,14 +1,14 @@
 """How values cross between a running program and a Python function that it calls.
 
-While tracing, each value becomes a *recipe*. When the program runs, the recipe makes the real
-value from the call's memory, which is one ndarray in C order for each node.
+While tracing, each value becomes a *recipe*. It says how to make the real value from the call's
+memory, which is one ndarray in C order for each node.
 """
 
 from __future__ import annotations
 
 import ctypes
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
@@ -26,15 +26,7 @@ from canela.arrays.values.text import Text
 from canela.graph.nodes import Input, Node
 from canela.types.dtypes import INT64, Array, DType
 
-Recipe: TypeAlias = Callable[[Sequence[Array]], Any]
-
-
-@dataclass(frozen=True, slots=True)
-class Later:
-    """An argument that is `function(*arguments)`, computed when the call is made."""
-
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
+_object_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(("Py_NewRef", ctypes.pythonapi))
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,17 +61,39 @@ class _Fixed:
     value: Any = field(compare=False)
     key: object
 
-    def __call__(self, _: Sequence[Array]) -> Any:
-        return self.value
-
 
 @dataclass(frozen=True, slots=True)
 class _Applied:
     function: Callable[..., Any]
     parts: tuple[Recipe, ...]
+    words: tuple[str, ...] = ()
+    """So many of the last parts are passed by these names."""
 
-    def __call__(self, memory: Sequence[Array]) -> Any:
-        return self.function(*[part(memory) for part in self.parts])
+
+Recipe: TypeAlias = Stored | _Fixed | _Applied
+
+
+def compiled(recipe: Recipe) -> Callable[[Sequence[Array]], Any]:
+    """One expression, as a call in a loop should cost little. No text of the user's is in it."""
+    constants: dict[str, Any] = {"__name__": __name__}
+
+    def named(value: Any) -> str:
+        constants[name := f"c{len(constants)}"] = value
+        return name
+
+    def text(part: Recipe) -> str:
+        if isinstance(part, _Fixed):
+            return named(part.value)
+        if isinstance(part, Stored):
+            is_plain = part.complex_type is None and part.axes is None
+            return f"memory[{part.position}]" if is_plain else f"{named(part)}(memory)"
+        given, count = [*map(text, part.parts)], len(part.parts) - len(part.words)
+        options = (f"{named(word)}: {x}" for word, x in zip(part.words, given[count:], strict=True))
+        keywords = [f"**{{{', '.join(options)}}}"] if part.words else []
+        return f"{named(part.function)}({', '.join(given[:count] + keywords)})"
+
+    function: Callable[[Sequence[Array]], Any] = eval(f"lambda memory: {text(recipe)}", constants)
+    return function
 
 
 def fixed(value: Any) -> Recipe:
@@ -101,10 +115,6 @@ def _dict(*items: Any) -> dict[Any, Any]:
 
 def _chosen(position: int, *alternatives: Any) -> Any:
     return alternatives[position]
-
-
-def _object_at(address: Array) -> Any:
-    return ctypes.cast(int(address), ctypes.py_object).value
 
 
 _OWN_COPY = partial(np.ndarray.copy, order="K")
@@ -135,22 +145,22 @@ class Operands:
             case TracedNumber():
                 return _Applied(value.kind, (self._stored(value.parts, ()),))
             case Tagged():
-                return self._applied(_chosen, (value.position, *value.alternatives))
-            case Later(function, arguments) | Text(function=function, arguments=arguments):
-                return self._applied(function, arguments)
+                return self.call(_chosen, (value.position, *value.alternatives), {})
+            case Text(function=function, arguments=arguments):
+                return self.call(function, arguments, {})
             case Outside(formula):
                 address = integer_input(context.tracing().script.apply(id, formula))
-                return _Applied(_object_at, (self._stored((address,), ()),))
+                return _Applied(_object_at, (_Applied(int, (self._stored((address,), ()),)),))
             case tuple():
-                return self._applied(_tuple, (type(value), *value))
+                return self.call(_tuple, (type(value), *value), {})
         if type(value) is list:
-            return self._applied(_list, value)
+            return self.call(_list, value, {})
         if type(value) is dict:
-            return self._applied(_dict, [x for entry in value.items() for x in entry])
+            return self.call(_dict, [x for entry in value.items() for x in entry], {})
         return fixed(value)
 
-    def _applied(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Recipe:
-        return _Applied(function, tuple(map(self.recipe, arguments)))
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Recipe:
+        return _Applied(function, (*map(self.recipe, (*args, *kwargs.values())),), (*kwargs,))
 
     def _array(self, x: TracedArray) -> Recipe:
         stored = self._stored(x.ordered(x.order), x.order)

@@ -38,7 +38,7 @@ _Scale: TypeAlias = dict[Size, int]
 
 _KEPT = 8
 """A size up to this is the same in the examples, as options often depend on it."""
-_STEPS = (2, 3)
+_STEPS = (2, 7)
 """In each example, how far apart the other sizes are."""
 _NEAR = (0, 1, -1, 2, -2)
 

@@ -19,8 +19,10 @@ from canela.arrays.values import context
 from canela.arrays.values.script import Formula
 from canela.graph import ops
 from canela.graph.nodes import Extern, Node
-from canela.types.dtypes import DType
+from canela.types.dtypes import Array, DType
 
+_BINOMIAL_WORDS = 32
+"""More than a `binomial_t` has."""
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -80,6 +82,16 @@ def plain_call(symbol: str, result: DType, *operands: Node, draws: bool = False)
     return ops.extern(op, operands)[0]
 
 
+def _address(array: Array) -> int:
+    return array.ctypes.data
+
+
+def binomial_notes() -> Node:
+    """A `binomial_t *`, where NumPy remembers what it has worked out for the last `n` and `p`."""
+    script = context.tracing().script
+    return integer_input(script.apply(_address, script.apply(np.zeros, _BINOMIAL_WORDS)))
+
+
 def _unlocked(function: Callable[..., Any], generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Before NumPy 2.4, a thread cannot take the lock twice."""
     lock = _bit_generator(generator).lock
@@ -91,7 +103,7 @@ def _unlocked(function: Callable[..., Any], generator: Any, /, *args: Any, **kwa
 
 
 def _shuffled(generator: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-    generator.shuffle(x, *args, **kwargs)
+    generator.shuffle(x := x.copy("K"), *args, **kwargs)
     return x
 
 

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from canela.arrays.functions.parameters import along, array_of
+from canela.arrays.calls import calling, delegating
+from canela.arrays.calls.calling import Expected
+from canela.arrays.functions.parameters import along, array_of, replaced
 from canela.arrays.functions.ranges import positions
 from canela.arrays.registry import implements
 from canela.arrays.values.array import fresh
 from canela.arrays.values.operands import resolve_order
+from canela.types import sizes
 from canela.types.dtypes import UINT8
 
 
@@ -27,6 +30,12 @@ def _pack(a: Any, /, axis: Any = None, bitorder: str = "big") -> Any:
     x, axis = along(a, axis)
     if x.dtype.kind not in "biu":
         raise TypeError("Expected an input array of integer or boolean data type")
+    if delegating.pays(sizes.product(x.sizes)):
+        shape = replaced(x.sizes, axis, (x.sizes[axis] + 7) // 8)
+        expected = Expected(shape, UINT8, resolve_order(x, "A"))
+        return calling.call(
+            "numpy.packbits", np.packbits, (x, axis), {"bitorder": bitorder}, expected
+        )
     rows = _lengthened(np.moveaxis(x != 0, axis, -1), -x.shape[axis] % 8)
     octets = rows.reshape(*rows.shape[:-1], (x.shape[axis] + 7) // 8, 8)
     packed = (octets << _shifts(bitorder)).sum(-1, UINT8)

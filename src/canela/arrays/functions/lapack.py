@@ -11,33 +11,16 @@ from canela.arrays.calls.passing import leaves, mapped
 from canela.arrays.values import context
 from canela.arrays.values.evaluation import known
 from canela.graph import builder
-from canela.types import sizes
 
-
-@dataclass(frozen=True, slots=True)
-class _Advantage:
-    """The longest side of a real matrix for which Canela's own kernels are the faster."""
-
-    alone: int
-    in_batch: int
-
-
-_ADVANTAGES = {
-    "solve": _Advantage(8, 8),
-    "cholesky": _Advantage(1 << 30, 1 << 30),
-    "eigenvalues": _Advantage(3, 3),
-    "singular values": _Advantage(3, 3),
-}
-_BATCH = 32
+_LONGEST_SIDES = {"solve": 32, "cholesky": 1 << 30, "eigenvalues": 4, "singular values": 8}
+"""Up to these, Canela's own kernels are the faster, on one matrix and on a batch."""
 
 
 def is_slower(kind: str, x: Any) -> bool:
     """Whether to use Canela's own kernels on these matrices. The answer is guarded."""
     if not calling.is_possible() or x.ndim < 2:
         return True
-    count, advantage = sizes.product(x.sizes[:-2]), _ADVANTAGES[kind]
-    is_batch = builder.decided(count, _BATCH) is not False
-    longest = advantage.in_batch if is_batch else advantage.alone
+    longest = _LONGEST_SIDES[kind]
     return all(builder.hint(n) is not None and builder.at_least(longest, n) for n in x.sizes[-2:])
 
 

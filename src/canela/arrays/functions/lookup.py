@@ -151,7 +151,11 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
 def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     if array_of(condition).ndim != 1:
         raise ValueError("condition must be a 1-d array")
-    return take(a, flatnonzero(condition), axis, out)
+    x, axis = along(a, axis)
+    if array_of(condition).sizes != (x.sizes[axis],):
+        return take(x, flatnonzero(condition), axis, out)
+    index = flatnonzero(condition).node  # It needs no check.
+    return deliver(fresh([ops.take(part, index, axis) for part in x.parts]), out)
 
 
 @implements(method="compress")
@@ -161,4 +165,4 @@ def _compress_method(x: Any, condition: Any, axis: Any = None, out: Any = None) 
 
 @implements(np.extract)
 def _extract(condition: Any, arr: Any) -> Any:
-    return take(arr, flatnonzero(condition))
+    return _compress(array_of(condition).ravel(), arr)

@@ -106,10 +106,10 @@ def _fortran_kept(result: Any, x: Any) -> Any:
 
 
 def _without(x: Any, axis: int, position: Size) -> Any:
-    shape = replaced(x.sizes, axis, x.sizes[axis] - 1)
-    index = ops.iota((shape[axis],), 0)
-    index = index + ops.cast(index >= ops.size_value(position), INT64)
-    return fresh([ops.take(part, index, axis) for part in x.parts])
+    count = x.sizes[axis] - 1
+    is_before = ops.iota(replaced(x.sizes, axis, count), axis) < ops.size_value(position)
+    shifts = ([ops.slice_axis(part, axis, start, count) for start in (0, 1)] for part in x.parts)
+    return fresh([ops.where(is_before, *pair) for pair in shifts])
 
 
 def _place(index: Any, count: Size, limit: Size) -> Size:

@@ -1,9 +1,10 @@
-"""Distinct values and membership, by sorting."""
+"""Distinct values and membership, by sorting or by a table."""
 
 from typing import Any
 
 import numpy as np
 
+from canela.arrays.calls import delegating
 from canela.arrays.functions.creation import zeros
 from canela.arrays.functions.lookup import flatnonzero
 from canela.arrays.functions.parameters import array_of, axis_of, replaced
@@ -13,10 +14,13 @@ from canela.arrays.registry import implements
 from canela.arrays.values.array import fresh
 from canela.arrays.values.operands import result_type
 from canela.graph import ops
+from canela.graph.nodes import Node
 from canela.types import sizes
-from canela.types.dtypes import INT64
+from canela.types.dtypes import BOOL, FLOAT64, INT64
 
 _COMPARED_ONE_BY_ONE = 16
+_TABLE_PER_ELEMENT = 8
+_LARGEST = 2**63 - 1
 _RESULTS = np.unique_all.__wrapped__.__globals__  # type: ignore[attr-defined]
 """NumPy does not export the named tuples that `unique_all` and its siblings return."""
 
@@ -108,9 +112,29 @@ def _isin(
     if not is_exact or (isinstance(count, int) and count <= _COMPARED_ONE_BY_ONE):
         found = (members[(..., *[None] * x.ndim)] == x).any(0)
     else:
-        place = (members := np.sort(members)).searchsorted(x)
-        found = (_rows(np.pad(members, (0, 1)), place) == x) & (place < members.size)
+        has_table = np.can_cast(dtype, INT64) and delegating.pays(sizes.product(x.sizes))
+        found = _looked_up(x, members) if has_table else _searched(x, members)
     return fresh((~found if invert else found).node)
+
+
+def _searched(x: Any, members: Any) -> Any:
+    place = (members := np.sort(members)).searchsorted(x)
+    return (_rows(np.pad(members, (0, 1)), place) == x) & (place < members.size)
+
+
+def _looked_up(x: Any, members: Any) -> Any:
+    """Integers in a table with a place for each value in their range, unless that is too long."""
+    x, members = x.astype(INT64), members.astype(INT64)
+    low, high = members.min(initial=_LARGEST), members.max(initial=-_LARGEST - 1)
+
+    def by_table() -> list[Node]:
+        table = ops.full((ops.bind((high - low + 1).node, 1),), False, BOOL)
+        table = ops.scatter(table, ops.full(members.sizes, True, BOOL), [(members - low).node])
+        return [((x >= low) & (x <= high)).node & ops.gather(table, [(x - low).node])]
+
+    span = high.astype(FLOAT64) - low.astype(FLOAT64)
+    is_narrow = (low <= high) & (span <= _TABLE_PER_ELEMENT * (x.size + members.size))
+    return fresh(ops.cond(is_narrow.node, by_table, lambda: [_searched(x, members).node]))
 
 
 @implements(np.union1d)

@@ -1,4 +1,4 @@
-"""Sorting, and searching what is sorted. Every sort is stable, and a partition is a whole sort."""
+"""Sorting, and searching what is sorted. Every sort is stable, and a short partition is one."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,14 +7,20 @@ from typing import Any
 import numpy as np
 
 from canela.arrays import installed
+from canela.arrays.calls import calling, delegating
+from canela.arrays.calls.calling import Expected
 from canela.arrays.functions.parameters import along, array_of, axis_of, require
 from canela.arrays.registry import implements
 from canela.arrays.values.array import fresh, from_memory, wrap
 from canela.arrays.values.operands import resolve_order, result_type
 from canela.arrays.values.storage import COMPLEX64, COMPLEX128
-from canela.graph import ops
+from canela.graph import builder, ops
 from canela.graph.nodes import Node
-from canela.types import dtypes
+from canela.types import dtypes, sizes
+from canela.types.dtypes import INT64
+
+_LONG_ROW = 256
+"""From this length on, NumPy's selection is faster than a sort."""
 
 
 def _descends(kind: Any, order: Any, options: dict[str, Any]) -> bool:
@@ -94,6 +100,16 @@ def _partitioned(
     (x, axis), kth = along(a, axis), array_of(kth)
     if kth.dtype.kind not in "iu":
         raise TypeError("Partition index must be integer")
+    if builder.decided(x.sizes[axis], _LONG_ROW) is not False and delegating.pays(
+        sizes.product(x.sizes)
+    ):
+        function: Any = np.argpartition if order_by is argsort else np.partition
+        kept = resolve_order(x, "K")
+        found = (
+            Expected(x.sizes, INT64) if order_by is argsort else Expected(x.sizes, x.dtype, kept)
+        )
+        given = x.astype(x.dtype, copy=False), kth, axis
+        return calling.call(f"numpy.{function.__name__}", function, given, options, found)
     count = x.shape[axis]
     require((kth < count) & (kth >= -count) | (array_of(x.size) == 0), "kth is out of bounds")
     return order_by(x, axis, **options | {"kind": None})
@@ -105,7 +121,8 @@ implements(np.argpartition, method="argpartition")(partial(_partitioned, argsort
 
 @implements(method="partition")
 def _partition_in_place(x: Any, kth: Any, axis: Any = -1, *others: Any, **options: Any) -> None:
-    _partitioned(_sort_in_place, x, kth, axis_of(axis, x.ndim), *others, **options)
+    x.require_writeable("partition array")
+    x[...] = _partitioned(sort, x, kth, axis_of(axis, x.ndim), *others, **options)
 
 
 @implements(*installed.if_installed("top_k"))
@@ -116,7 +133,8 @@ def _top_k(a: Any, k: Any, /, *, axis: Any = -1, mode: Any = "largest", sorted: 
         raise ValueError(f'mode(="{mode}") must be either "largest" or "smallest".')
     x = array_of(a)
     x, axis = along(x, None if axis is None else axis_of(axis, x.ndim))
-    order = _partitioned(argsort, x, k - 1 if k else 0, axis, descending=mode == "largest")
+    require(array_of(k <= x.shape[axis]) | (array_of(x.size) == 0), "kth is out of bounds")
+    order = argsort(x, axis, descending=mode == "largest")
     positions = order[(slice(None),) * axis + (slice(k),)]
     return np.take_along_axis(x, positions, axis), positions
 

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from canela.arrays import folding
+from canela.arrays.calls import calling, delegating, probing
+from canela.arrays.calls.calling import Expected
 from canela.arrays.indexing.access import combine_at
 from canela.arrays.operators import complexes, reals
 from canela.arrays.operators.ufuncs import call, deliver, name_of
@@ -34,7 +36,7 @@ from canela.graph import builder, ops
 from canela.graph.library.selection import run_numbers
 from canela.graph.nodes import Combiner, Node
 from canela.types import dtypes, sizes
-from canela.types.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT8, DType
+from canela.types.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT8, DType
 
 _ABSENT: Any = np._NoValue
 _COMBINERS: dict[str, Combiner] = {
@@ -215,7 +217,10 @@ def reduce(
     x, name = as_traced(array), ufunc.__name__
     total_type = _accumulator_type(ufunc, x, dtype, out)
     if name_of(ufunc) != name:
-        raise folding.not_compiled(f"{name}.reduce")
+        options = {"initial": initial, "where": where, "keepdims": keepdims}
+        given = {word: value for word, value in options.items() if value is not _ABSENT}
+        found = probing.call(f"{name}.reduce", ufunc.reduce, (x, axis, total_type), given)
+        return deliver(found, out, "unsafe")
     whole = axis in (None, 0, -1, (0,)) and where is True and keepdims in (False, _ABSENT)
     if isinstance(x, Selection) and x.pending and whole and name in _MASKABLE:
         x, axis, where = x.dense, None, fresh(x.mask, x.dense.order)
@@ -271,6 +276,10 @@ def accumulate(
     if axis is None and x.ndim > 1:
         raise ValueError("accumulate does not allow multiple axes")
     order, name = x.order, name_of(ufunc) or ""
+    if not name:
+        arguments = x, axis, total_type
+        found = probing.call(f"{ufunc.__name__}.accumulate", ufunc.accumulate, arguments, {})
+        return deliver(found, out, "unsafe")
     position = order.index(normalize_axis_index(concrete(axis) or 0, x.ndim))
     parts = cast_parts(x.ordered(order), total_type)
     running = _complex_scan(name, parts, position) if parts[1:] else _scan(name, parts[0], position)
@@ -313,14 +322,22 @@ def at(ufunc: np.ufunc, array: Any, indices: Any, operand: Any = None) -> None:
 def reduceat(
     ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> TracedArray:
-    """Each segment starts as its first element, and the others are scattered onto that."""
+    """In a kernel, each segment starts as its first element, and the others are scattered on."""
     x, name, given = as_traced(array), name_of(ufunc) or "", as_traced(indices)
     total_type = _accumulator_type(ufunc, x, dtype, out)
-    if name not in CATALOGUE or name == "power" or total_type.kind == "c":
-        raise folding.not_compiled(f"{ufunc.__name__}.reduceat on {total_type}")
     if given.ndim != 1 or not (dtypes.is_integer(given.dtype) or 0 in given.sizes):
         raise TypeError("the indices of reduceat must be a vector of integers")
     axis = normalize_axis_index(concrete(axis), x.ndim)
+    across = tuple(0 if k == axis else step for k, step in enumerate(x.steps))
+    order = layout.iteration_order((across,))
+    has_kernel = name in CATALOGUE and name != "power" and total_type.kind != "c"
+    if not has_kernel or delegating.pays(sizes.product(x.sizes)):
+        expected = Expected(
+            (*x.sizes[:axis], *given.sizes, *x.sizes[axis + 1 :]), total_type, order
+        )
+        arguments = x, given.astype(INT64), axis, total_type
+        found = calling.call(f"{ufunc.__name__}.reduceat", ufunc.reduceat, arguments, {}, expected)
+        return deliver(found, out, "unsafe")
     working = _running_type(name, total_type)
     values, (count,) = ops.cast(ops.cast(x.node, total_type), working), given.sizes
     starts = ops.checked_index(given.node, x.sizes[axis], axis, wrap=False)
@@ -335,6 +352,4 @@ def reduceat(
         source = place + ops.gather(stops - through, [segment])
         targets = ops.indices_along(result.shape, segment, axis)
         result = ops.scatter(result, ops.take(values, source, axis), targets, name)
-    across = tuple(0 if k == axis else step for k, step in enumerate(x.steps))
-    order = layout.iteration_order((across,))
     return deliver(fresh(ops.cast(result, total_type), order), out, "unsafe")

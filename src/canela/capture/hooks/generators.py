@@ -20,6 +20,7 @@ from canela.arrays.values.evaluation import concrete, known
 from canela.arrays.values.numbers import TracedNumber
 from canela.arrays.values.script import Formula
 from canela.arrays.values.traced import is_traced
+from canela.capture.dispatcher import shortcut
 from canela.capture.hooks import shadows
 from canela.capture.hooks.own import call_own
 from canela.capture.kinds import name_of
@@ -147,4 +148,8 @@ def _draw(
     def run(*args: Any, **kwargs: Any) -> Any:
         return draws.draw(stream, method, args, kwargs)
 
-    return call_own(recorder, run, args, kwargs)
+    start = len(recorder.trace.builder.nodes)
+    result = call_own(recorder, run, args, kwargs)
+    if function := getattr(type(source.value), method, None):
+        shortcut.note(recorder, function, (source.value, *args), kwargs, result, start)
+    return result

@@ -7,6 +7,7 @@ import numpy as np
 from canela.arrays.python import untagging
 from canela.arrays.values.traced import forwarded
 from canela.capture import faults
+from canela.capture.dispatcher import shortcut
 from canela.capture.hooks import exposure
 from canela.capture.recorder import Recorder
 
@@ -21,6 +22,7 @@ def call_own(
     original: Any = None,
 ) -> Any:
     """Runs one of Canela's functions as it is. It may stand in for the `original`."""
+    given, start = (original, args, kwargs), len(recorder.trace.builder.nodes)
     if original is None:
         is_method = getattr(function, "__code__", None) is _ARRAY_METHOD
         original = np.ndarray if is_method else function
@@ -39,4 +41,7 @@ def call_own(
         raise
     finally:
         recorder.delegated -= 1
-    return recorder.received(result)
+    result = recorder.received(result)
+    if given[0] is not None:
+        shortcut.note(recorder, *given, result, start)
+    return result

@@ -224,7 +224,8 @@ class Jitted(Transparent, Generic[_Parameters, _Result]):
             program = compile_graph(captured.boundary.graph, self.target)
             if finishes:
                 program = replace(program, plan=replace(program.plan, is_interruptible=False))
-            entry = failures.finishing(program.entry) if finishes else program.entry
+            run = program if captured.shortcut is None else compile_graph(captured.shortcut)
+            entry = failures.finishing(run.entry) if finishes else run.entry
         entry = self._parts.counting(entry) if self._is_part else entry
         rerun = self._fallback.rerun
         if captured.skips_arms:

@@ -9,7 +9,7 @@ from canela.graph.rewrite import all_nodes, rewrite
 from canela.hardware.machine import Machine
 from canela.passes.borders import read_through
 from canela.passes.convolution import convolve
-from canela.passes.cpu import fourier, sorting, winograd
+from canela.passes.cpu import exits, fourier, sorting, winograd
 from canela.passes.cpu.narrow import choice as narrow
 from canela.passes.cpu.reductions import Reducer
 from canela.passes.cpu.tables import tabulate
@@ -27,6 +27,8 @@ def prepare(graph: Graph, machine: Machine) -> Graph:
 
     def rule(node: Node, operands: list[Node]) -> Node | None:
         match node.op:
+            case op.Reduce(kind) if exits.may_stop_early(node):
+                return exits.block_by_block(reducer, kind, *operands)
             case op.Reduce(kind, axes):
                 return reducer.reduce(kind, operands[0], axes)
             case op.Contract():

@@ -3,14 +3,18 @@
 from canela.fusion.stages import Stage
 from canela.graph import nodes as op
 from canela.ir import scalar
-from canela.ir.loops import Assign, Body, If, While
+from canela.ir.loops import Assign, Body, For, If, While
 from canela.ir.scalar import Expr, read
 from canela.lowering.ordering import sort_key
 from canela.targets.cpu.schedule import lanes
-from canela.targets.cpu.schedule.frame import Frame, Loop, locate, within
+from canela.targets.cpu.schedule.accumulators import Accumulator
+from canela.targets.cpu.schedule.frame import Frame, Loop, locate, piece, within
 from canela.types import sizes
-from canela.types.dtypes import INT64
+from canela.types.dtypes import BOOL, INT64, UINT8
 from canela.types.sizes import Shape, Size, Symbol, axes
+
+_BLOCK = 32
+_UNROLLED = 8
 
 
 def _at(index: Shape, counter: Size, value: Size) -> Shape:
@@ -75,19 +79,37 @@ def scatter(frame: Frame, stage: Stage) -> Body:
 
 
 def nonzero(frame: Frame, stage: Stage) -> Body:
-    """Every position is written at the next free place, which moves on only past a true one."""
+    """Every position is written at the next free place, which moves on only past a true one.
+
+    A vector test first lets it skip each block that has none.
+    """
     (mask,), (count,) = stage.value.operands, stage.value.shape
     found, step = frame.variable("found", INT64), frame.variable("step", INT64)
+    blocks = sizes.ceil_divide(mask.size, _BLOCK)
+    number = frame.counter("block", blocks)
+    block = piece(frame.counter("lane", mask.size), mask.size, number, _BLOCK)
+    seen = Accumulator.make(frame, "maximum", UINT8, _BLOCK, _BLOCK, blocks=False)
+    ahead = scalar.convert(frame.values.of(stage, mask, (block.counter,)), UINT8)
+    has_any = frame.variable("has_any", BOOL)
+    test = (
+        *seen.start(0),
+        *block.vector(_BLOCK, tuple(seen.take(ahead, 0))),
+        Assign(has_any, scalar.unequal(seen.result(fold=True), 0)),
+    )
     truth = frame.values.of(stage, mask, (frame.values.position(read(step), mask.size),))
     place = frame.values.position(read(found), count)
-    more = (read(found) < scalar.index(count)) & (read(step) < scalar.index(mask.size))
+    more = (read(found) < scalar.index(count)) & (read(step) < scalar.index(block.stop))
     body = (
         frame.store(stage.storage, (place,), read(step)),
         Assign(found, read(found) + scalar.convert(truth, INT64)),
         Assign(step, read(step) + 1),
     )
-    zero = scalar.constant(0, INT64)
-    return Assign(found, zero), Assign(step, zero), While(more, body)
+    # With more than a block's worth still to be found, this block is a whole one.
+    has_room = read(found) + _BLOCK < scalar.index(count)
+    unchecked = For(frame.counter("turn", _BLOCK), 0, _BLOCK, body * _UNROLLED, _UNROLLED)
+    walk = If(has_room, (unchecked,), (While(more, body),))
+    visit = If(read(has_any), (Assign(step, scalar.index(block.start)), walk))
+    return Assign(found, scalar.constant(0, INT64)), For(number, 0, blocks, (*test, visit))
 
 
 def search(frame: Frame, stage: Stage) -> Body:
