@@ -26,7 +26,7 @@ complex128, in any layout and byte order. Every operator works, and so do views,
 
 A function that is not listed runs while tracing if none of its arguments depends on an input array.
 Otherwise it is [traced into](packages.md), or Python makes the call. [Tracing](tracing.md) covers
-Python's own constructs. `linalg.svd` gives only the singular values.
+Python's own constructs. Any other ufunc, and most of `np.random`, compile as [calls](calls.md).
 """
 
 MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks")

@@ -6,7 +6,7 @@ memory, which is one ndarray in C order for each node.
 
 from __future__ import annotations
 
-import ctypes
+import _ctypes
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ from canela.arrays.values.text import Text
 from canela.graph.nodes import Input, Node
 from canela.types.dtypes import INT64, Array, DType
 
-_object_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(("Py_NewRef", ctypes.pythonapi))
+_object_at = vars(_ctypes)["PyObj_FromPtr"]
 
 
 @dataclass(frozen=True, slots=True)
