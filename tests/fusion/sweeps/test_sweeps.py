@@ -163,11 +163,12 @@ def test_what_fits_the_cache_is_not_swept():
     assert not sweeps(canela.jit(stencils.programs.blur), noise(100, 100))
 
 
-@pytest.mark.parametrize("shift", [3, 15, 31])
-def test_rolls_may_add_up_to_more_than_half_the_way_round(jit, shift):
+@pytest.mark.parametrize("rows", [139, 141])
+def test_rolls_may_add_up_to_half_the_way_round(jit, rows):
     def drifting(u):
-        for _ in range(4):
-            u = np.roll(u, shift, 0) / 3 + np.roll(u, shift + 1, 0) / 5
+        for _ in range(8):
+            v = np.roll(u, 10, 0)
+            u = v / 3 + v / 5 + np.roll(u, 11, 0) / 7
         return u
 
-    assert_as_plain(jit(drifting), drifting, noise(120, 64))
+    assert_as_plain(jit(drifting), drifting, noise(rows, 64))
