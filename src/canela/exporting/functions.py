@@ -6,18 +6,17 @@ is frozen, since no Python will be there to fetch it or to repeat an effect.
 
 import inspect
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from canela.arrays.boundary.trace import Retrace, Trace, is_traced
+from canela.arrays.boundary.trace import Retrace, Trace
 from canela.arrays.values.array import TracedArray, TracedScalar
 from canela.arrays.values.numbers import PYTHON_NUMBERS, weakened
-from canela.arrays.values.operands import as_traced, native
+from canela.arrays.values.operands import native
 from canela.arrays.values.storage import Storage, interleaved, part_type
-from canela.arrays.values.tagged import Tagged
 from canela.capture.bytecode.rewriting import rewritten
 from canela.capture.history import History
 from canela.capture.hooks import calls, foreign
@@ -28,6 +27,7 @@ from canela.capture.staging import driver
 from canela.capture.staging.session import Lessons
 from canela.errors import CanelaError, UnsupportedError
 from canela.exporting.axes import Axes
+from canela.exporting.results import leaf_names, outputs_of
 from canela.exporting.writing import NamedGraph
 from canela.frontends.numpy.containers import Structure, flatten
 from canela.graph import ops
@@ -39,7 +39,7 @@ from canela.types.sizes import Shape
 
 
 def function_graph(function: Callable[..., Any], examples: Any, axes: Axes) -> NamedGraph:
-    lessons = Lessons()
+    lessons = Lessons(has_exceptions=False)
     while True:
         try:
             return _traced(function, examples, axes, lessons)
@@ -58,7 +58,7 @@ def _traced(
     else:
         args, kwargs = tuple(examples) if isinstance(examples, tuple | list) else (examples,), {}
     leaves, structure = flatten((args, kwargs))
-    names = _leaf_names([*_positional_names(function, len(args)), *kwargs], *args, *kwargs.values())
+    names = leaf_names([*_positional_names(function, len(args)), *kwargs], *args, *kwargs.values())
     given = {name: _as_input(name, leaf) for name, leaf in zip(names, leaves, strict=True)}
     inputs = {name: value for name, value in given.items() if value is not None}
     shapes = axes.shapes({name: np.shape(value) for name, value in inputs.items()})
@@ -79,13 +79,12 @@ def _traced(
             ]
             result = _call(recorder, function, structure, seen)
             driver.conclude(recorder, result)
-        results = dict(zip(_leaf_names(["result"], result), flatten(result)[0], strict=True))
-        outputs = [_output(name, value) for name, value in results.items()]
+        results = outputs_of(result)
         for parameter in parameters.values():
             parameter.write_back()
         nodes = [parameter.node for parameter in parameters.values()]
         weights = {node: formula.value for node, formula in trace.close_feeds().items()}
-        graph = trace.builder.finish(outputs, [*nodes, *weights])
+        graph = trace.builder.finish([*results.values()], [*nodes, *weights])
     return NamedGraph(_frozen(graph, weights), [*parameters], [*results], axes.labels)
 
 
@@ -148,16 +147,6 @@ def _call(
     return result
 
 
-def _output(name: str, value: Any) -> Node:
-    value = value.promoted() if isinstance(value, Tagged) else value
-    if is_traced(value) or isinstance(value, (np.ndarray, np.generic, *PYTHON_NUMBERS)):
-        return interleaved(as_traced(value).parts)
-    raise UnsupportedError(
-        f"`{name}` is a {type(value).__name__}, which an export cannot return.",
-        "Return arrays and numbers, in tuples, lists, dicts or dataclasses.",
-    )
-
-
 def _frozen(graph: Graph, weights: Mapping[Node, Any]) -> Graph:
     """With constants in place of some inputs."""
     with Builder() as builder:
@@ -174,17 +163,3 @@ def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
         return [f"args[{k}]" for k in range(count)]
     names = [p.name for p in parameters if p.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
     return [*names[:count], *(f"args[{k}]" for k in range(len(names), count))]
-
-
-def _leaf_names(names: Sequence[str], *trees: Any) -> list[str]:
-    """How Python would reach each leaf, as in `layers[0]['bias']`."""
-
-    def visit(name: str, structure: Structure) -> Iterator[str]:
-        if structure.kind is None:
-            yield name
-        keys = structure.keys or range(len(structure.children))
-        for key, child in zip(keys, structure.children, strict=True):
-            yield from visit(f"{name}[{key!r}]", child)
-
-    pairs = zip(names, trees, strict=True)
-    return [leaf for name, tree in pairs for leaf in visit(name, flatten(tree)[1])]

@@ -7,20 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from canela.arrays.values.array import TracedArray, fresh
+from canela.arrays.values.array import TracedArray
 from canela.arrays.values.context import here, locate
-from canela.arrays.values.operands import cast_parts, contains_traced
+from canela.arrays.values.operands import contains_traced
 from canela.capture.bytecode.assembly import original_of
 from canela.capture.hooks.stack import from_stack
 from canela.capture.kinds import is_numerical, is_rewritten
 from canela.capture.recorder import Recorder
 from canela.capture.restated import folds, is_restated, lists, numbers, searching
-from canela.capture.staging import branches, driver, headers, iteration, tables
+from canela.capture.staging import branches, converting, driver, headers, iteration, tables
 from canela.capture.staging.iteration import Deferred
 from canela.capture.staging.pushing import pushing
-from canela.errors import RareOutcomeError
 from canela.graph import builder, ops
-from canela.graph.nodes import Node
 
 _LONGEST_LIST = 1_000
 
@@ -165,43 +163,15 @@ def _call_with_table(
     def called(value: Any) -> Any:
         return _call(recorder, function, (*args[:position], value, *args[position + 1 :]), kwargs)
 
-    types = {np.dtype(kind) for kinds in table.columns.kinds for kind in kinds}
-    dtype = np.result_type(*types)
-    is_like_empty = dtype == np.float64 and not table.columns.are_tuples
+    is_like_empty = table.columns.dtype == np.float64 and not table.columns.are_tuples
     if is_like_empty or builder.throughout(table.size - 1):
-        return called(_as_array(table, dtype))
+        return called(converting.exactly(table))
     variants = branches.branch(
         recorder,
         here(),
         ops.size_value(table.size) > 0,
-        lambda: driver.returned(recorder, called(_as_array(table, dtype))),
+        lambda: driver.returned(recorder, called(converting.exactly(table))),
         lambda: driver.returned(recorder, called([])),
         (args, kwargs),
     )
     return driver.result_of(recorder, variants)
-
-
-def _as_array(table: tables.Grown, dtype: Any) -> TracedArray:
-    arrays = dict(zip(table.columns.buffers, table.arrays(), strict=True))
-    columns, decide = [], list[Node]()
-    for column, kinds in enumerate(table.columns.kinds):
-        parts = cast_parts(arrays[column, np.dtype(kinds[0])].parts, dtype)
-        for k, kind in enumerate(kinds):
-            is_of = ops.apply("equal", arrays[column, None].node, k) if kinds[1:] else None
-            if k and is_of is not None:
-                others = cast_parts(arrays[column, np.dtype(kind)].parts, dtype)
-                parts = tuple(ops.where(is_of, *pair) for pair in zip(others, parts, strict=True))
-            if np.dtype(kind) == dtype:
-                whole = ops.full((table.size,), True, np.dtype(bool)) if is_of is None else is_of
-                decide.append(ops.reduce("maximum", whole, (0,)))
-        columns.append(parts)
-    if any(np.dtype(kind) != dtype for kinds in table.columns.kinds for kind in kinds):
-        holds = ops.apply("equal", ops.size_value(table.size), 0)
-        for node in decide:
-            holds = holds | node
-        message = "the type of this array depends on which kinds of number the list holds."
-        ops.check(holds, RareOutcomeError, message.format)
-    if not table.columns.are_tuples:
-        return fresh(columns[0])
-    by_part = zip(*columns, strict=True)
-    return fresh([ops.concatenate([ops.expand_dims(x, (1,)) for x in part], 1) for part in by_part])

@@ -78,11 +78,16 @@ def doomed(recorder: Recorder, run: Callable[[], Sequence[_T]]) -> Sequence[_T]:
     try:
         return checked(recorder, run)
     except CanelaError:
-        if not (session.lessons.can_rerun and isinstance(recorder.refusal, CanelaError | None)):
+        needs_the_error = session.lessons.has_exceptions and not session.lessons.can_rerun
+        if needs_the_error or not isinstance(recorder.refusal, CanelaError | None):
             raise
     recorder.refusal, session.choice, session.unraised = None, None, unraised
-    builder.current().location, check = location, Check(_LeftToPythonError, "".format)
-    recorder.handled.add(check)
+    builder.current().location, check = (
+        location,
+        Check(_LeftToPythonError, "the function raises".format),
+    )
+    if session.lessons.can_rerun:
+        recorder.handled.add(check)
     builder.emit(check, (ops.constant(False, BOOL),), (), BOOL)
     return ()
 

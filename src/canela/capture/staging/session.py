@@ -34,6 +34,8 @@ class Lessons:
     """For a target that runs each pass of a loop from the host."""
     can_rerun: bool = False
     """Whether a call whose program fails can be made again in Python."""
+    has_exceptions: bool = True
+    """False for an export, whose failures have a message and no type."""
     optional: dict[Hashable, int] = field(default_factory=dict)
     """The last trace's native loops that could be unrolled, and about how many nodes that makes."""
 

@@ -39,6 +39,11 @@ class Columns:
     are_tuples: bool
 
     @property
+    def dtype(self) -> DType:
+        """One that holds them all."""
+        return np.result_type(*(kind for kinds in self.kinds for kind in kinds))
+
+    @property
     def buffers(self) -> list[tuple[int, DType | None]]:
         """Each array's column, and the type of its values. None is for the tags."""
         found: list[tuple[int, DType | None]] = []

@@ -7,6 +7,7 @@ scalar loops go through LLVM's whole optimiser in a module of their own.
 import ctypes
 import re
 import threading
+from collections.abc import Mapping, Sequence
 
 import llvmlite.binding as llvm
 
@@ -82,7 +83,7 @@ def _tidying() -> llvm.ModulePassManager:
     return passes
 
 
-def with_serial_kernels_optimised(
+def _with_serial_kernels_optimised(
     source: str, machine: Machine, context: llvm.ContextRef | None = None
 ) -> llvm.ModuleRef:
     target = target_machine(machine)
@@ -108,7 +109,10 @@ def _optimised(
     target: llvm.TargetMachine,
     context: llvm.ContextRef | None = None,
 ) -> llvm.ModuleRef:
-    module = with_serial_kernels_optimised(source, machine, context)
+    return _inlined(_with_serial_kernels_optimised(source, machine, context), target)
+
+
+def _inlined(module: llvm.ModuleRef, target: llvm.TargetMachine) -> llvm.ModuleRef:
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
@@ -121,6 +125,17 @@ def emit_object(source: str, machine: Machine, level: int = 2) -> bytes:
     """Position-independent code, at one of LLVM's levels of code generation."""
     target = target_machine(machine, level)
     return target.emit_object(_optimised(source, machine, target))
+
+
+def emit_joined(sources: Sequence[str], linkages: Mapping[str, str], machine: Machine) -> bytes:
+    """One object of kernels and other modules. A function that is not in `linkages` is internal."""
+    module, target = _with_serial_kernels_optimised(sources[0], machine), target_machine(machine)
+    for other in sources[1:]:
+        module.link_in(llvm.parse_assembly(other))
+    for function in module.functions:
+        if not function.is_declaration:
+            function.linkage = linkages.get(function.name, "internal")
+    return target.emit_object(_inlined(_parsed(str(module), target, None), target))
 
 
 def emit_part(source: str, machine: Machine) -> bytes:

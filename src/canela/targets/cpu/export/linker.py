@@ -4,16 +4,13 @@ All is private to the object but the export's own functions and the thread pool.
 are weak, so the exports in one program share one pool, while each keeps the driver of its release.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import BinaryIO
 
-import llvmlite.binding as llvm
-
-from canela.hardware.machine import Machine
 from canela.plan.steps import Plan
-from canela.targets.cpu.codegen import emit_object, with_serial_kernels_optimised
+from canela.targets.cpu.codegen import emit_joined
 from canela.targets.cpu.export import data, elf, entries
 from canela.targets.cpu.export.header import header
 from canela.targets.cpu.export.imports import symbols_at
@@ -54,7 +51,7 @@ def link(signature: Signature, plan: Plan, code: Code, cached: Cached) -> Conten
     linkages = dict.fromkeys(public, "external") | {f.__name__: "weak_any" for f in THREADS}
     image = cached(
         [*sources, machine.triple, *sorted(machine.features)],
-        lambda: emit_object(_joined(sources, linkages, machine), machine),
+        lambda: emit_joined(sources, linkages, machine),
     )
     text = header(signature, machine, sorted(set(symbols.values())))
     return Contents(text, image, machine.architecture, weights)
@@ -64,14 +61,3 @@ def link(signature: Signature, plan: Plan, code: Code, cached: Cached) -> Conten
 def _runtime(architecture: str) -> str:
     entry_points = entries.canela_export_packed, entries.canela_export_plain
     return translate([*entry_points, *THREADS], architecture)
-
-
-def _joined(sources: Sequence[str], linkages: Mapping[str, str], machine: Machine) -> str:
-    """One module, in which a function that `linkages` does not name is internal."""
-    module = with_serial_kernels_optimised(sources[0], machine)
-    for other in sources[1:]:
-        module.link_in(llvm.parse_assembly(other))
-    for function in module.functions:
-        if not function.is_declaration:
-            function.linkage = linkages.get(function.name, "internal")
-    return str(module)
