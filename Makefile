@@ -5,7 +5,7 @@ PYTHONS := 3.11 3.12 3.13 3.14 3.15
 # The peers get the BLAS kernels that they would choose for this CPU.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE CANELA_STRICT=1 ORT_DISABLE_TELEMETRY=1 $(BIN)/python -m
 ON_THE_CPU := -m "not full" -k "not sycl and not emulated and not cuda and not gpu"
-BENCHMARKS := $(addprefix bench-,programs alone draws stencils loops functions products sorting fourier training models soak torch_models exported cluster libraries)
+BENCHMARKS := $(addprefix bench-,programs alone draws stencils loops functions products sorting fourier training models soak torch_models quantised exported cluster libraries)
 
 .PHONY: demo lint test test-full test-versions test-gpu bench bench-gpu $(BENCHMARKS) accuracy
 
