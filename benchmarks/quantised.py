@@ -29,8 +29,9 @@ from benchmarks.export_quantised import LANGUAGE_MODEL, MODELS, varied
 from benchmarks.models import peak_memory
 
 RUNTIMES = ("canela", "onnxruntime", "openvino")
-SAMPLES = 4
-CONTEXTS, PROMPT, STEPS = (100, 2000), 512, 40
+SAMPLES, PROMPTS = 4, 32
+"""How many inputs an error is taken over."""
+CONTEXTS, PROMPT, CHUNK, STEPS = (100, 2000), 512, 50, 40
 LAYERS, HEADS, DEPTH, VOCABULARY = 30, 3, 64, 49152
 CACHES = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
 Runner = Callable[[Inputs], dict[str, np.ndarray]]
@@ -83,18 +84,18 @@ def measure_model(runtime: str, path: Path, options: argparse.Namespace) -> tupl
     return {"latency": median_time(lambda: run(inputs), options.seconds)}, outputs
 
 
-def tokens(count: int, earlier: int = 0) -> Inputs:
-    ids = np.random.default_rng(earlier).integers(1000, VOCABULARY, (1, count))
+def tokens(count: int, earlier: int = 0, seed: int = 0) -> Inputs:
+    ids = np.random.default_rng([earlier, seed]).integers(1000, VOCABULARY, (1, count))
     return {"input_ids": ids, "attention_mask": np.ones((1, earlier + count), np.int64)}
 
 
 def blank_cache(length: int) -> Inputs:
     shape = (1, HEADS, length, DEPTH)
-    return {f"past_key_values.{name}": np.full(shape, 0.01, np.float32) for name in CACHES}
+    return {f"past_key_values.{name}": np.zeros(shape, np.float32) for name in CACHES}
 
 
-def passing_back(run: Runner, context: int) -> Callable[[Inputs], None]:
-    cache = blank_cache(context)
+def passing_back(run: Runner, _context: int) -> Callable[[Inputs], None]:
+    cache = blank_cache(0)
 
     def step(inputs: Inputs) -> None:
         outputs = run(inputs | cache)
@@ -111,11 +112,11 @@ def preallocated(loaded: Any, context: int) -> Callable[[Inputs], None]:
         value = OrtValue.ortvalue_from_numpy(cache[f"past_key_values.{name}"])
         binding.bind_ortvalue_input(f"past_key_values.{name}", value)
         binding.bind_ortvalue_output(f"present.{name}", value)
-    binding.bind_output("logits")
 
     def step(inputs: Inputs, _kept_alive: Inputs = cache) -> None:
         for name, x in inputs.items():
             binding.bind_cpu_input(name, x)
+        binding.bind_output("logits")
         loaded.run_with_iobinding(binding)
 
     return step
@@ -127,22 +128,30 @@ def measure_decoding(runtime: str, path: Path, options: argparse.Namespace) -> t
         start, run = preallocated, lambda inputs: {"logits": loaded.run(["logits"], inputs)[0]}
     else:
         start, run = passing_back, (loaded := load(runtime, path, options.threads))
-    outputs = [np.array(run(tokens(32 + k) | blank_cache(0))["logits"][:, :32]) for k in range(SAMPLES)]
     figures: Figures = {}
-    if "float32" in path.parent.name:
-        return figures, outputs
-    for context in CONTEXTS:
-        step, times = start(loaded, context), []
-        for inputs in [tokens(1, context + k) for k in range(STEPS)]:
-            before = time.perf_counter()
-            step(inputs)
-            times.append(time.perf_counter() - before)
-        figures[f"a step after {context:,} tokens, ms"] = statistics.median(times) * 1e3
-        figures[f"peak memory by {context:,} tokens, MiB"] = peak_memory()
-        del step
-    prompt = tokens(PROMPT) | blank_cache(0)
-    figures[f"a prompt of {PROMPT} tokens, ms"] = median_time(lambda: run(prompt), options.seconds)
-    return figures, outputs
+    if "float32" not in path.parent.name:
+        for context in CONTEXTS:
+            figures[f"a step after {context:,} tokens, ms"] = step_time(
+                start(loaded, context), context
+            )
+            figures[f"peak memory by {context:,} tokens, MiB"] = peak_memory()
+        prompt = tokens(PROMPT) | blank_cache(0)
+        figures[f"a prompt of {PROMPT} tokens, ms"] = median_time(
+            lambda: run(prompt), options.seconds
+        )
+    prompts = (tokens(24, seed=seed) | blank_cache(0) for seed in range(PROMPTS))
+    return figures, [np.array(run(prompt)["logits"][..., ::16]) for prompt in prompts]
+
+
+def step_time(step: Callable[[Inputs], None], context: int) -> float:
+    for earlier in range(0, context, CHUNK):
+        step(tokens(CHUNK, earlier))
+    times = []
+    for inputs in [tokens(1, context + k) for k in range(STEPS)]:
+        before = time.perf_counter()
+        step(inputs)
+        times.append(time.perf_counter() - before)
+    return statistics.median(times) * 1e3
 
 
 def in_process(runtime: str, path: Path, options: argparse.Namespace) -> tuple[Figures, Any]:
@@ -152,7 +161,9 @@ def in_process(runtime: str, path: Path, options: argparse.Namespace) -> tuple[F
     command += ["--threads", str(options.threads), "--seconds", str(options.seconds)]
     settings = {"CANELA_CACHE_DIR": str(options.scratch), "ORT_DISABLE_TELEMETRY": "1"}
     environment = os.environ | settings | {"CANELA_NUM_THREADS": str(options.threads)}
-    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    done = subprocess.run(
+        command, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
     if done.returncode == 0:
         return json.loads(done.stdout.splitlines()[-1]), np.load(results)
     if runtime != "openvino":
@@ -166,7 +177,9 @@ def errors(outputs: list[Any], exact: np.ndarray) -> list[float | None]:
 
 
 def show(*cells: object, digits: str = ".2f") -> None:
-    texts = ("refused" if x is None else x if isinstance(x, str) else f"{x:{digits}}" for x in cells)
+    texts = (
+        "refused" if x is None else x if isinstance(x, str) else f"{x:{digits}}" for x in cells
+    )
     print(f"| {' | '.join(texts)} |", flush=True)
 
 
@@ -192,7 +205,12 @@ def compare_decoding(options: argparse.Namespace) -> None:
         show(what, *(x.get(what) for x in figures), figures[1][what] / ours)
     what = next(name for name in compiling if "memory" in name)
     show(f"{what}, having compiled", compiling[what], "", "", figures[1][what] / compiling[what])
-    show("error", *errors([*outputs], in_process("onnxruntime", original, options)[1]), "", digits=".4f")
+    show(
+        "error",
+        *errors([*outputs], in_process("onnxruntime", original, options)[1]),
+        "",
+        digits=".4f",
+    )
 
 
 def main() -> None:

@@ -1,11 +1,11 @@
 """Canela against Inductor under `torch.compile`: latency and compile time, on whole models.
 
-    python -m benchmarks.torch_models [NAME...] [--threads N]
+    python -m benchmarks.torch_models [NAME...] [--threads N] [--bfloat16]
 
 Every measurement has a process of its own and empty caches. Compile time is that of the first
 call, so it includes the tracing by Dynamo and AOTAutograd that both back ends need. A ratio above 1
 in the `speed` column favours Canela; for compile time, a ratio below 1 does. Inductor needs a C++
-compiler.
+compiler. With --bfloat16 the weights and inputs have that type, and the error is against float32.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from pathlib import Path
 
 from benchmarks.export_models import MODELS, Exported
 
-TOLERANCE = 1e-4
+TOLERANCE, BFLOAT16_TOLERANCE = 1e-4, 0.2
 RECIPES = {
     "minilm": Exported("sentence-transformers/all-MiniLM-L6-v2", "AutoModel", "last_hidden_state"),
     **{name: source for name, (source, _) in MODELS.items() if isinstance(source, Exported)},
@@ -47,7 +47,7 @@ def median_time(run: Callable[[], object], seconds: float) -> float:
     return statistics.median(times)
 
 
-def measure(backend: str, name: str, threads: int, seconds: float) -> Measurement:
+def measure(backend: str, name: str, threads: int, seconds: float, narrow: bool) -> Measurement:
     import torch
 
     torch.set_num_threads(threads)
@@ -56,6 +56,11 @@ def measure(backend: str, name: str, threads: int, seconds: float) -> Measuremen
     with torch.no_grad():
         model(**inputs)  # On several threads, eager's first result is sometimes less accurate.
         expected = model(**inputs)
+        if narrow:
+            model = model.bfloat16()
+            inputs = {
+                key: x.bfloat16() if x.is_floating_point() else x for key, x in inputs.items()
+            }
         start = time.perf_counter()
         compiled = torch.compile(model, backend=backend)
         result = compiled(**inputs)
@@ -67,13 +72,14 @@ def measure(backend: str, name: str, threads: int, seconds: float) -> Measuremen
 def in_process(backend: str, name: str, options: argparse.Namespace) -> Measurement:
     command = [sys.executable, "-m", "benchmarks.torch_models", name, "--child", backend]
     command += ["--threads", str(options.threads), "--seconds", str(options.seconds)]
+    command += ["--bfloat16"] * options.bfloat16
     with tempfile.TemporaryDirectory() as scratch:
         # Inductor keeps its precompiled headers under TMPDIR, apart from its own cache.
         caches = dict.fromkeys(["CANELA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], scratch)
         environment = os.environ | caches | {"CANELA_NUM_THREADS": str(options.threads)}
         output = subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1])
     measured = Measurement(**json.loads(output.splitlines()[-1]))
-    if not measured.error <= TOLERANCE:
+    if not measured.error <= (BFLOAT16_TOLERANCE if options.bfloat16 else TOLERANCE):
         sys.exit(f"{name}: {backend} differs from eager by {measured.error:.1e} of the largest")
     return measured
 
@@ -98,12 +104,15 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(RECIPES)}")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=2, help="to time each process for")
+    parser.add_argument("--bfloat16", action="store_true")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.names) - set(RECIPES):
         parser.error(f"no model is named {', '.join(sorted(unknown))}")
     if options.child:
-        measured = measure(options.child, options.names[0], options.threads, options.seconds)
+        measured = measure(
+            options.child, options.names[0], options.threads, options.seconds, options.bfloat16
+        )
         print(json.dumps(asdict(measured)))
         return
     print(f"Canela / Inductor, on {options.threads} threads\n")

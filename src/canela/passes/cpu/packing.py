@@ -55,7 +55,7 @@ def constant_value(b: Node) -> Array | None:
     view = as_strided(flat, [*map(estimate, loops)], steps, writeable=False)
     value = view.reshape(tuple(map(estimate, b.shape)))
     if not np.may_share_memory(value, flat):
-        _release_pages(flat)
+        release_pages(flat)
     return value
 
 
@@ -70,11 +70,11 @@ def pack_constant(b: Array, batch: int, panel: int) -> Array:
         width = min(panel, b.shape[-1] - k * panel)
         part[..., :width] = b[..., k * panel : k * panel + width]
         part[..., width:] = 0
-    _release_pages(b)
+    release_pages(b)
     return packed
 
 
-def _release_pages(array: Array) -> None:
+def release_pages(array: Array) -> None:
     """Weights that are mapped from a file need not stay resident beside their packed copy."""
     owner: object = array
     while (base := getattr(owner, "base", None)) is not None:

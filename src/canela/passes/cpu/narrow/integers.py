@@ -13,7 +13,7 @@ from canela.graph.nodes import Node
 from canela.hardware import microkernels
 from canela.passes import convolution
 from canela.passes.cpu.narrow import parts
-from canela.passes.cpu.narrow.words import WordMultiplier, filled_out
+from canela.passes.cpu.narrow.words import WordMultiplier, filled_out, filters_last
 from canela.passes.cpu.tiles import CpuMultiplier
 from canela.types import sizes
 from canela.types.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
@@ -101,6 +101,7 @@ def convolve_words(
     w: Node,
     shape: Shape,
 ) -> Node:
+    w = filters_last(w)
     if sliding.groups == 1:  # Filling out the channels spares a copy of every window.
         x, w = (
             filled_out(x, x.ndim - 1, words.kernel.terms),

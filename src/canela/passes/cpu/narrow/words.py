@@ -42,14 +42,23 @@ def filled_out(x: Node, axis: int, multiple: int) -> Node:
     return ops.pad(x, widths)
 
 
+def filters_last(w: Node) -> Node:
+    """A filter that lies as [k, c, *window] is transposed as one matrix, and not tap by tap."""
+    if parts.is_constant(w) or strides.is_contiguous(w, w.ndim - 1) or _lies_by_columns(w):
+        return w
+    turned = _stored(ops.move_axis(w, w.ndim - 2, 0), "a convolution reads it by columns")
+    return ops.move_axis(turned, 0, w.ndim - 2)
+
+
 def words_of(b: Node, form: Narrow) -> Node:
     """b[..., depth, n] as uint32[..., depth / terms in a word, n], as `Narrow` describes."""
     axis, terms, count = b.ndim - 2, form.kernel.terms, form.terms_in_word
     is_turned = _lies_by_columns(b)
     if is_turned:
         b = ops.move_axis(b, axis, axis + 1)
-        if isinstance(source_of(b).op, op.Map | op.Cast):
-            b = _stored(b, "a word is one load only if its fields are in memory")
+    is_computed = isinstance(source_of(b).op, op.Map | op.Cast) and not parts.is_constant(b)
+    if is_computed and (is_turned or not _is_run(b, axis + 1)):
+        b = _stored(b, "words are made from whole vectors of their fields")
     # In the order of their bits, the terms of the planes alternate.
     order = [plane * terms + term for term in range(terms) for plane in range(form.planes)]
     fields = [parts.every(b, axis + is_turned, count, start) for start in order]
@@ -67,7 +76,11 @@ def _lies_by_columns(b: Node) -> bool:
 
 def in_panels(b: Node, batch: int, panel: int) -> Node:
     if parts.is_constant(b):
-        return ops.constant(packing.pack_constant(parts.value_of(b), batch, panel))
+        packed = packing.pack_constant(parts.value_of(b), batch, panel)
+        for leaf in {leaf for leaf, _ in strides.leaves(b)}:
+            if isinstance(leaf.op, op.Constant):
+                packing.release_pages(leaf.op.value)
+        return ops.constant(packed)
     return packing.pack(b, batch, panel)
 
 
