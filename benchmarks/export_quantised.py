@@ -87,6 +87,7 @@ MODELS: dict[str, tuple[str, _Quantiser]] = {
     ),
     "distilgpt2_dynamic": ("distilgpt2", dynamic),
     "resnet50_static": ("resnet50", partial(static, None)),
+    "mobilenet_v2_static": ("mobilenet_v2", partial(static, None)),
     "vit_static": ("vit", partial(static, ["Conv", "MatMul", "Gemm"])),
     "whisper_encoder_dynamic": ("whisper_encoder", dynamic),
     "wav2vec2_dynamic": ("wav2vec2", dynamic),

@@ -19,6 +19,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,15 +27,14 @@ import numpy as np
 
 from benchmarks.export_models import FOLDER, Inputs
 from benchmarks.export_quantised import LANGUAGE_MODEL, MODELS, varied
-from benchmarks.models import peak_memory
+from benchmarks.models import LOADERS, Runner, peak_memory
 
-RUNTIMES = ("canela", "onnxruntime", "openvino")
 SAMPLES, PROMPTS = 4, 32
 """How many inputs an error is taken over."""
 CONTEXTS, PROMPT, CHUNK, STEPS = (100, 2000), 512, 50, 40
 LAYERS, HEADS, DEPTH, VOCABULARY = 30, 3, 64, 49152
-CACHES = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
-Runner = Callable[[Inputs], dict[str, np.ndarray]]
+CACHES = [f"{layer}.{part}" for part in ("key", "value") for layer in range(LAYERS)]
+"""In the order of the outputs."""
 Figures = dict[str, float]
 
 
@@ -46,23 +46,6 @@ def session(path: Path, threads: int) -> Any:
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
-def load(runtime: str, path: Path, threads: int) -> Runner:
-    if runtime == "canela":
-        import canela.onnx
-
-        model = canela.onnx.load(path)
-        return lambda inputs: model(**inputs)
-    if runtime == "onnxruntime":
-        loaded = session(path, threads)
-        names = [output.name for output in loaded.get_outputs()]
-        return lambda inputs: dict(zip(names, loaded.run(None, inputs), strict=True))
-    import openvino
-
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-    return lambda inputs: {port.any_name: x for port, x in request.infer(inputs).items()}
-
-
 def median_time(run: Callable[[], object], seconds: float) -> float:
     times: list[float] = []
     while len(times) < 3 or sum(times) < seconds:
@@ -72,15 +55,11 @@ def median_time(run: Callable[[], object], seconds: float) -> float:
     return statistics.median(times) * 1e3
 
 
-def first_output(outputs: dict[str, np.ndarray]) -> np.ndarray:
-    return np.array(next(iter(outputs.values())))
-
-
 def measure_model(runtime: str, path: Path, options: argparse.Namespace) -> tuple[Figures, Any]:
     original = MODELS[path.stem][0] if path.stem in MODELS else path.stem
     inputs = dict(np.load(path.with_name(f"{original}.npz")))
-    run = load(runtime, path, options.threads)
-    outputs = [first_output(run(varied(inputs, seed))) for seed in range(SAMPLES)]
+    run = LOADERS[runtime](options.threads)(path)
+    outputs = [np.array(run(varied(inputs, seed))[0]) for seed in range(SAMPLES)]
     return {"latency": median_time(lambda: run(inputs), options.seconds)}, outputs
 
 
@@ -98,8 +77,7 @@ def passing_back(run: Runner, _context: int) -> Callable[[Inputs], None]:
     cache = blank_cache(0)
 
     def step(inputs: Inputs) -> None:
-        outputs = run(inputs | cache)
-        cache.update({f"past_key_values.{name}": outputs[f"present.{name}"] for name in CACHES})
+        cache.update(zip([*cache], run(inputs | cache)[1:], strict=True))
 
     return step
 
@@ -125,9 +103,9 @@ def preallocated(loaded: Any, context: int) -> Callable[[Inputs], None]:
 def measure_decoding(runtime: str, path: Path, options: argparse.Namespace) -> tuple[Figures, Any]:
     if runtime == "onnxruntime":
         loaded: Any = session(path, options.threads)
-        start, run = preallocated, lambda inputs: {"logits": loaded.run(["logits"], inputs)[0]}
+        start, run = preallocated, partial(loaded.run, ["logits"])
     else:
-        start, run = passing_back, (loaded := load(runtime, path, options.threads))
+        start, run = passing_back, (loaded := LOADERS[runtime](options.threads)(path))
     figures: Figures = {}
     if "float32" not in path.parent.name:
         for context in CONTEXTS:
@@ -140,7 +118,7 @@ def measure_decoding(runtime: str, path: Path, options: argparse.Namespace) -> t
             lambda: run(prompt), options.seconds
         )
     prompts = (tokens(24, seed=seed) | blank_cache(0) for seed in range(PROMPTS))
-    return figures, [np.array(run(prompt)["logits"][..., ::16]) for prompt in prompts]
+    return figures, [np.array(run(prompt)[0][..., ::16]) for prompt in prompts]
 
 
 def step_time(step: Callable[[Inputs], None], context: int) -> float:
@@ -186,7 +164,7 @@ def show(*cells: object, digits: str = ".2f") -> None:
 def compare(name: str, options: argparse.Namespace) -> float:
     """Prints the model's row, and returns Canela's speed as a multiple of ONNX Runtime's."""
     path, original = (options.folder / f"{stem}.onnx" for stem in (name, MODELS[name][0]))
-    figures, outputs = zip(*(in_process(x, path, options) for x in RUNTIMES), strict=True)
+    figures, outputs = zip(*(in_process(x, path, options) for x in LOADERS), strict=True)
     wide, exact = in_process("canela", original, options)
     latencies, apart = [x.get("latency") for x in figures], errors([*outputs], exact)
     listed = " / ".join("refused" if x is None else f"{x:.4f}" for x in apart)
@@ -197,7 +175,7 @@ def compare(name: str, options: argparse.Namespace) -> float:
 def compare_decoding(options: argparse.Namespace) -> None:
     path = options.folder / LANGUAGE_MODEL / "model.onnx"
     compiling, _ = in_process("canela", path, options)
-    figures, outputs = zip(*(in_process(x, path, options) for x in RUNTIMES), strict=True)
+    figures, outputs = zip(*(in_process(x, path, options) for x in LOADERS), strict=True)
     original = options.folder / f"{LANGUAGE_MODEL}_float32" / "model.onnx"
     print(f"\n| {LANGUAGE_MODEL} | Canela | ONNX Runtime | OpenVINO | ONNX Runtime / Canela |")
     print("| --- " * 5 + "|")

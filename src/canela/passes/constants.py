@@ -2,7 +2,7 @@
 
 Views stay views, so a transposed weight is still the file's own bytes and a broadcast is never
 written out. Nothing is folded into a constant much larger than those it came from.
-The narrow weights of a product are not widened, as a target may multiply them as they are.
+With `keeps_narrow`, the weights of a product are not widened: the CPU multiplies them as they are.
 """
 
 from collections.abc import Callable
@@ -20,13 +20,15 @@ _FREE_ELEMENTS = 1 << 16
 _UNFOLDED = (*OPAQUE, op.Check, op.Bind, op.Write)
 
 
-def fold_constants(graph: Graph, after_each: Callable[[], None]) -> Graph:
+def fold_constants(
+    graph: Graph, after_each: Callable[[], None], keeps_narrow: bool = True
+) -> Graph:
     """`after_each` lets the caller give back the memory of the weights that were just read."""
     stored = _stored_elements(graph)
     narrow = {
         node: steps
         for node in graph.nodes
-        if isinstance(node.op, op.Contract | op.Convolve) and node not in stored
+        if keeps_narrow and isinstance(node.op, op.Contract | op.Convolve) and node not in stored
         if (steps := widening_steps(node.operands[1]))
     }
     unfolded = {step for steps in narrow.values() for step in steps}

@@ -11,8 +11,7 @@ import onnxruntime
 import pytest
 
 import canela
-from canela.graph.interpreter import interpret
-from canela.types import sizes
+from tests.exporting.hosts import hosted
 from tests.frontends.onnx.models import normal, parse
 
 GROUPED = """
@@ -156,21 +155,20 @@ def test_positions_past_the_tables_are_refused():
         decoder.model(**decoder.inputs(decoder.start(), 401))
 
 
-def test_an_exported_graph_serves_an_empty_cache_and_a_padded_batch():
+def test_an_export_serves_an_empty_cache_and_a_padded_batch(tmp_path):
     decoder = Decoder(GROUPED)
     prompt = decoder.inputs(decoder.start(batch=2), 3)
-    padded = decoder.inputs(decoder.step(decoder.start(batch=2), 3), 1)
+    padded = decoder.inputs(decoder.step(decoder.start(batch=2), 4), 1)
     padded["last"][1] = 1
-    new, old = sizes.symbol("new", 0), sizes.symbol("old", 0)
-    shapes = {"x": (2, new, 128), "last": (2,), "total": ()}
-    shapes |= dict.fromkeys(["past_key", "past_value"], (2, 2, old, 16))
-    graph, names = decoder.model.graph(prompt, shapes, {new: 3, old: 0})
+    dynamic = {"x": {1: "new"}, "past_key": {2: "old"}, "past_value": {2: "old"}}
+    program = hosted(decoder.model, padded, tmp_path, dynamic=dynamic)
     for inputs in ({name: x.copy() for name, x in given.items()} for given in (prompt, padded)):
-        found = interpret(graph, [inputs[name] for name in names])
+        found = program(*(inputs[x.name] for x in decoder.model.inputs))
         for got, want in zip(found, decoder.session.run(None, inputs), strict=True):
             np.testing.assert_allclose(got, want, 0, 2e-5)
 
 
+@pytest.mark.full
 def test_a_growing_cache_can_be_profiled(decoder):
     inputs = decoder.inputs(decoder.step(decoder.start(), 3), 1)
     assert "grows in place" in decoder.model.explain(profile=True, **inputs).text

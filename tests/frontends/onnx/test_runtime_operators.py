@@ -187,6 +187,34 @@ def test_an_operator_between_quantisers_runs_on_integers(name, left, right, axis
     assert "llvm.fma" not in model.compile(x=operands["x"].array).source
 
 
+@pytest.mark.parametrize("name", ["Conv", "ConvTranspose", "MatMul"])
+def test_weights_alone_may_be_quantised(name):
+    shape, axis = ((16, 6), 1) if name == "MatMul" else ((6, 6, 3, 3), 0)
+    operands = {"x": x(1, 6, 5, 16), "w": integers(*shape), "s": scales(6), "z": integers(6)}
+    nodes = [
+        helper.make_node("DequantizeLinear", ["w", "s", "z"], ["b"], axis=axis),
+        helper.make_node(name, ["x", "b"], ["y"]),
+    ]
+    check(graph(nodes, operands, ["y"]))
+
+
+def test_a_tied_embedding_is_looked_up_and_multiplied():
+    operands = {"ids": IDS, "w": weights(10, 16), "s": scales(10)}
+    nodes = [
+        helper.make_node("DequantizeLinear", ["w", "s"], ["table"], axis=0),
+        helper.make_node("Gather", ["table", "ids"], ["rows"]),
+        helper.make_node("Transpose", ["table"], ["turned"]),
+        helper.make_node("MatMul", ["rows", "turned"], ["y"]),
+    ]
+    check(graph(nodes, operands, ["y", "table"]))
+
+
+def test_block_products_compile_for_cuda():
+    operands = x(3, 64), integers(4096, 2, 16), scales(4096, 2)
+    proto, feeds = single("MatMulNBits", *operands, K=64, N=4096, block_size=32, accuracy_level=4)
+    assert canela.onnx.load(proto, target="cuda:sm_90").compile(**feeds).kernels
+
+
 IMAGE, FILTERS = (1, 6, 7, 8), (weights(10, 6, 3, 3), scales(10), np.zeros(10, np.int8))
 LSTM = [weights(2, 12, 32), weights(2, 8, 32), normal(2, 64), *[None] * 4]
 TABLES = [normal(10, 16), normal(7, 16), normal(2, 16), normal(16), normal(16, seed=1)]

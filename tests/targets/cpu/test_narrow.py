@@ -10,9 +10,10 @@ import canela
 from canela.graph import nodes, ops
 from canela.graph.builder import emit
 from canela.graph.library import quantisation
+from canela.graph.staged import Product
 from canela.hardware.machine import MACHINES, runnable
 from canela.passes.constants import fold_constants
-from canela.pipeline import compile_graph
+from canela.pipeline import compile_graph, prepare_graph
 from canela.targets.cpu.codegen import emit_assembly
 from canela.targets.cpu.target import Cpu
 from canela.types import sizes
@@ -131,6 +132,16 @@ def test_convolutions_are_exact(window, channels, filters, groups, stride, dilat
         agree(convolve, x, np.array(77, np.uint8), symbolic=[False], target=Cpu(machine))
 
 
+def test_a_loop_of_small_byte_products():
+    def repeated(a, w, count):
+        for _ in range(count):
+            a = ((a.astype(np.int32) @ w.astype(np.int32)) >> 7).astype(np.int8)
+        return a
+
+    a, w = codes(5, 12, dtype=np.int8), codes(12, 12, dtype=np.int8)
+    np.testing.assert_array_equal(canela.jit(repeated)(a, w, 300), repeated(a, w, 300))
+
+
 def block_weights(bits, dtype, has_zeros, depth=96, columns=45, block=32):
     stored = ops.constant(codes(columns, depth * bits // 8, dtype=np.uint8 if bits == 4 else dtype))
     values = quantisation.nibbles(stored, np.dtype(dtype)) if bits == 4 else stored
@@ -150,6 +161,9 @@ def test_block_weights(target, bits, dtype, has_zeros):
         return ops.matmul(a, b), ops.matmul(quantisation.rounded_in_blocks(a, 32), b)
 
     agree(products, sample(2, 96), tolerance=2e-6, symbolic=[False], target=target)
+    prepared = prepare_graph(build(products, sample(2, 96)), target)
+    forms = [node.op.narrow for node in prepared.nodes if isinstance(node.op, Product)]
+    assert [(form.bits, form.kernel.total) for form in forms] == [(bits, FLOAT32), (bits, INT32)]
 
 
 @pytest.mark.parametrize("rows", [7, 20])

@@ -149,7 +149,7 @@ class Compiler:
         return axes.general({x: arrays[x.name].shape for x in fixed}, least)
 
     def _optimised(self, graph: Graph) -> Graph:
-        graph = fold_constants(complete_angles(graph), self._files.release_pages)
+        graph = fold_constants(complete_angles(graph), self._files.release_pages, self._is_on_host)
         return merge_sibling_products(graph, self._files.release_pages)
 
 
