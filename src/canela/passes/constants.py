@@ -32,14 +32,14 @@ def fold_constants(
         if (steps := widening_steps(node.operands[1]))
     }
     unfolded = {step for steps in narrow.values() for step in steps}
-    readers = [node for node in graph.nodes if node not in stored or node in unfolded]
-    wanted = {x for node in readers for x in node.operands}
-    # A step is folded too if something else reads it, such as a lookup in a tied embedding.
-    wanted -= unfolded - {
+    onwards = dict.fromkeys(narrow, 1) | dict.fromkeys(unfolded, 0)  # The operand with the weights.
+    wanted = {
         x
-        for node in readers
-        if node not in unfolded
-        for x in node.operands[: 1 if node in narrow else None]
+        for node in graph.nodes
+        if node not in stored or node in unfolded
+        for position, x in enumerate(node.operands)
+        # A step is folded too if something else reads it, such as a lookup in a tied embedding.
+        if x not in unfolded or position != onwards.get(node)
     }
     wanted = {_viewed(x) for x in (*wanted, *graph.outputs) if x in stored}
     wanted = {x for x in wanted if not isinstance(x.op, op.Constant | op.Iota)}

@@ -6,11 +6,11 @@ tile turns each code into a float.
 
 import numpy as np
 
-from canela.graph import ops
+from canela.graph import ops, strides
 from canela.graph.builder import emit
-from canela.graph.library.quantisation import Coded, is_four_bit
+from canela.graph.library.quantisation import Coded, centred, is_four_bit
 from canela.graph.nodes import Node
-from canela.graph.staged import Narrow, Product
+from canela.graph.staged import Narrow, Product, Unrolled
 from canela.hardware import microkernels
 from canela.passes.cpu import summation
 from canela.passes.cpu.narrow import parts, words
@@ -21,6 +21,7 @@ from canela.types.sizes import Size
 
 _PANEL_VECTORS = 2
 """Few, so that each decoded vector serves many rows."""
+_SPELLED_TERMS = 16
 _TERMS_IN_WORD = 8
 """At the most."""
 
@@ -56,6 +57,20 @@ def _for_each_block(x: Node, shape: tuple[Size, Size], panel: int) -> Node:
         return ops.full(whole, value, x.dtype)
     rows = ops.broadcast_to(_narrowest(x), (x.shape[0], columns))
     return ops.broadcast_to(words.in_panels(rows, 0, panel), whole)
+
+
+def multiply_one_row(reducer: Reducer, a: Node, b: Coded) -> Node | None:
+    """a[depth] by b[depth, columns] where it lies, with a scale loaded once for several terms."""
+    (depth, columns), run = b.codes.shape, _SPELLED_TERMS
+    if b.scale is None or not isinstance(depth, int) or not parts.varies(b.scale, 0):
+        return None
+    if depth % run or not _is_blocked(b.scale, 0, run) or strides.is_contiguous(b.codes, 0):
+        return None
+    shape = (depth // run, run, columns)
+    left = ops.broadcast_to(ops.reshape(a, (*shape[:2], 1)), shape)
+    steps = ops.reshape(ops.cast(centred(b.codes, b.zero), FLOAT32), shape)
+    sums = emit(Unrolled("dot", 1), (left, steps), (shape[0], columns), FLOAT32)
+    return reducer.reduce("add", sums * parts.every(b.scale, 0, run), (0,))
 
 
 def multiply(reducer: Reducer, a: Node, coded: Coded | None, b: Coded) -> Node | None:

@@ -65,7 +65,11 @@ def contract(floats: CpuMultiplier, node: Node, a: Node, b: Node) -> Node | None
     *outer, term, column = axes(shape)
     b = ops.view(b, shape, (*outer, *(0,) * (a.ndim - 2 - batch), term, column))
     if sizes.product(a.shape[batch:-1]) == 1 and not parts.is_constant(b):
-        return None  # Packing would read the matrix once, which is all that one row does.
+        # Packing would read the matrix once, which is all that one row does.
+        if batch or (coded := quantisation.read(b)) is None:
+            return None
+        row = blocks.multiply_one_row(floats.reducer, ops.reshape(a, (terms,)), coded)
+        return None if row is None else ops.reshape(row, node.shape)
     if node.op.flushes and (found := _bfloats(floats, a, b)):
         return found[0].product(*found[1:], batch, 1)
     if (half := before_widening(b, dtypes.HALVES)) is not None:

@@ -1,6 +1,6 @@
 """Lays out the operands of a microkernel: the right one as panels of words, the left as it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from canela.catalogue import quantised
 from canela.graph import nodes as op
@@ -97,9 +97,7 @@ class WordMultiplier(Multiplier):
             rows, kernel = sizes.product(factors.rows), self.kernel
             right = ops.transpose(ops.reshape(a, (rows, a.shape[-1])), (1, 0))
             turned = Factors(ops.transpose(b, (1, 0)), right, (), b.shape[1:], factors.inner)
-            swapped = Microkernel(
-                kernel.instruction, kernel.feature, kernel.right, kernel.left, kernel.total
-            )
+            swapped = replace(kernel, left=kernel.right, right=kernel.left)
             result = WordMultiplier(self.machine, swapped).multiply(turned)
             return ops.reshape(ops.transpose(result, (1, 0)), factors.shape)
         form = Narrow(self.kernel, 32 // self.kernel.terms)

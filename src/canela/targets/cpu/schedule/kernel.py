@@ -13,9 +13,9 @@ from canela.hardware.machine import Machine
 from canela.ir.loops import Body, For, Kernel, free_symbols
 from canela.targets.cpu.schedule import (
     fourier,
-    narrow,
     ordered,
     pointwise,
+    product,
     reduction,
     riders,
     sorting,
@@ -36,7 +36,7 @@ _OWN_NESTS: dict[type, Callable[[Frame, Stage], Body]] = {
     op.Cholesky: triangular.cholesky,
     op.Substitute: triangular.substitute,
     op.Reduce: reduction.column_nest,
-    Product: narrow.nest,
+    Product: product.nest,
     Winograd: winograd.nest,
     Butterflies: fourier.nest,
 }

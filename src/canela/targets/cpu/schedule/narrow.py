@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from canela.catalogue.casts import cast
-from canela.fusion.stages import Stage
 from canela.graph.staged import Narrow
 from canela.ir import scalar, words
 from canela.ir.loops import Assign, Body, For, Prefetch, Statement, Store, Vector
 from canela.ir.scalar import Expr, Variable, read
-from canela.targets.cpu.schedule import prefetching, product
+from canela.targets.cpu.schedule import prefetching
 from canela.targets.cpu.schedule.frame import Frame, Loop, within
+from canela.targets.cpu.schedule.product_tile import Tile
 from canela.types import dtypes, sizes
 from canela.types.dtypes import FLOAT32, INT32, UINT8, DType
 from canela.types.sizes import Shape, Size, Symbol, ceil_divide, estimate
@@ -25,6 +25,8 @@ _WORDS_AHEAD = 1024
 """How far one row asks ahead: a page, as the processor's own prefetcher stops at each."""
 _WORDS_IN_LINE = prefetching.LINE // 4
 
+_WORDS, _SCALES, _ZEROS, _ROW_SCALES, _ROW_SUMS = range(1, 6)
+"""The operands that follow the left one."""
 _Cell = tuple[int, Size]
 
 
@@ -32,7 +34,7 @@ _Cell = tuple[int, Size]
 class _Registers:
     """`height` rows from `top`, by the panel `number` of a tile."""
 
-    tile: product.Tile
+    tile: Tile
     form: Narrow
     number: Symbol
     top: Symbol
@@ -92,7 +94,9 @@ class _Registers:
                 )
                 for row in range(self.height)
             ]
-            right = {c: self.plane(self.of_panel(1, (*taps, word), c), plane) for c in self.columns}
+            right = {
+                c: self.plane(self.of_panel(_WORDS, (*taps, word), c), plane) for c in self.columns
+            }
             for column, zero in zeros.items():
                 right[column] = scalar.convert(scalar.bitcast(right[column], INT32), FLOAT32) - zero
             steps += [
@@ -122,7 +126,7 @@ class _Registers:
     def prefetch(self, taps: Shape, word: Size, count: int) -> Body:
         """A lone register tile reads ahead in its panel. Several share out the next panel."""
         tile, panel = self.tile, self.tile.product.panel
-        if (here := self.of_panel(1, (*taps, word), 0)).op != "load":
+        if (here := self.of_panel(_WORDS, (*taps, word), 0)).op != "load":
             return ()
         buffer, start = here.attribute
         tiles = 1 if self.height == 1 else ceil_divide(estimate(tile.rows.counts[0]), self.height)
@@ -143,8 +147,8 @@ class _Registers:
         """Adds one block's sums, scaled."""
         form, dtype = self.form, self.form.kernel.total
         sums, count = self.variables("part", dtype), form.block // form.terms_in_word
-        scales = {c: cast(self.of_panel(2, (number,), c), FLOAT32) for c in self.columns}
-        zeros = {c: cast(self.of_panel(3, (number,), c), dtype) for c in self.columns}
+        scales = {c: cast(self.of_panel(_SCALES, (number,), c), FLOAT32) for c in self.columns}
+        zeros = {c: cast(self.of_panel(_ZEROS, (number,), c), dtype) for c in self.columns}
 
         def of_row(operand: int, row: int) -> Expr:
             return self.tile.left(self.top + row, (number,), operand)
@@ -153,8 +157,8 @@ class _Registers:
             starts = {cell: scalar.constant(0, dtype) for cell in sums}
             factors = {(row, c): scales[c] for row, c in sums}
         else:
-            starts = {(row, c): zeros[c] * of_row(5, row) for row, c in sums}
-            factors, zeros = {(row, c): scales[c] * of_row(4, row) for row, c in sums}, {}
+            starts = {(row, c): zeros[c] * of_row(_ROW_SUMS, row) for row, c in sums}
+            factors, zeros = {(row, c): scales[c] * of_row(_ROW_SCALES, row) for row, c in sums}, {}
         scaled = (
             Assign(
                 total,
@@ -190,15 +194,12 @@ class _Registers:
         return (Vector(self.lane, 0, self.width, self.width, (*clear, *terms, *stores), 0),)
 
 
-def nest(frame: Frame, stage: Stage) -> Body:
-    tile = product.tile_of(frame, stage)
-    if (form := tile.product.narrow) is None:
-        return product.nest(tile)
+def multiply(tile: Tile, form: Narrow) -> Body:
+    frame = tile.frame
     lane = frame.counter("lane", frame.machine.vector_bytes // 4)
     number = frame.counter("panel", ceil_divide(tile.columns.counts[0], tile.product.panel))
     top = sizes.symbol(frame.name("top"))
     rows = tile.down_rows(
         top, lambda height: _Registers(tile, form, number, top, lane, height).body()
     )
-    sweep = For(number, 0, tile.all_panels, (rows,))
-    return (sweep, *product.deliver(tile))
+    return (For(number, 0, tile.all_panels, (rows,)),)
