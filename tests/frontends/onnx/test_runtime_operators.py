@@ -13,6 +13,17 @@ from tests.frontends.onnx.models import normal
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
+@pytest.fixture(autouse=True, params=["fixed", pytest.param("dynamic", marks=pytest.mark.full)])
+def axes(request, monkeypatch):
+    """Each test runs again with every axis of every input left open."""
+    if request.param == "dynamic":
+        monkeypatch.setitem(globals(), "declared", lambda shape: [None] * len(shape))
+
+
+def declared(shape):
+    return shape
+
+
 class Given:
     """An input of the model. Any other operand is an initialiser."""
 
@@ -30,7 +41,9 @@ def single(name, *operands, outputs=1, domain="com.microsoft", **attributes):
 def graph(nodes, operands, results):
     feeds = {n: x.array for n, x in operands.items() if isinstance(x, Given)}
     inputs = [
-        helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        helper.make_tensor_value_info(
+            n, helper.np_dtype_to_tensor_dtype(x.dtype), declared(x.shape)
+        )
         for n, x in feeds.items()
     ]
     owned = [
@@ -45,7 +58,7 @@ def graph(nodes, operands, results):
     return helper.make_model(body, opset_imports=opsets, ir_version=10), feeds
 
 
-def check(case, steps=0):
+def check(case, steps=0, tolerance=1e-5):
     """Quantised results may be `steps` apart in a few places, where a tie rounds the other way."""
     proto, feeds = case
     options = onnxruntime.SessionOptions()
@@ -58,7 +71,7 @@ def check(case, steps=0):
     for got, want in zip(model(**feeds).values(), expected, strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         if want.dtype.kind == "f":
-            np.testing.assert_allclose(got, want, 0, 1e-5 * np.abs(want).max(initial=0))
+            np.testing.assert_allclose(got, want, 0, tolerance * np.abs(want).max(initial=0))
         else:
             apart = np.abs(got.astype(int) - want)
             assert apart.max() <= steps
@@ -113,6 +126,11 @@ def test_block_products(bits, depth, block, zeros, level):
     b, options = integers(21, blocks, block * bits // 8), {"accuracy_level": level, "bits": bits}
     operands = x(2, 5, depth), b, scales(21 * blocks), zero, None, normal(21)
     check(single("MatMulNBits", *operands, K=depth, N=21, block_size=block, **options))
+
+
+def test_block_products_of_float16():
+    operands = Given(normal(3, 64).astype("e")), integers(21, 2, 16), scales(21, 2).astype("e")
+    check(single("MatMulNBits", *operands, K=64, N=21, block_size=32), tolerance=2e-3)
 
 
 def test_block_products_of_two_bits_and_of_reordered_terms():
