@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from canela.graph import ops
+from canela.pipeline import compile_graph
 from canela.types import dtypes, sizes
-from tests.graphs import agree, run, sample
+from tests.graphs import agree, build, run, sample
 
 
 @pytest.mark.parametrize("size", [0, 1, 5, 64, 67, 200_003])
@@ -82,3 +83,15 @@ def test_index_formulas():
         return position, ops.cast(ops.iota(x.shape, 1), dtypes.FLOAT32) * x
 
     agree(ramps, sample(19, 45))
+
+
+@pytest.mark.parametrize("shape", [(64, 32), (203, 77), (3, 40, 300)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_transposed_pairs_are_turned_together(shape, dtype):
+    def turned(x):
+        return ops.move_axis(x, x.ndim - 3, x.ndim - 2) * 2.0
+
+    x = sample(*shape, 2, dtype=dtype)
+    agree(turned, x)
+    (kernel,) = compile_graph(build(turned, x)).kernels
+    assert [buffer for buffer, _ in kernel.scratch if buffer.name.startswith("turned")]

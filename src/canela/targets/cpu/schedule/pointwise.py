@@ -128,7 +128,7 @@ def _vectorised(
     width = vector.fitted(lanes.lane_count(frame.machine, parts) // (2 if unrolled else 1) or 1)
     stores = _interleaved(stores, vector.counter)
     for along in reversed(loops):
-        if turned := [part for part in parts if turning.is_turned(part, along, vector)]:
+        if turned := turning.turnable(parts, along, vector):
             loops.remove(along)
             return within(loops, turning.stage(frame, turned, along, vector, width, stores))
     early: Body = ()

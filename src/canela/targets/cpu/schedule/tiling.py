@@ -108,21 +108,17 @@ def tile(group: Group, local: set[Storage], machine: Machine) -> tuple[Axis, ...
             Axis(loops[-1], _even(loops[-1], rows, lanes)),
         )
     least = [1] * len(loops)
+    tiles: list[Size]
     if loops and any(_sweeps_rows(stage, group.shared) for stage in group.stages):
         least[-1] = _RUN_BYTES // max(itemsize, 4)
         if estimate(sizes.product(loops)) < _ENOUGH_TILES * least[-1] // 2:
             least[-1] //= 4
-    elif (
-        len(loops) > 1
-        and estimate(inner) == 1
-        and (axis := _turned_axis(shape, loops, offsets)) is not None
-    ):
-        return tuple(
-            Axis(size, _even(size, 2 * _TURNED_ROWS, _TURNED_ROWS) if k == axis
-                 else _even(size, 4 * _ALIGNMENT, _ALIGNMENT) if k == len(loops) - 1 else 1)
-            for k, size in enumerate(loops)
-        )  # fmt: skip
-    tiles: list[Size] = [1] * len(loops)
+    elif estimate(inner) == 1 and (turned := _turned_axes(shape, loops, offsets)):
+        tiles = [size if k > turned[1] else 1 for k, size in enumerate(loops)]
+        tiles[turned[0]] = _even(loops[turned[0]], 2 * _TURNED_ROWS, _TURNED_ROWS)
+        tiles[turned[1]] = _even(loops[turned[1]], 4 * _ALIGNMENT, _ALIGNMENT)
+        return tuple(map(Axis, loops, tiles))
+    tiles = [1] * len(loops)
     for k in reversed(range(len(loops))):
         size, most = loops[k], max(least[k], target // max(estimate(inner), 1))
         # A row that is wanted whole and whose size is unknown is not cut at all.
@@ -170,15 +166,21 @@ def _sweeps_rows(stage: Stage, shared: int) -> bool:
     return is_ordered and stage.point[-1:] == axes(stage.domain)[-1:]
 
 
-def _turned_axis(shape: Shape, loops: Shape, offsets: list[Size]) -> int | None:
-    """The axis along which an array is contiguous, if one is far from that along the last."""
-    positions = counters("turn", loops)
+def _turned_axes(shape: Shape, loops: Shape, offsets: list[Size]) -> tuple[int, int] | None:
+    """The axis along which an array is contiguous, and the last, if it is far from that there.
+
+    A last axis of two, as complex numbers have, counts as one wide element.
+    """
+    positions, step = counters("turn", loops), 2 if loops[-1:] == (2,) else 1
+    last = len(loops) - step
+    if last < 1:
+        return None
     for offset in sizes.index_at(tuple(offsets), shape, point_in(shape, loops, positions)):
-        *outer, last = (sizes.coefficient(offset, p) for p in positions if isinstance(p, Symbol))
-        if 1 in outer and last is not None and abs(estimate(last)) > 8:
-            axis = outer.index(1)
-            if estimate(loops[axis]) >= 8 and estimate(loops[-1]) >= 8:
-                return axis
+        slopes = [sizes.coefficient(offset, p) for p in positions if isinstance(p, Symbol)]
+        if step in slopes[:last] and (far := slopes[last]) is not None and abs(estimate(far)) > 8:
+            axis = slopes.index(step)
+            if estimate(loops[axis]) >= 8 and estimate(loops[last]) >= 8:
+                return axis, last
     return None
 
 

@@ -17,13 +17,25 @@ _ROW_BYTES = 512
 """A block of `_ROWS` such rows is turned at a time."""
 
 
-def is_turned(value: Expr, along: Loop, across: Loop) -> bool:
-    """Whether the value is a load that is contiguous `along`, and far from that `across`."""
+def _neighbour(load: Expr, distance: int) -> Expr:
+    buffer, offset = load.attribute
+    return scalar.load(buffer, offset + distance)
+
+
+def turnable(parts: Sequence[Expr], along: Loop, across: Loop) -> list[tuple[Expr, ...]]:
+    """The loads that are to be turned: singly, or in pairs such as a complex number's parts."""
+    found: list[tuple[Expr, ...]] = [(x,) for x in parts if is_turned(x, along, across)]
+    firsts = [part for part in parts if is_turned(part, along, across, 2)]
+    return found + [(x, _neighbour(x, 1)) for x in firsts if _neighbour(x, 1) in firsts]
+
+
+def is_turned(value: Expr, along: Loop, across: Loop, step: int = 1) -> bool:
+    """Whether the value is a load that moves by `step` `along`, and far `across`."""
     if value.op != "load" or scalar.definitions(offset := value.attribute[1]):
         return False
     stride = sizes.coefficient(offset, across.counter)
     return (
-        sizes.coefficient(offset, along.counter) == 1
+        sizes.coefficient(offset, along.counter) == step
         and stride is not None
         and min(abs(estimate(size)) for size in (stride, along.counts[0], across.counts[0]))
         >= _LEAST_SIDE
@@ -50,20 +62,40 @@ def copy(frame: Frame, store: Store, along: Loop, across: Loop) -> Body:
 
 
 def stage(
-    frame: Frame, turned: Sequence[Expr], along: Loop, across: Loop, width: int, stores: list[Store]
+    frame: Frame,
+    turned: Sequence[tuple[Expr, ...]],
+    along: Loop,
+    across: Loop,
+    width: int,
+    stores: list[Store],
 ) -> Body:
     """Runs the stores a block at a time, each after turning what it reads into scratch memory."""
     down, rows = frame.strips(along, _ROWS)
-    right, columns = frame.strips(across, _ROW_BYTES // max(x.dtype.itemsize for x in turned))
+    right, columns = frame.strips(
+        across, _ROW_BYTES // max(len(x) * x[0].dtype.itemsize for x in turned)
+    )
     body: Body = ()
     loads = {}
-    for load in turned:
+    for each in turned:
+        load, step = each[0], len(each)
         line = 64 // load.dtype.itemsize
         pitch = (sizes.ceil_divide(columns.counts[0], line) + 1) * line
-        block = frame.allocate("turned", load.dtype, rows.counts[0] * pitch)
-        place = (rows.counter - rows.start) * pitch + columns.counter - columns.start
-        body += copy(frame, Store(block, place, (load,)), rows, columns)
-        loads[load] = scalar.load(block, place)
+        block = frame.allocate("turned", load.dtype, step * rows.counts[0] * pitch)
+        column, items = columns.counter - columns.start, rows
+        place = step * (rows.counter - rows.start) * pitch + column
+        loads |= {x: scalar.load(block, place + k * pitch) for k, x in enumerate(each)}
+        if step > 1:
+            # The parts of all the rows are one run, which is turned as so many more rows.
+            counts = tuple(step * count for count in rows.counts)
+            items = Loop(
+                sizes.symbol(frame.name("item")), 0, step * (rows.stop - rows.start), counts
+            )
+            first = sizes.substitute(load.attribute[1], {rows.counter: rows.start})
+            load, place = (
+                scalar.load(load.attribute[0], first + items.counter),
+                items.counter * pitch + column,
+            )
+        body += copy(frame, Store(block, place, (load,)), items, columns)
 
     def from_blocks(values: Sequence[Expr]) -> tuple[Expr, ...]:
         return tuple(scalar.replace(x, loads) for x in values)
