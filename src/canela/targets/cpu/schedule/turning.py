@@ -75,7 +75,7 @@ def stage(
         across, _ROW_BYTES // max(len(x) * x[0].dtype.itemsize for x in turned)
     )
     body: Body = ()
-    loads = {}
+    loads: dict[Expr, Expr] = {}
     for each in turned:
         load, step = each[0], len(each)
         line = 64 // load.dtype.itemsize
