@@ -198,3 +198,16 @@ def test_a_mismatch_names_the_condition_that_failed(tmp_path):
     }.items():
         with pytest.raises(Refused, match=f"the sizes do not satisfy {condition}:"):
             program(np.ones(rows))
+
+
+def test_a_tiled_loop_and_a_fourier_transform_are_exported(tmp_path):
+    def spectrum(u):
+        u = u.copy()
+        for _ in range(11):
+            u[1:-1] = 0.5 * (u[:-2] + u[2:])
+        return np.fft.rfft(u).real
+
+    u, jitted = RNG.standard_normal((1024, 512)), canela.jit(spectrum)
+    assert any(group.sweep for _, group in jitted.compile(u).launches)
+    (found,) = hosted(jitted, {"u": u}, tmp_path)(u)
+    np.testing.assert_allclose(found, spectrum(u), atol=1e-12)
