@@ -391,6 +391,18 @@ def test_an_error_has_the_users_message_and_state():
     assert caught.value.args == ("the sum stays at 4.5",)
 
 
+def test_a_function_that_always_raises_has_a_program():
+    def reject(x):
+        if x[0] > 0:
+            raise KeyError
+        raise ValueError
+
+    jitted = canela.jit(reject)
+    jitted.compile(np.ones(9))
+    assert_twins(reject, (np.ones(9),), (np.zeros(9),), jitted=jitted)
+    assert jitted.compilations == 1
+
+
 def test_attributes_of_an_argument_change():
     assert_twins(Body.advance, (Body(np.zeros(3)), 7), (Body(np.ones(3), 2.5, 4), 0))
 

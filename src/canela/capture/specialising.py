@@ -156,6 +156,8 @@ def _trace(
             raise error
         if isinstance(error, Unreachable) and recorder.session.skipped:
             raise recorder.session.skipped[0]
+        if isinstance(error, Unreachable):
+            error = None  # The program raises it.
         driver.conclude(recorder, result)
         if error is not None:
             result = [(each.args, vars(each)) for each in holding_traced_values(error)] or None

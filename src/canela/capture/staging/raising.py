@@ -73,8 +73,10 @@ class _LeftToPythonError(Exception):
 
 def doomed(recorder: Recorder, run: Callable[[], Sequence[_T]]) -> Sequence[_T]:
     """For code that can only raise. If that cannot be traced, Python makes the error."""
-    session, location = recorder.session, builder.current().location
-    unraised = set(session.unraised)
+    session, arm, never = recorder.session, builder.current(), ops.constant(False, BOOL)
+    arm.before_check()
+    location, start = arm.location, len(arm.nodes)
+    unraised, handled = set(session.unraised), set(recorder.handled)
     try:
         return checked(recorder, run)
     except CanelaError:
@@ -82,13 +84,10 @@ def doomed(recorder: Recorder, run: Callable[[], Sequence[_T]]) -> Sequence[_T]:
         if needs_the_error or not isinstance(recorder.refusal, CanelaError | None):
             raise
     recorder.refusal, session.choice, session.unraised = None, None, unraised
-    builder.current().location, check = (
-        location,
-        Check(_LeftToPythonError, "the function raises".format),
-    )
-    if session.lessons.can_rerun:
-        recorder.handled.add(check)
-    builder.emit(check, (ops.constant(False, BOOL),), (), BOOL)
+    arm.location, check = location, Check(_LeftToPythonError, "the function raises".format)
+    recorder.handled = handled | {check} if session.lessons.can_rerun else handled
+    arm.emit(check, (never,), (), BOOL)
+    arm.nodes.insert(start, arm.nodes.pop())  # So none of what was traced here can run.
     return ()
 
 

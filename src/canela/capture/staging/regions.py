@@ -54,7 +54,7 @@ class Region:
                 variants = raising.checked(recorder, run)
                 self._write_back()
                 self.states = [self._describe(variant) for variant in variants]
-                if self.snapshot.has_stores:
+                if self.snapshot.has_stores and (variants or session.lessons.has_exceptions):
                     self._hand_failures_to_python()
             for storage, (parts, _) in self._journal.before.items():
                 if storage.parts is not parts and (variants or is_lent(recorder, storage)):
