@@ -13,6 +13,7 @@ from canela.arrays.values.array import TracedArray
 from canela.arrays.values.context import unsupported
 from canela.arrays.values.evaluation import concrete
 from canela.arrays.values.operands import as_traced
+from canela.arrays.values.reinterpreting import root
 from canela.errors import TracingError, UnsupportedError
 
 _IMPURE = re.compile(
@@ -26,7 +27,7 @@ _CURE = "Call it outside the compiled function, or write it with the supported f
 
 
 class SharingError(UnsupportedError):
-    """The callee was given copies, and it wrote to one or returned a view of one."""
+    """The callee was given copies, which would hide that they overlap another, or its result."""
 
 
 def is_impure(name: str) -> bool:
@@ -46,11 +47,13 @@ def adopt(value: Any) -> Any:
         return traced
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return type(value)(*map(adopt, value))
+    if isinstance(value, dict):
+        value.update({key: adopt(x) for key, x in value.items() if isinstance(x, np.ndarray)})
     return type(value)(map(adopt, value)) if type(value) in (list, tuple) else value
 
 
-def _plain(value: Any, arrays: list[tuple[Any, Any]]) -> Any:
-    """`arrays` gets each array that the callee is given, beside its value before the call."""
+def _plain(value: Any, arrays: list[tuple[Any, Any, Any]]) -> Any:
+    """`arrays` gets each array that the callee is given, its value before, and its traced one."""
     if isinstance(value, tuple):
         return tuple.__new__(type(value), [_plain(each, arrays) for each in value])
     if type(value) is list:
@@ -58,7 +61,7 @@ def _plain(value: Any, arrays: list[tuple[Any, Any]]) -> Any:
     if type(value) is dict:
         return {key: _plain(each, arrays) for key, each in value.items()}
     if (found := concrete(value)) is not value and isinstance(found, np.ndarray):
-        arrays.append((found.copy(), found))
+        arrays.append((found.copy(), found, value))
         return arrays[-1][0]
     return found
 
@@ -67,22 +70,26 @@ def fold(
     name: str, function: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
     """The caller vouches that the function is not impure. It may still write to its arguments."""
-    arrays: list[tuple[Any, Any]] = []
+    arrays: list[tuple[Any, Any, Any]] = []
     try:
         plain, settings = _plain((list(arguments), dict(options)), arrays)
     except TracingError:
         raise not_compiled(name, " for arrays that depend on the function's inputs") from None
     result = function(*plain, **settings)
     outputs = result if isinstance(result, tuple | list) else [result]
-    for copy, original in arrays:
-        if copy.tobytes() != original.tobytes():
-            raise SharingError(f"{name} is not compiled, and it writes to its argument.", _CURE)
+    written = [(copy, x) for copy, before, x in arrays if copy.tobytes() != before.tobytes()]
+    storages = [root(x)[0] for *_, x in arrays]
+    if any(storages.count(root(x)[0]) > 1 for _, x in written):
+        raise SharingError(f"{name} is not compiled, and it writes to its argument.", _CURE)
+    for copy, *_ in arrays:
         if any(
             isinstance(each, np.ndarray) and np.may_share_memory(each, copy) for each in outputs
         ):
             raise SharingError(
                 f"{name} is not compiled, and it returns a view of its argument.", _CURE
             )
+    for copy, traced in written:
+        traced[...] = as_traced(copy)
     return adopt(result)
 
 

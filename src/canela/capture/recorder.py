@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, MethodWrapperType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -95,8 +95,8 @@ class Recorder:
         """By identity, the outside object that a traced value or a tuple stands for."""
         self.made: dict[int, Any] = {}
         """Instances and classes that the function created."""
-        self.folded: dict[int, Any] = {}
-        """The instances that NumPy and SciPy have made of constants alone."""
+        self.sealed: dict[int, tuple[Any, Any]] = {}
+        """(instance, maker) for what SciPy has made of constants. Only its methods may see in."""
         self.originals: dict[int, tuple[Any, Any]] = {}
         """(copy, original) for each copy that was handed to code that is not recorded."""
         self.shadows: dict[int, Shadow] = {}
@@ -201,6 +201,15 @@ class Recorder:
         if id(value) in self.originals:
             return self.originals[id(value)][1]
         return value
+
+    def look_into(self, value: Any) -> None:
+        """A sealed instance holds real arrays, so its making has to be traced after all."""
+        if id(value) in self.sealed:
+            self.trace_into(self.sealed[id(value)][1])
+
+    def trace_into(self, function: Any) -> NoReturn:
+        self.session.lessons.traced_into.add(function)
+        raise Retrace
 
     def source(self, value: Any) -> Source | None:
         return self.sources.get(id(value))

@@ -16,6 +16,7 @@ import sklearn.metrics
 import sklearn.preprocessing
 from numpy.polynomial import Polynomial, chebyshev
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.interpolate import make_interp_spline
 
 import canela
 from canela.capture.staging import skipping
@@ -35,6 +36,7 @@ SCALE = contextvars.ContextVar("scale")
         (lambda x: scipy.stats.gamma.pdf(x, 2.5), X),
         (lambda x: scipy.integrate.cumulative_trapezoid(x, initial=0), X),
         (lambda x: x * scipy.signal.butter(2, 0.3)[0][1], X),
+        (lambda x: scipy.signal.periodogram(x)[1], X),
         (lambda x: chebyshev.chebval(x, [1.0, 2.0, 3.0]), X),
         (lambda x: LINE(x) + Polynomial(x[:3]).deriv()(x) + np.poly1d([1, 2])(x), X),
         (lambda x: sklearn.metrics.r2_score(x, x * x), X),
@@ -54,6 +56,16 @@ def test_it_compiles_and_gives_the_plain_result(function, x):
         assert type(got) is type(want)
         assert_allclose(got, want, rtol=1e-12, atol=1e-14, strict=True)
     assert jitted.compilations == 1
+
+
+def test_objects_that_are_made_of_constants_can_be_changed():
+    def function(x):
+        first, second = Polynomial([1.0, 2.0]), np.poly1d([1.0, 2.0])
+        spline = make_interp_spline([0, 1, 2, 3], [1, 3, 2, 0])
+        first.coef[0], second[0] = x[3], 5
+        return first(2.0) + second(x) + spline.derivative()(0.5)
+
+    assert_allclose(canela.jit(function)(X), function(X), rtol=1e-14)
 
 
 def test_validation_raises_the_librarys_own_error():

@@ -98,6 +98,15 @@ class _Flags:
 implements(method="flags")(_Flags)
 
 
+@implements(method="setflags")
+def _setflags(x: TracedArray, write: Any = None, align: Any = None, uic: Any = None) -> None:
+    """Only to protect an array that the function has just made."""
+    is_new = not x.storage.lent and x.storage.owner is builder.current()
+    if write is not False or align is not None or uic is not None or not is_new:
+        raise unsupported("this change of an array's flags is not compiled.", "Make it outside.")
+    x.writeable = False
+
+
 @implements(method="flags.set")
 @implements(method="strides.set")
 @implements(method="T.set")

@@ -112,6 +112,8 @@ def constant(recorder: Recorder, value: Any, name: str) -> Any:
 def load_plainly(recorder: Recorder, owner: Any, name: str) -> Any:
     """What `object.__getattribute__` does."""
     cls, source = type(owner), recorder.source(owner)
+    if type(declared(cls, name)) is not FunctionType:
+        recorder.look_into(owner)
     if name == "__dict__" and (own := namespace(recorder, owner)) is not None:
         return own
     kind = type(declared(cls, name))
@@ -123,7 +125,7 @@ def load_plainly(recorder: Recorder, owner: Any, name: str) -> Any:
         fetch = recorder.script.attribute(source.expression, name) if source and direct else ""
         value = shadows.entry(recorder, own, name, f"{source.name}.{name}" if source else "", fetch)
         if value is not ABSENT:
-            return recorder.received(value) if id(owner) in recorder.folded else value
+            return value
     if (found := class_attribute(recorder, cls, name)) is not ABSENT:
         return _bind(recorder, found, owner, cls, name)
     raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
@@ -172,6 +174,7 @@ def namespace(recorder: Recorder, owner: Any) -> Any:
 def state(recorder: Recorder, owner: Any) -> dict[str, Any]:
     """Everything that an instance holds, in its slots and its `__dict__`."""
     found = {}
+    recorder.look_into(owner)
     for cls in type(owner).__mro__:
         for name, slot in vars(cls).items() if not is_fixed(cls) else ():
             if type(slot) is MemberDescriptorType:
@@ -364,6 +367,7 @@ def store(recorder: Recorder, owner: Any, name: str, value: Any) -> None:
 def store_plainly(recorder: Recorder, owner: Any, name: str, value: Any) -> None:
     """What `object.__setattr__` does."""
     shadows.check_not_a_copy(recorder, owner)
+    recorder.look_into(owner)
     cls, deleting = type(owner), value is ABSENT
     operands = () if deleting else (value,)
     if isinstance(owner, type) and id(owner) not in recorder.made and not is_fixed(owner):

@@ -77,7 +77,7 @@ class Exposure:
             if isinstance(value, Decimal):
                 ambient.require_same_decimals(self.recorder.script)
             return value
-        if id(value) in self.recorder.folded and not self.records:
+        if id(value) in self.recorder.sealed and not self.records:
             return value
         if (array := self._as_array(value)) is not None:
             return self(array)

@@ -78,10 +78,9 @@ def run_on_constants(
     recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """The result, or ABSENT if the call is to be traced."""
-    if not is_scientific(function):
+    if not is_scientific(function) or function in recorder.session.lessons.traced_into:
         return ABSENT
-    name = function.__name__
-    is_public = not name.startswith("_") or name == "__call__"
+    is_public = not function.__name__.startswith("_") or function.__name__ == "__call__"
     if not is_public or folding.is_impure(name_of(function)) or folding.is_impure(home(function)):
         return ABSENT
     if not _is_constant(recorder, (*args, *kwargs.values())):
@@ -89,11 +88,20 @@ def run_on_constants(
     try:
         result = natives.evaluate(recorder, function, args, kwargs)
     except folding.SharingError:
-        return ABSENT
-    for each in result if type(result) in (tuple, list) else (result,):
-        if is_scientific(each) and not is_fixed(type(each)) and not isinstance(each, tuple):
-            recorder.folded[id(each)] = each
+        recorder.trace_into(function)
+    is_derived = bool(args) and id(args[0]) in recorder.sealed
+    _seal(recorder, result, recorder.sealed[id(args[0])][1] if is_derived else function)
     return result
+
+
+def _seal(recorder: Recorder, result: Any, maker: Any) -> None:
+    if isinstance(result, np.ndarray):  # It lies too deep to have become traced.
+        recorder.trace_into(maker)
+    if isinstance(result, tuple | list | dict):
+        for each in result.values() if isinstance(result, dict) else result:
+            _seal(recorder, each, maker)
+    elif not (is_fixed(type(result)) or is_stateless(result) or recorder.source(result)):
+        recorder.sealed[id(result)] = result, maker
 
 
 def _is_constant(recorder: Recorder, value: Any) -> bool:
@@ -108,5 +116,7 @@ def _is_constant(recorder: Recorder, value: Any) -> bool:
         return all(_is_constant(recorder, each) for each in value)
     if isinstance(value, FunctionType | MethodType | partial | Transparent):
         return True
+    if id(value) in recorder.sealed:
+        return not recorder.session.journals  # A branch could not undo what a method changes.
     is_native = is_fixed(type(value)) and recorder.source(value) is None
-    return is_native or is_stateless(value) or id(value) in recorder.folded
+    return is_native or is_stateless(value)

@@ -27,6 +27,8 @@ class Lessons:
     """Whether generators with a constant seed draw when the program runs; None until tried."""
     shows_at_once: bool = False
     """Whether a message may overtake earlier effects, since a loop or branch shows another."""
+    traced_into: set[Any] = field(default_factory=set)
+    """The functions of NumPy's and SciPy's that it was not enough to run on their constants."""
     could_skip_arms: bool = False
     """Whether an arm of a library's branch has been refused."""
     skips_arms: bool = False
