@@ -71,11 +71,11 @@ def import_by_name(recorder: Recorder, name: str, package: str | None = None) ->
 def _imported(recorder: Recorder, load: Any, name: str) -> Any:
     try:
         with recorder.paused():
-            module: Any = load()
+            module = load()
     except Exception as error:
         recorder.script.require_failure(error, load)
         raise
-    if sys.modules.get(module.__name__) is not module:
+    if sys.modules.get(module.__name__, ABSENT) is not module:
         return attributes.constant(recorder, module, name)
     recorder.pin(sys.modules, "sys.modules")
     return shadows.entry(recorder, sys.modules, module.__name__, module.__name__)
