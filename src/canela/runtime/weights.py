@@ -49,12 +49,13 @@ def limit() -> int:
 def share(data: Array, on_disk: bool) -> tuple[Reference, Array]:
     """The one copy of these bytes, which is in this process's own memory if not `on_disk`."""
     reference = Reference(hashlib.sha256(data.data).hexdigest(), data.nbytes, _checksum(data))
-    if on_disk and (found := _mapped(reference)) is None:
+    found = data
+    if on_disk:
         with suppress(OSError):
-            cache.store(cache.WEIGHTS, reference.name, data.data)
+            if _mapped(reference) is None:
+                cache.store(cache.WEIGHTS, reference.name, data.data)
+            # A new mapping, so that no page of it is resident while the caller has its own copy.
             found = _map(reference)
-    if not on_disk or found is None:
-        found = data
     return reference, _HELD.setdefault(reference.name, found)
 
 

@@ -101,10 +101,8 @@ class Compiler:
     ) -> Translation:
         """`how` is the shapes, or the least size that is symbolic."""
         sizing = how if isinstance(how, Sizing) else self._sizing(arrays, needs, how)
-        assumptions, names = (
-            Assumptions(guesses, not isinstance(how, Sizing)),
-            self.interface.outputs,
-        )
+        assumptions = Assumptions(guesses, not isinstance(how, Sizing))
+        names = self.interface.outputs
         with builder.Builder(sizing.hints) as graph:
             parameters = {
                 name: ops.parameter(f"input{position}", sizing.shapes[name], x.dtype)

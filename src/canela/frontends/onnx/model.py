@@ -214,7 +214,13 @@ def _path_or_bytes(source: Any) -> Path | bytes:
         return bytes(source)
     if not hasattr(source, "SerializeToString"):
         raise TypeError(f"a model is a path, bytes or a ModelProto, not a {type(source).__name__}.")
-    return source.SerializeToString()
+    from google.protobuf.message import EncodeError
+
+    try:
+        return source.SerializeToString()
+    except (EncodeError, ValueError) as error:
+        cure = "If it is over 2 GiB, save it with external data and load it by its path."
+        raise ModelError(f"the model cannot be serialised: {error}", cure) from None
 
 
 def _unpickled(source: Path | bytes, target: str, threads: int | None, digests: list[str]) -> Model:
