@@ -172,6 +172,7 @@ np.copyto(m, u), np.copyto(p, m, where=mask), v.fill(1)
 np.putmask(m, mask, u), np.place(p, mask, v[:3])
 np.compress(mask[0], m, 1), v.compress([True, False, True]), np.extract(mask, m)
 m.flat[3:9], m.T.flat[i]
+(y := m * 2).setflags(write=False), y.flags.writeable, y.flags.aligned, y
 """
 MAPPING = """
 np.fromfunction(lambda a, b: a * real + b, m.shape), np.fromfunction(np.add, (2, 3), dtype=int)
