@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from canela.graph import nodes, ops
-from canela.graph.builder import emit
+from canela.graph.builder import Builder, emit
 from canela.hardware.machine import MACHINES, runnable
 from canela.pipeline import compile_graph
 from canela.targets.cpu.target import Cpu
-from tests.graphs import agree, build, sample
+from canela.types import sizes
+from tests.graphs import agree, build, run, sample
 
 SHAPES = [
     ((1, 300), (300, 70)),
@@ -157,3 +158,19 @@ def test_sizes_that_are_differences(start):
         return ops.matmul(scores - ops.reduce("maximum", scores, [1], keepdims=True), a)
 
     agree(products, sample(600, 12), sample(550), tolerance=2e-6)
+
+
+@pytest.mark.parametrize("rows", [2, 9, 300])
+def test_symbolic_rows_need_no_packed_copy_of_a_large_matrix(rows):
+    a, b = sample(rows, 260), sample(260, 270)
+    count = sizes.symbol("rows", 2)
+    with Builder({count: rows}) as builder:
+        left, right = (
+            ops.parameter("a", (count, 260), a.dtype),
+            ops.parameter("b", b.shape, b.dtype),
+        )
+        program = compile_graph(builder.finish([ops.matmul(left, right)]))
+    (found,) = program.entry(a, b)
+    assert len(program.kernels) == 1
+    np.testing.assert_allclose(found, a.astype(np.float64) @ b, atol=1e-4)
+    assert found.tobytes() == run(ops.matmul, a, b)[0].tobytes()

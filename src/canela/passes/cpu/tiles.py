@@ -16,6 +16,7 @@ from canela.types.sizes import Shape, Size, axes, estimate
 _MANY_ROWS = 256
 """Up to so many rows, each tile of the result packs for itself what it needs."""
 _MANY_BATCHED_ROWS = 24
+_SLIGHT_SIDE = 256
 _SHALLOW = 4096
 _CACHED_ELEMENTS = 1 << 18
 _FEW_RESULTS = 256, 1024
@@ -54,7 +55,8 @@ class CpuMultiplier(Multiplier):
             return _by_runs(replace(self, is_run=True), a, b)
         panel = packing.panel_width(self.reducer.machine, a.dtype, columns, sizes.product(rows))
         enough = _MANY_BATCHED_ROWS if outer else _MANY_ROWS
-        packed = owned is not None or estimate(sizes.product(rows)) >= enough
+        is_many = estimate(sizes.product(rows)) >= enough and not _may_be_few(factors)
+        packed = owned is not None or is_many
         if owned is not None:
             b = ops.constant(packing.pack_constant(owned, len(outer), panel))
         elif packed:
@@ -69,6 +71,13 @@ class CpuMultiplier(Multiplier):
         panel = packing.panel_width(machine, a.dtype, columns)
         product = Product(len(factors.outer), len(factors.inner), panel, False, in_place=True)
         return emit(product, [a, b], factors.shape, a.dtype)
+
+
+def _may_be_few(factors: Factors) -> bool:
+    """Whether the rows are unknown, and packing b would take far longer than a few of them."""
+    b, rows = factors.b, sizes.product(factors.rows)
+    is_large = b.ndim == 2 and all(isinstance(n, int) and n > _SLIGHT_SIDE for n in b.shape)
+    return is_large and not isinstance(rows, int) and strides.is_contiguous(b, 1)
 
 
 def _is_tall(inner: Shape, result: Shape) -> bool:

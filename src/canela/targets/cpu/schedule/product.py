@@ -6,12 +6,13 @@ copy of its windows. The sums grow in scratch memory, from which later stages re
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from canela.catalogue.casts import cast
 from canela.fusion.stages import Stage
 from canela.ir import scalar
-from canela.ir.loops import Body, For, Store
+from canela.ir.loops import Body, For, If, Store
 from canela.ir.scalar import Buffer, Expr
 from canela.lowering.combining import accumulate
 from canela.passes.cpu import summation
@@ -201,6 +202,14 @@ def nest(frame: Frame, stage: Stage) -> Body:
     else:
         body, packed = _pack(tile, taps, run)
         body += _panels(tile, taps, run, earlier, packed)
+        few = replace(tile, product=replace(product, in_place=True))
+        if (
+            few.reads_in_place
+            and not isinstance(count, int)
+            and isinstance(tile.partial_panel, int)
+        ):
+            has_few = scalar.index(tile.rows.stop - tile.rows.start) <= 2 * tile.height
+            body = (If(has_few, _panels(few, taps, run, earlier, None), body),)
     if split:
         body = (For(begin, 0, sizes.maximum(depth, 1), body, summation.DEPTH),)
     return within(outer, body) + deliver(tile)
