@@ -112,6 +112,10 @@ def evaluate(node: Node, operands: Sequence[Any], symbols: _Values) -> Any:
             return _repeat(node.op, operands, symbols)
         case op.Extern(reference=reference) if reference is not None:
             return reference(*operands)
+        case op.Extern(routine=routine) if routine is not None:
+            results = [np.empty(_shape(shape, symbols), dtype) for shape, dtype in node.op.results]
+            routine(*(np.array(x, order="C") for x in operands), *results)
+            return results
         case _:
             shape = _shape(node.shape, symbols)
             if 0 in shape:
