@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import canela
-from canela.hardware.machine import MACHINES, host
+from canela.hardware.machine import EXPORTED, host
 from canela.types import abi
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
@@ -22,7 +22,7 @@ class Refused(Exception):
 
 def build(source, *exports, compiler=("gcc", "-std=c11")):
     """The command that runs the program, under an emulator if it is for another architecture."""
-    folder, architecture = exports[0].header.parent, MACHINES[exports[0].cpu].architecture
+    folder, architecture = exports[0].header.parent, EXPORTED[exports[0].cpu].architecture
     emulator = [] if architecture == host().architecture else [f"qemu-{architecture}"]
     if emulator:
         compiler = [f"{architecture}-linux-gnu-gcc", "-std=c11", "-static"]

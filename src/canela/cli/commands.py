@@ -144,7 +144,7 @@ def export(
     ] = None,
     name: Annotated[str | None, Option(help="By default, the model file's stem.")] = None,
     cpu: Annotated[
-        str | None, Option(help="avx512, avx2, sse2 or aarch64. By default, this one.")
+        str | None, Option(help="avx512vnni, avx512, avx2, sse2 or aarch64. By default, this one.")
     ] = None,
     shared: Annotated[bool, Option("--shared", help="Also link libNAME.so.")] = False,
     as_json: Json = False,

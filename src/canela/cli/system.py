@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from canela.hardware import microkernels
-from canela.hardware.machine import MACHINES, host, runnable
+from canela.hardware.machine import EXPORTED, host, runnable
 from canela.targets.cpu.runtime.library import get_threads, set_threads
 
 __all__ = ["Processor", "get_threads", "processor", "set_threads"]
@@ -27,5 +27,5 @@ def processor() -> Processor:
     features = sorted(machine.features)
     narrow = [str(kernel) for kernel in microkernels.available(machine) if kernel.terms > 1]
     return Processor(
-        machine.architecture, machine.name, features, narrow, runs, [*MACHINES], get_threads()
+        machine.architecture, machine.name, features, narrow, runs, [*EXPORTED], get_threads()
     )

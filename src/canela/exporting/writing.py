@@ -12,7 +12,7 @@ from pathlib import Path
 from canela.errors import CanelaError, UnsupportedError
 from canela.files import replacing
 from canela.graph.nodes import Graph
-from canela.hardware.machine import MACHINES, Machine, host
+from canela.hardware.machine import EXPORTED, MACHINES, Machine, host
 from canela.pipeline import compile_graph
 from canela.runtime.cache import cached
 from canela.targets.cpu.export.linker import link
@@ -69,8 +69,8 @@ def checked_name(name: str) -> str:
 def find_machine(cpu: str | None) -> Machine:
     if cpu is None:
         return MACHINES[host().name]
-    if (machine := MACHINES.get(_ALIASES.get(cpu, cpu))) is None:
-        choices = ", ".join([*MACHINES, *_ALIASES])
+    if (machine := EXPORTED.get(_ALIASES.get(cpu, cpu))) is None:
+        choices = ", ".join([*EXPORTED, *_ALIASES])
         raise UnsupportedError(f"there is no CPU {cpu!r}.", f"Choose from: {choices}.")
     return machine
 

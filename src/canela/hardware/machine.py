@@ -64,6 +64,10 @@ MACHINES = {
     )
 }
 """For each architecture, the best comes first."""
+EXPORTED = MACHINES | {
+    "avx512vnni": replace(MACHINES["avx512"], name="avx512vnni", features=_AVX512 | {"avx512vnni"})
+}
+"""What an export may ask for."""
 
 
 def _architecture(triple: str) -> str:

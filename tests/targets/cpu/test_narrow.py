@@ -7,17 +7,21 @@ import numpy as np
 import pytest
 
 import canela
+from canela.exporting.writing import NamedGraph, write_export
 from canela.graph import nodes, ops
 from canela.graph.builder import emit
+from canela.graph.interpreter import interpret
 from canela.graph.library import quantisation
 from canela.graph.staged import Product
 from canela.hardware.machine import MACHINES, runnable
 from canela.passes.constants import fold_constants
 from canela.pipeline import compile_graph, prepare_graph
 from canela.targets.cpu.codegen import emit_assembly
+from canela.targets.cpu.export import features as export_features
 from canela.targets.cpu.target import Cpu
 from canela.types import sizes
 from canela.types.dtypes import BFLOAT16, FLOAT32, INT32
+from tests.exporting.hosts import Hosted, Refused, hosted
 from tests.graphs import agree, build, sample
 
 
@@ -164,6 +168,41 @@ def test_block_weights(target, bits, dtype, has_zeros):
     prepared = prepare_graph(build(products, sample(2, 96)), target)
     forms = [node.op.narrow for node in prepared.nodes if isinstance(node.op, Product)]
     assert [(form.bits, form.kernel.total) for form in forms] == [(bits, FLOAT32), (bits, INT32)]
+
+
+@pytest.mark.parametrize("features", [[], ["dotprod"]], ids=["portable", "dotprod"])
+def test_aarch64_under_an_emulator(features, tmp_path, monkeypatch):
+    def products(a, zero, b, x):
+        forms = (4, np.uint8, False), (4, np.int8, True), (8, np.uint8, True), (8, np.int8, False)
+        rounded = quantisation.rounded_in_blocks(x, 32)
+        exact = ops.matmul(*(quantisation.centred(each, zero) for each in (a, b)))
+        return exact, *(ops.matmul(rounded, block_weights(*form)) for form in forms)
+
+    arrays = codes(7, 37, dtype=np.uint8), np.array(9, np.uint8), codes(37, 21, dtype=np.uint8)
+    arrays += (sample(5, 96),)
+    graph = build(products, *arrays)
+    monkeypatch.setattr(export_features, "_BASELINE", plus("neon", *features).features)
+    named = NamedGraph(graph, ["x"] * 4, ["y"] * 5, {})
+    found = Hosted(write_export(named, tmp_path, "program", plus("neon", *features), False))(
+        *arrays
+    )
+    exact, *scaled = interpret(graph, arrays)
+    np.testing.assert_array_equal(found[0], exact)
+    for got, want in zip(found[1:], scaled, strict=True):
+        np.testing.assert_allclose(got, want, 0, 2e-6 * np.abs(want).max())
+
+
+def test_an_export_may_ask_for_vnni(tmp_path):
+    def product(a, b):
+        return a.astype(np.int32) @ b.astype(np.int32)
+
+    arrays = codes(7, 37, dtype=np.uint8), codes(37, 21, dtype=np.int8)
+    program = hosted(product, arrays, tmp_path, cpu="avx512vnni")
+    if "avx512vnni" in runnable()[0].features:
+        np.testing.assert_array_equal(program(*arrays)[0], product(*arrays))
+    else:
+        with pytest.raises(Refused, match="whose instructions this CPU lacks"):
+            program(*arrays)
 
 
 @pytest.mark.parametrize("rows", [7, 20])

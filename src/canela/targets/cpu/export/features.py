@@ -20,6 +20,7 @@ _BITS = {
     7: {
         "bmi": _EBX + 3, "avx2": _EBX + 5, "bmi2": _EBX + 8, "avx512f": _EBX + 16,
         "avx512dq": _EBX + 17, "avx512cd": _EBX + 28, "avx512bw": _EBX + 30, "avx512vl": _EBX + 31,
+        "avx512vnni": 11,
     },
     0x8000_0001: {"lzcnt": 5},
 }  # fmt: skip

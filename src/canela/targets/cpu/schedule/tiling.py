@@ -27,6 +27,7 @@ _PRODUCT_COLUMNS = 128
 _STREAMED_COLUMNS = 2048
 _PRODUCT_ROW_BYTES = 128 << 10
 _ENOUGH_TILES = 12
+_FEW_BLOCKED_COLUMNS = 1024
 _TALLEST = 12
 _BLOCKED_ROWS = {16: 4, 32: 6}
 """By the number of registers."""
@@ -208,6 +209,8 @@ def _tile_product(group: Group, products: list[Stage], machine: Machine) -> tupl
         most = max(most, min(estimate(columns) * count // 4, _STREAMED_COLUMNS))
     elif not product.packed and estimate(rows) <= 4 * step:
         most = max(most, min(estimate(columns) // 4, 4 * _PRODUCT_COLUMNS))
+    elif product.narrow and product.narrow.block and estimate(columns) < _FEW_BLOCKED_COLUMNS:
+        most = product.panel  # For one row, the panels are all that threads can share.
     width = _even(columns, most, product.panel)
     count *= estimate(sizes.ceil_divide(columns, width))
     if count < _ENOUGH_TILES and product.packed:
