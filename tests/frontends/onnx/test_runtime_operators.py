@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import scipy.special
 from onnx import helper, numpy_helper
 
 import canela
@@ -333,6 +334,17 @@ def test_operator(name):
 def test_attention_masks(mask):
     operands = x(2, 5, 16), normal(16, 40) / 4, normal(40), Given(np.asarray(mask, np.int32))
     check(single("Attention", *operands, num_heads=2, qkv_hidden_sizes=[12, 12, 16]))
+
+
+def test_operators_that_onnx_runtime_runs_only_on_a_gpu():
+    given, bias = normal(2, 3, 8), normal(8)
+    value, gate = np.split(given + bias, 2, -1)
+    for name, more, expected in [
+        ("BiasAdd", [given], 2 * given + bias),
+        ("BiasSplitGelu", [], value * gate * scipy.special.ndtr(gate)),
+    ]:
+        proto, feeds = single(name, Given(given), bias, *more)
+        np.testing.assert_allclose(canela.onnx.load(proto)(**feeds)["out0"], expected, 0, 1e-5)
 
 
 def test_attention_with_a_cache():
