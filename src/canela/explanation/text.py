@@ -101,6 +101,8 @@ def _sharing(loop: LoopNote) -> Iterator[str]:
         if is_vectorised
         else f"not vectorised: {outcome.lanes}"
     )
+    if outcome.is_search:
+        yield "the lanes skip the passes that change nothing"
     if outcome.tail:
         yield f"the end of each pass runs in order: {outcome.tail}"
 

@@ -78,7 +78,7 @@ def _body(body: Body, indent: str, lines: list[str]) -> None:
                 text = f"for {counter} in range({span}){''.join(f' while {x}' for x in values)}:"
             case loops.Lockstep(counter, start, stop, lanes=lanes):
                 text = f"for {counter} in range({start}, {stop}), {lanes} lanes with masks:"
-                text += f" while {statement.least_busy} are busy:" * bool(statement.reached)
+                text += f" while {statement.least_busy} are busy:" * bool(statement.least_busy)
             case loops.Spread(begin, end, start, stop):
                 text = f"for {begin} to {end} in runs of range({start}, {stop}), on threads:"
             case serial.Put(cell):

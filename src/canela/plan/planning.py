@@ -23,6 +23,7 @@ from canela.graph.nodes import Graph, Node
 from canela.ir.loops import Kernel
 from canela.plan import steps as plan
 from canela.plan.serial import nests
+from canela.plan.serial.fills import without_dead_fills
 from canela.plan.serial.homes import Homes
 from canela.plan.serial.kernel import SerialBuilder, is_spelled_out
 from canela.plan.serial.nests import Nest
@@ -136,7 +137,8 @@ class _Planner:
 
     def arrange(self, placed: Placed) -> None:
         """Finds the driver's steps in a graph that it runs."""
-        items = group(placed.items, placed.outputs, self.objection)
+        kept = without_dead_fills(placed.items) if self.serial else placed.items
+        items = group(kept, placed.outputs, self.objection)
         if self.cache_bytes is not None:
             items = with_riders(items, self.cache_bytes)
             items = with_sweeps(items, placed.outputs, self.cache_bytes)
@@ -149,7 +151,7 @@ class _Planner:
     def grouped_in_nest(self, placed: Placed) -> list[Group | Control]:
         if all(nests.is_scalar(x) for x in placed.items if isinstance(x, Stage)):
             return [Group([x], 0) if isinstance(x, Stage) else x for x in placed.items]
-        return group(placed.items, placed.outputs, self.objection)
+        return group(without_dead_fills(placed.items), placed.outputs, self.objection)
 
     def block(self, storage: Storage) -> Block:
         if (storage := storage.root) not in self.blocks:

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 import canela
+from canela.frontends.numpy import jit
 from canela.plan.serial.passes import arranging, costs
 from tests.capture.twins import described, outcome
 
@@ -20,6 +21,7 @@ def eager(lanes=True, threads=True):
         if lanes:
             patch.setattr(arranging, "_GAIN", 0)
             patch.setattr(arranging, "_LEAST_HEAD", 0)
+            patch.setattr(arranging, "_LONG_SEARCH", 0)
         if threads:
             patch.setattr(costs, "work", lambda *_: 50_000)
         canela.set_threads(3 if threads else 1)
@@ -34,6 +36,7 @@ def given(program):
     return +Counter(
         lanes=any(isinstance(x.lanes, int) for x in outcomes),
         threads=any(not x.threads for x in outcomes),
+        search=any(x.is_search for x in outcomes),
         tail=any(x.tail for x in outcomes),
     )
 
@@ -47,8 +50,15 @@ def observed(function, arguments):
 
 def assert_exact(function, *calls):
     """The same bits, writes and error. Returns what the first call's loops were given."""
-    jitted = canela.jit(function, strict=True)
-    for arguments in calls:
-        got, want = observed(jitted, arguments), observed(function, arguments)
-        assert got == want
-    return given(jitted.compile(*calls[0]))
+    jitted, programs, compile_graph = canela.jit(function, strict=True), [], jit.compile_graph
+
+    def recorded(*arguments):
+        programs.append(compile_graph(*arguments))
+        return programs[-1]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jit, "compile_graph", recorded)
+        for arguments in calls:
+            got, want = observed(jitted, arguments), observed(function, arguments)
+            assert got == want
+    return given(programs[0]) if programs else Counter()

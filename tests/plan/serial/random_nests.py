@@ -30,6 +30,15 @@ LEAVES = {
               "total += grid[i, j] * {real}", "v += x[i + j - 2] if 0 <= i + j - 2 < n else 0.0",
               "if grid[i, j] > u:\n    u, k = grid[i, j], j", "out[j] += grid[i, j]",
               "if {test}:\n    tally += 1", "{statement}"],
+    "seeking": ["best = max(best, {real})", "if {real} > best:\n    best, tally = {real}, i",
+                "if {real} > 1.9:\n    last = {real}\n    break",
+                "if y[tally] < y[i]:\n    tally = i",
+                "if {test} and {real} > 0.9:\n    out[{own}] = {real}\n    break", "last = {real}",
+                "total = min(total, {real})", "if {real} > 2.4:\n    return i, u", "u = {real}",
+                "tally = max(tally, {whole})", "if x[i] > 2:\n    tally = 1 - tally"],
+    "filling": ["out[{own}] = {real}", "counts[i] = {whole}", "table[i] = grid[{near}]",
+                "for j in range(m):\n    table[i, j] = {real}", "table[i, 1:] = 2.0",
+                "for j in range(m - shift % 2):\n    table[{own}, j] = {real}"],
     "loop": ["for i in range(n):", "for i in range(n):", "for i in range(1, n - 1):",
              "for i in range(n - 1, shift, -1):", "for i in range(shift, n, 2):",
              "for i in range(order[0], n):", "for i, _ in np.ndindex(n, 9):"],
@@ -48,7 +57,13 @@ BRANCHES = {
         "w = abs(x[i]) + 0.01\nwhile w < 4.0:\n    w *= 1.7\n{block}",
     ],
 }  # fmt: skip
-GRAMMAR = Grammar(LEAVES, BRANCHES, {"block": ("statement", 3), "inners": ("inner", 2)}, 0.45)
+BLOCKS = {
+    "block": ("statement", 3),
+    "inners": ("inner", 2),
+    "search": ("seeking", 3),
+    "fill": ("filling", 2),
+}
+GRAMMAR = Grammar(LEAVES, BRANCHES, BLOCKS, 0.45)
 FRAME = """\
 def program(x, y, grid, order, small, shift):
     n, m = grid.shape
@@ -58,16 +73,20 @@ def program(x, y, grid, order, small, shift):
         u, v, k = x[i], 1.0, 0
         own = {own}
 {block}
-        out[i] += u + v + k
+        {ending}
     return out, table, counts, total, best, tally, last
 """
 
 
 def draw_source(random):
-    block = "\n".join(f"    {x}" for x in GRAMMAR.draw("block", random, 3).splitlines())
+    kind = random.choice(["block"] * 4 + ["search"] * 2 + ["fill"])
+    block = "\n".join(f"    {x}" for x in GRAMMAR.draw(kind, random, 3).splitlines())
+    ending = "out[i] += u + v + k" if kind == "block" else "pass"
     own = random.choice(["np.array([u, v, 2.0])", "np.zeros(m + 3)"])
     start = random.choice(["0", "0.0"])
-    return FRAME.format(start=start, loop=GRAMMAR.draw("loop", random, 0), own=own, block=block)
+    return FRAME.format(
+        start=start, loop=GRAMMAR.draw("loop", random, 0), own=own, block=block, ending=ending
+    )
 
 
 def draw_calls(random):

@@ -182,6 +182,37 @@ def test_a_float_sum_keeps_its_order_when_its_terms_have_lanes_and_threads():
         assert assert_exact(function, (x,)).keys() == {"lanes", "threads", "tail"}
 
 
+def test_lanes_skip_only_the_passes_that_change_nothing():
+    def function(x, level):
+        best, where = 0.0, -1
+        for i in range(len(x)):
+            if x[i] >= best:
+                best, where = x[i], i
+            if x[i] > level:
+                break
+        return best, where, i
+
+    calls = [RANDOM.random(3000), np.arange(3000.0) / 2999, np.zeros(3000), np.full(3000, np.nan)]
+    calls[2][1500] = -0.0
+    assert "search" in assert_exact(
+        function, *((x, level) for x in calls for level in (0.999, 2.0))
+    )
+
+
+@pytest.mark.parametrize(("margin", "launches"), [(0, 0), (1, 1)])
+def test_an_array_is_filled_only_if_the_loop_leaves_some_of_it(margin, launches):
+    def function(a):
+        b = np.ones_like(a)
+        for i in range(len(a)):
+            for j in range(a.shape[1] - margin):
+                b[i, j] = a[i, j] * i
+        return b
+
+    a = RANDOM.random((40, 50))
+    assert_exact(function, (a,))
+    assert sum(not x.serial for x in canela.jit(function).compile(a).kernels) == launches
+
+
 def test_lanes_that_sit_idle_give_way_and_are_tried_again():
     assert canela.jit(nests.count_primes)(100_000) == 9592
 

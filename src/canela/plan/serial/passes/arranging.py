@@ -16,7 +16,7 @@ from canela.ir import scalar
 from canela.ir.loops import Assign, Body, If, Invoke, Lockstep, Repeat, Spread, Statement, walk
 from canela.ir.scalar import Buffer, Expr, Variable, index
 from canela.ir.serial import Let, Reserve, Subscript
-from canela.plan.serial.passes import costs, dependences, effects, reordering, splitting
+from canela.plan.serial.passes import costs, dependences, effects, reordering, skimming, splitting
 from canela.plan.serial.passes.costs import Processor
 from canela.plan.serial.passes.dependences import Distance, Origins, Verdict
 from canela.plan.serial.passes.distribution import halves
@@ -35,6 +35,7 @@ _HEAVY_PASS = 200
 """The operations that a pass needs if threads are to pay for handing its results to a tail."""
 _GAIN = 1.2
 """What lanes must promise, since the costs are rough."""
+_LONG_SEARCH = 64
 _BEARABLE_LOSS = 2
 _REST = 128
 """Idle lanes are tried again after so many groups of passes."""
@@ -68,6 +69,8 @@ class Outcome:
     lanes: int | str = ""
     tail: str = ""
     """If it was cut in two, why a part of it stays in order."""
+    is_search: bool = False
+    """Whether its lanes only skip the passes that change nothing."""
 
 
 @dataclass(frozen=True)
@@ -145,8 +148,10 @@ class Arranger:
 
     def best(self, loop: Repeat, place: _Place) -> _Form:
         verdict = dependences.judge(loop, place.live, self.origins)
-        if verdict.forbids_both and (form := self.in_halves(loop, place, verdict)):
-            return form
+        if verdict.forbids_both:
+            form = self.search(loop, verdict) or self.in_halves(loop, place, verdict)
+            if form:
+                return form
         threads = verdict.threads or self.against_threads(loop, place)
         after = effects.live_after_a_pass(loop, place.live)
         mark = len(self.room.stack)
@@ -232,6 +237,26 @@ class Arranger:
         )
         rounds = Repeat(self.symbols.counter(None), None, more, each_round, role="frame")
         return Assign(reached, index(group.start)), Assign(more, TRUE), rounds
+
+    def search(self, loop: Repeat, verdict: Verdict) -> _Form | None:
+        if loop.counter.high is None or costs.passes(replace(loop, going=None)) < _LONG_SEARCH:
+            return None
+        if not skimming.is_search(loop):
+            return None
+        probe, held = skimming.probe(loop, self.symbols, self.room.variable)
+        if isinstance(group := in_lockstep(replace(probe, private=())), str):
+            return None
+        group = replace(group, lanes=min(2 * costs.with_best_width(group, self.machine).lanes, 32))
+        alone = costs.in_order((replace(loop, going=None),), self.machine)
+        if _GAIN * costs.in_lanes(group, self.machine) > alone:
+            return None
+
+        def turns(start: Size, stop: Size) -> Body:
+            return skimming.skimmed(
+                loop, group, held, (start, stop), self.symbols, self.room.variable
+            )
+
+        return _Form(turns, {loop.label: Outcome(verdict.threads, group.lanes, is_search=True)})
 
     def in_halves(self, loop: Repeat, place: _Place, verdict: Verdict) -> _Form | None:
         first, last = self.symbols.fresh(0), self.symbols.fresh(0)

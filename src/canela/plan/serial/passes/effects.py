@@ -71,6 +71,15 @@ def assigned(body: Body) -> dict[Variable, None]:
     return {x.variable: None for x in walk(body) if isinstance(x, Assign)}
 
 
+def sources(body: Body) -> dict[Hashable, list[Expr]]:
+    """All the values that each variable and symbol is given."""
+    found: dict[Hashable, list[Expr]] = {}
+    for statement in walk(body):
+        if isinstance(statement, Assign | Let):
+            found.setdefault(defined(statement), []).append(statement.value)
+    return found
+
+
 def invariants(loop: Repeat) -> frozenset[Symbol]:
     """The symbols that the loop names, and that have their values before it starts."""
     inside = set(map(defined, walk((loop,))))
@@ -177,7 +186,7 @@ def is_leaf(body: Body) -> bool:
 
 def pruned(body: Body, live: Set[Variable]) -> Body:
     """Without the values that lead to no store, check, effect or `live` variable."""
-    sources: dict[Hashable, list[Statement]] = {}
+    makers: dict[Hashable, list[Statement]] = {}
     parents: dict[int, Statement] = {}
     pending: list[Statement] = []
     for statement in walk(body):
@@ -187,15 +196,15 @@ def pruned(body: Body, live: Set[Variable]) -> Body:
             parents |= dict.fromkeys(map(id, statement.body), statement)
         is_value = isinstance(statement, Assign | Let | Subscript)
         if is_value and not (may_fail(statement) or has_effect(statement)):
-            sources.setdefault(defined(statement), []).append(statement)
+            makers.setdefault(defined(statement), []).append(statement)
         elif not isinstance(statement, If):  # A loop stays, as it may be meant not to end.
             pending.append(statement)
-    pending += (x for variable in live for x in sources.pop(variable, ()))
+    pending += (x for variable in live for x in makers.pop(variable, ()))
     needed: set[int] = set()
     while pending:
         if id(statement := pending.pop()) not in needed:
             needed.add(id(statement))
-            pending += (x for thing in uses(statement) for x in sources.pop(thing, ()))
+            pending += (x for thing in uses(statement) for x in makers.pop(thing, ()))
             pending += [parents[id(statement)]] if id(statement) in parents else []
 
     def kept(part: Body) -> Body:

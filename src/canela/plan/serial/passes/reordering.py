@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 from canela.ir import scalar
 from canela.ir.loops import Assign, Body, Repeat, walk
-from canela.ir.scalar import Expr, Variable
+from canela.ir.scalar import Variable
 from canela.ir.serial import Let
 from canela.plan.serial.passes import dependences, effects
 from canela.plan.serial.passes.dependences import Origins
 from canela.plan.serial.passes.effects import Live
 from canela.plan.serial.passes.facts import Facts, Symbols
-from canela.plan.serial.passes.folding import as_size
+from canela.plan.serial.passes.folding import FALSE, TRUE, as_size
 from canela.plan.serial.passes.knowledge import Knowledge
 from canela.plan.serial.passes.simplify import Simplifier, simplified
 from canela.types import sizes
@@ -21,7 +23,7 @@ from canela.types.dtypes import BOOL, INT64, DType
 from canela.types.sizes import Symbol
 
 _FEW_PASSES = 8
-_MOST_TAGS = 4
+_GREATEST_TAG = 4
 
 
 def interchanged(loop: Repeat, live: Live, origins: Origins) -> Repeat:
@@ -55,42 +57,46 @@ def settled(
     """Peels off the passes in which a number still has its first type, as `total = 0` gives it.
 
     Such a number has a tag, which is 0 for the type that NumPy's scalars bring. If 0 then stays 0,
-    the other passes need not test it.
+    the other passes need not test it. A flag that marks the first pass settles in the same way.
     """
-    if loop.going or loop.count is None or not effects.is_leaf(loop.body):
+    if loop.count is None or not effects.is_leaf(loop.body):
         return (), loop
-    tags = [x for x in effects.carried(loop) if _is_tag(x, loop.body)][:_MOST_TAGS]
-    known, zero = Knowledge(Facts(symbols)), scalar.index(0)
-    known.values |= dict.fromkeys(map(scalar.read, tags), zero)
-    Simplifier().body(loop.body if tags else (), known)
-    if not tags or any(known.size_of(tag) != 0 for tag in tags):
+    steady, zero = _steady_values(loop, symbols), scalar.index(0)
+    if not steady:
         return (), loop
     position, going, start = variable(INT64), variable(BOOL), symbols.fresh(0)
-    differs = scalar.unequal(sum(map(scalar.read, tags), zero), 0)
-    steps = Assign(position, scalar.index(loop.counter + 1)), Assign(going, differs)
-    early = replace(loop, going=going, body=(*loop.body, *steps), role="rare")
-    before = (
-        Assign(position, zero),
-        Assign(going, differs),
-        early,
-        Let(start, scalar.read(position)),
-    )
-    body = (*(Assign(tag, zero) for tag in tags), *loop.body)
-    needed = effects.live_after_a_pass(loop, live).difference(tags)
+    differs = reduce(or_, (scalar.unequal(scalar.read(x), value) for x, value in steady.items()))
+    goes_on = Assign(going, differs & scalar.read(loop.going) if loop.going else differs)
+    body = (*loop.body, Assign(position, scalar.index(loop.counter + 1)), goes_on)
+    early = replace(loop, going=going, body=body, role="rare")
+    before = Assign(position, zero), goes_on, early, Let(start, scalar.read(position))
+    body = (*(Assign(*pair) for pair in steady.items()), *loop.body)
+    needed = effects.live_after_a_pass(loop, live).difference(steady)
     return before, replace(loop, start=start, body=simplified(body, Facts(symbols), needed))
 
 
-def _is_tag(variable: Variable, body: Body) -> bool:
+def _steady_values(loop: Repeat, symbols: Symbols) -> dict[Variable, Expr]:
+    """Values that, once its tags and flags all have them, every pass leaves as they are."""
+    sources, steady = effects.sources(loop.body), {}
+    for x in effects.carried(loop):
+        if is_tag(x, loop.body):
+            steady[x] = scalar.index(0)
+        elif x.dtype == BOOL and x != loop.going and set(sources[x]) in ({TRUE}, {FALSE}):
+            steady[x] = sources[x][0]
+    known = Knowledge(Facts(symbols), {scalar.read(x): value for x, value in steady.items()})
+    Simplifier().body(loop.body if steady else (), known)
+    is_kept = all(known.values.get(scalar.read(x)) is value for x, value in steady.items())
+    return steady if is_kept else {}
+
+
+def is_tag(variable: Variable, body: Body) -> bool:
     """Whether the body only ever gives it one of a few small constants."""
-    sources: dict[object, list[Expr]] = {}
-    for statement in walk(body):
-        if isinstance(statement, Assign | Let):
-            sources.setdefault(effects.defined(statement), []).append(statement.value)
+    sources = effects.sources(body)
     pending, seen = [scalar.read(variable)], set()
     while pending:
         value = pending.pop()
         size = as_size(value)
-        if value in seen or (isinstance(size, int) and 0 <= size <= _MOST_TAGS):
+        if value in seen or (isinstance(size, int) and 0 <= size <= _GREATEST_TAG):
             continue
         seen.add(value)
         origin = value.attribute if value.op == "read" else size

@@ -35,19 +35,29 @@ class _Region(NamedTuple):
     end: str
 
 
+class _Shared(NamedTuple):
+    """Among the groups of one loop."""
+
+    fixed: dict[Expr, Value]
+    balance: Value
+    """Holds the passes of inner loops that lanes have done, less those that they had to."""
+    halt: Value
+    """Holds the pass before which it ends."""
+
+
 def lockstep(frame: Frame, loop: Lockstep) -> None:
     out, at, width = frame.out, frame.at, integer(loop.lanes)
     start, stop = at.first(loop.start), at.first(loop.stop)
     number, weight = out.spill(start), fuel.weight(loop.body) * loop.lanes
-    balance = out.spill(integer(0))
     at.forget_changes((loop,))
     fixed = {part: at.value(part) for part in _invariants(frame, loop)}
+    shared = _Shared(fixed, balance := out.spill(integer(0)), out.spill(stop))
 
     def group(is_whole: bool) -> None:
         first = out.load(number, "i64")
         left = out.intrinsic("smin", out.binary("sub nsw", stop, first), width)
         places, count = numbers(range(loop.lanes), "i32"), out.cast("trunc", left, "i32")
-        _Group(frame, loop, first, fixed, balance).run(
+        _Group(frame, loop, first, shared).run(
             None if is_whole else out.binary("icmp slt", places, count)
         )
         out.store(out.binary("add nsw", first, width), number)
@@ -68,15 +78,15 @@ def lockstep(frame: Frame, loop: Lockstep) -> None:
     def goes_on() -> Value:
         credit = out.intrinsic("smin", out.load(balance, "i64"), integer(_CREDIT))
         out.store(credit, balance)
-        return out.binary(
-            "and", has_passes(stop, integer(1)), out.binary("icmp sge", credit, integer(-_CREDIT))
-        )
+        is_busy = out.binary("icmp sge", credit, integer(-_CREDIT))
+        return out.binary("and", has_passes(out.load(shared.halt, "i64"), integer(1)), is_busy)
 
     with out.repeating(goes_on):
         frame.burn(weight)
         group(is_whole=False)
     if loop.reached:
-        out.store(out.load(number, "i64"), at.variable(loop.reached))
+        reached = out.intrinsic("smin", out.load(number, "i64"), out.load(shared.halt, "i64"))
+        out.store(reached, at.variable(loop.reached))
         at.forget({loop.reached})
 
 
@@ -94,19 +104,16 @@ def _invariants(frame: Frame, loop: Lockstep) -> list[Expr]:
 
 
 class _Group:
-    def __init__(
-        self, frame: Frame, loop: Lockstep, first: Value, fixed: dict[Expr, Value], balance: Value
-    ) -> None:
+    def __init__(self, frame: Frame, loop: Lockstep, first: Value, shared: _Shared) -> None:
         self.frame, self.loop, self.out = frame, loop, frame.out
         self.at = at = Masked(frame.at, loop)
-        at.symbols[loop.counter], at.known = first, dict(fixed)
+        at.symbols[loop.counter], at.known = first, dict(shared.fixed)
         for variable in (x for x in effects.assigned(loop.body) if x in loop.varying):
             zeros = Value("zeroinitializer", element_type(variable.dtype), loop.lanes)
             at.slots[variable] = self.out.spill(zeros)
         for buffer in (x for x in loop.private if x in frame.stack):
             at.pointers[buffer] = frame.array(buffer, frame.stack[buffer] * loop.lanes)
-        self.balance = balance
-        """The passes of inner loops that lanes have done, less those that they had to."""
+        self.shared = shared
         self.regions: list[_Region] = []
         self.failed = self.out.spill(_FALSE)
 
@@ -116,7 +123,7 @@ class _Group:
             return
         with self.region(mask):
             self.body(self.loop.body)
-        if any(map(effects.may_fail, walk(self.loop.body))):
+        if not self.loop.is_probe and any(map(effects.may_fail, walk(self.loop.body))):
             with self.out.when(self.out.load(self.failed, "i1"), rare=True):
                 self.frame.end_unless_ok(self.frame.ask(Request.FAIL, self.frame.report), True)
 
@@ -177,8 +184,13 @@ class _Group:
         out, at, frame = self.out, self.at, self.frame
         bits = at.bits(lanes)
         first = out.intrinsic("cttz", bits, flags=[_TRUE])
-        frame.fill(frame.report, frame.failure(failure, [out.extract(x, first) for x in details]))
-        out.store(_TRUE, self.failed)
+        if self.loop.is_probe:
+            lane = out.cast("zext", first, "i64")
+            out.store(out.binary("add", at.symbols[self.loop.counter], lane), self.shared.halt)
+        else:
+            words = frame.failure(failure, [out.extract(x, first) for x in details])
+            frame.fill(frame.report, words)
+            out.store(_TRUE, self.failed)
         one = integer(1, bits.element)
         below = out.binary("sub", out.binary("shl", one, first), one)
         earlier = out.emit("earlier", f"bitcast {below} to {lanes.type}", "i1", at.width)
@@ -253,8 +265,8 @@ class _Group:
                 run()
 
     def count_busy_lanes(self) -> None:
-        if self.loop.reached:
-            out, bits = self.out, self.at.bits(self.at.mask)
+        if self.loop.least_busy:
+            out, bits, balance = self.out, self.at.bits(self.at.mask), self.shared.balance
             busy = out.intrinsic("ctpop", out.cast("zext", bits, "i64"))
             gain = out.binary("sub", busy, integer(self.loop.least_busy))
-            out.store(out.binary("add", out.load(self.balance, "i64"), gain), self.balance)
+            out.store(out.binary("add", out.load(balance, "i64"), gain), balance)
