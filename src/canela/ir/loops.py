@@ -129,6 +129,8 @@ class Lockstep:
     """If given, it may stop early, and this is the first pass that it has not done."""
     least_busy: int = 0
     """It stops when its uneven loops have kept fewer lanes than this at work, on average."""
+    is_impatient: bool = False
+    """It gives up a group of passes, which must be safe to repeat, if a `while` in it is long."""
     is_probe: bool = False
     """It stops at the first pass that would fail, and reports nothing."""
 

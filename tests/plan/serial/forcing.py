@@ -9,7 +9,7 @@ import pytest
 
 import canela
 from canela.frontends.numpy import jit
-from canela.plan.serial.passes import arranging, costs
+from canela.plan.serial.passes import arranging, costs, locality
 from tests.capture.twins import described, outcome
 
 
@@ -22,6 +22,7 @@ def eager(lanes=True, threads=True):
             patch.setattr(arranging, "_GAIN", 0)
             patch.setattr(arranging, "_LEAST_HEAD", 0)
             patch.setattr(arranging, "_LONG_SEARCH", 0)
+            patch.setattr(locality, "_TURNED_STRIP", 2)
         if threads:
             patch.setattr(costs, "work", lambda *_: 50_000)
         canela.set_threads(3 if threads else 1)

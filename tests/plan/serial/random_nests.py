@@ -39,6 +39,11 @@ LEAVES = {
     "filling": ["out[{own}] = {real}", "counts[i] = {whole}", "table[i] = grid[{near}]",
                 "for j in range(m):\n    table[i, j] = {real}", "table[i, 1:] = 2.0",
                 "for j in range(m - shift % 2):\n    table[{own}, j] = {real}"],
+    "turning": ["for j in range(m):\n{cells}", "for j in range(1, m - 1):\n{cells}"],
+    "cell": ["turned[j, i] = {entry} + {entry}", "table[i, j] = {entry} * 0.5", "out[i] += {entry}",
+             "turned[j, i] += {entry}", "y[j % n] += {entry}"],
+    "entry": ["grid[i, j]", "turned[j, i]", "turned[j - 1, i]", "turned[j, i - 1]", "table[i, j]",
+              "table[i - 1, j]", "table[i, j - 1]", "turned[m - 1 - j, i]", "x[i]"],
     "loop": ["for i in range(n):", "for i in range(n):", "for i in range(1, n - 1):",
              "for i in range(n - 1, shift, -1):", "for i in range(shift, n, 2):",
              "for i in range(order[0], n):", "for i, _ in np.ndindex(n, 9):"],
@@ -62,24 +67,27 @@ BLOCKS = {
     "inners": ("inner", 2),
     "search": ("seeking", 3),
     "fill": ("filling", 2),
+    "rectangle": ("turning", 1),
+    "cells": ("cell", 2),
 }
 GRAMMAR = Grammar(LEAVES, BRANCHES, BLOCKS, 0.45)
 FRAME = """\
 def program(x, y, grid, order, small, shift):
     n, m = grid.shape
     out, table, counts = np.zeros(n), np.ones((n, m)), np.zeros(n, np.int64)
+    turned = grid.T.copy()
     total, best, tally, last = {start}, -9.0, 0, 0.0
     {loop}
         u, v, k = x[i], 1.0, 0
         own = {own}
 {block}
         {ending}
-    return out, table, counts, total, best, tally, last
+    return out, table, turned, counts, total, best, tally, last
 """
 
 
 def draw_source(random):
-    kind = random.choice(["block"] * 4 + ["search"] * 2 + ["fill"])
+    kind = random.choice(["block"] * 4 + ["search"] * 2 + ["fill", "rectangle"])
     block = "\n".join(f"    {x}" for x in GRAMMAR.draw(kind, random, 3).splitlines())
     ending = "out[i] += u + v + k" if kind == "block" else "pass"
     own = random.choice(["np.array([u, v, 2.0])", "np.zeros(m + 3)"])

@@ -119,6 +119,22 @@ def test_a_later_pass_that_never_ends_does_not_hide_an_error():
         assert assert_exact(function, (x,)).keys() == {"lanes", "threads"}
 
 
+def test_a_later_lane_that_never_ends_does_not_hide_an_error_after_its_loop():
+    def function(x):
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            value = 1.0
+            while abs(value) < 100:
+                value *= x[i]
+            out[i] = math.sqrt(value)
+        return out
+
+    x = np.full(300, 2.0)
+    x[42], x[43:] = -200, 1
+    with eager():
+        assert "lanes" in assert_exact(function, (x,))
+
+
 @pytest.mark.parametrize("endless", [0, 299])
 def test_ctrl_c_stops_the_pass_of_any_thread(endless):
     def function(x):
@@ -255,6 +271,23 @@ def test_a_nest_that_walks_down_columns_is_turned():
     assert_array_equal(canela.jit(function)(a)[1:], a[1:].cumsum(0))
     (group,) = (x for x in statements(function, a) if isinstance(x, loops.Lockstep))
     assert not any(isinstance(x, loops.Repeat) for x in group.body)
+
+
+def test_tiles_keep_the_order_of_each_sum():
+    a, b = RANDOM.random((12, 300)), RANDOM.random((300, 700))
+
+    def transpose(a, out):
+        for i in range(out.shape[0]):
+            for j in range(out.shape[1]):
+                out[i, j] = a[j, i]
+
+    product, transposing = canela.jit(nests.matrix_product), canela.jit(transpose)
+    for x, y in ((a, b), (a[:11, :277].copy(), b[:277, :690].copy())):
+        assert_array_equal(product(x, y), (x[:, :, None] * y).cumsum(1)[:, -1])
+        transposing(y, turned := np.zeros(y.shape[::-1]))
+        assert_array_equal(turned, y.T)
+    plain = [x for x in statements(nests.matrix_product, a, b) if isinstance(x, loops.Repeat)]
+    assert plain[0].label == -1
 
 
 def test_a_while_that_counts_and_an_ndindex_get_lanes():

@@ -13,21 +13,34 @@ from operator import and_
 from typing import Protocol
 
 from canela.ir import scalar
-from canela.ir.loops import Assign, Body, If, Invoke, Lockstep, Repeat, Spread, Statement, walk
+from canela.ir.loops import Body, If, Invoke, Lockstep, Repeat, Spread, Statement, walk
 from canela.ir.scalar import Buffer, Expr, Variable, index
 from canela.ir.serial import Let, Reserve, Subscript
-from canela.plan.serial.passes import costs, dependences, effects, reordering, skimming, splitting
+from canela.plan.serial.passes import (
+    costs,
+    dependences,
+    effects,
+    locality,
+    settling,
+    skimming,
+    splitting,
+)
 from canela.plan.serial.passes.costs import Processor
 from canela.plan.serial.passes.dependences import Distance, Origins, Verdict
 from canela.plan.serial.passes.distribution import halves
-from canela.plan.serial.passes.divergence import in_lockstep
+from canela.plan.serial.passes.divergence import (
+    in_lockstep,
+    may_hide_an_error,
+    may_restart,
+    watched,
+)
 from canela.plan.serial.passes.effects import Live
 from canela.plan.serial.passes.facts import Facts, Symbols
 from canela.plan.serial.passes.folding import TRUE
 from canela.plan.serial.passes.promotion import promoted, promoted_within
 from canela.plan.serial.passes.simplify import simplified
 from canela.types import sizes
-from canela.types.dtypes import BOOL, INT64, DType
+from canela.types.dtypes import DType
 from canela.types.sizes import Size
 
 _WORTH_THREADS = 100_000
@@ -37,8 +50,6 @@ _GAIN = 1.2
 """What lanes must promise, since the costs are rough."""
 _LONG_SEARCH = 64
 _BEARABLE_LOSS = 2
-_REST = 128
-"""Idle lanes are tried again after so many groups of passes."""
 _BLOCK, _THREADED_BLOCK = 64, 1 << 14
 _MOST_PRIVATE = 16
 _PRIVATE_BYTES = 1 << 16
@@ -102,6 +113,7 @@ class Arranger:
     def run(self, body: Body, live: Live) -> tuple[Body, dict[int, Outcome]]:
         """The new body, and what became of each loop, by its label."""
         body = simplified(body, Facts(self.symbols), live)
+        body = locality.improved(body, live, self.symbols, self.origins)
         return self.body(body, _Place(live, self.processor.has_threads, True))
 
     def body(self, body: Body, place: _Place) -> tuple[Body, dict[int, Outcome]]:
@@ -123,8 +135,7 @@ class Arranger:
         return tuple(result), outcomes
 
     def loop(self, loop: Repeat, place: _Place) -> tuple[Body, dict[int, Outcome]]:
-        loop = reordering.interchanged(loop, place.live, self.origins)
-        before, loop = reordering.settled(loop, place.live, self.symbols, self.room.variable)
+        before, loop = settling.settled(loop, place.live, self.symbols, self.room.variable)
         inside = splitting.interior(loop, self.symbols)
         form = None if inside.is_everything else self.interior(loop, inside, place)
         if form is None:
@@ -170,7 +181,9 @@ class Arranger:
 
         def run(start: Size, stop: Size) -> Body:
             if isinstance(group, Lockstep):
-                return self.watched(replace(group, start=start, stop=stop), plain)
+                return watched(
+                    replace(group, start=start, stop=stop), plain, self.symbols, self.room.variable
+                )
             return (replace(plain, start=start, count=stop),)
 
         def spread(start: Size, stop: Size) -> Body:
@@ -214,29 +227,17 @@ class Arranger:
             return group
         if any(isinstance(size, int) for size in _reserved(loop)):
             return "its own arrays are too large to have one for each lane"
+        is_impatient = may_hide_an_error(loop.body, self.origins)
+        if is_impatient and not may_restart(loop):
+            return "a pass may fail after a `while` that the next pass may never leave"
         group = costs.with_best_width(group, self.machine)
+        needed = costs.break_even(group, self.machine)
+        group = replace(
+            group, is_impatient=is_impatient, least_busy=round(needed) * (needed > _BEARABLE_LOSS)
+        )
         if _GAIN * costs.in_lanes(group, self.machine) < costs.in_order((plain,), self.machine):
             return group
         return _INNER if any(isinstance(x, Lockstep) for x in walk(plain.body)) else _SLOWER
-
-    def watched(self, group: Lockstep, plain: Repeat) -> Body:
-        """Only the data tell how many lanes sit idle, so passes may go back to running in turn."""
-        needed = costs.break_even(group, self.machine)
-        if needed <= _BEARABLE_LOSS:
-            return (group,)
-        reached, more = self.room.variable(INT64), self.room.variable(BOOL)
-        (start, middle, end), stop = (self.symbols.fresh() for _ in range(3)), index(group.stop)
-        each_round = (
-            Let(start, scalar.read(reached)),
-            replace(group, start=start, reached=reached, least_busy=round(needed)),
-            Let(middle, scalar.read(reached)),
-            Let(end, scalar.apply("min", index(middle) + _REST * group.lanes, stop)),
-            replace(plain, start=middle, count=end, role="rare"),
-            Assign(reached, index(end)),
-            Assign(more, index(end) < stop),
-        )
-        rounds = Repeat(self.symbols.counter(None), None, more, each_round, role="frame")
-        return Assign(reached, index(group.start)), Assign(more, TRUE), rounds
 
     def search(self, loop: Repeat, verdict: Verdict) -> _Form | None:
         if loop.counter.high is None or costs.passes(replace(loop, going=None)) < _LONG_SEARCH:
@@ -246,7 +247,10 @@ class Arranger:
         probe, held = skimming.probe(loop, self.symbols, self.room.variable)
         if isinstance(group := in_lockstep(replace(probe, private=())), str):
             return None
-        group = replace(group, lanes=min(2 * costs.with_best_width(group, self.machine).lanes, 32))
+        group = replace(
+            group,
+            lanes=min(2 * costs.with_best_width(group, self.machine).lanes, dependences.MOST_LANES),
+        )
         alone = costs.in_order((replace(loop, going=None),), self.machine)
         if _GAIN * costs.in_lanes(group, self.machine) > alone:
             return None

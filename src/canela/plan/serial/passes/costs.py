@@ -13,6 +13,7 @@ from canela.ir.loops import Assign, Body, If, Invoke, Lockstep, Repeat, Spread, 
 from canela.ir.scalar import Cell, Expr
 from canela.ir.serial import Let, Put, Subscript
 from canela.plan.serial.passes import effects
+from canela.plan.serial.passes.dependences import MOST_LANES
 from canela.plan.serial.passes.folding import as_size, is_formula
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL
@@ -54,7 +55,6 @@ _ENTER_A_LOOP, _MASK_LATENCY = 3, 4
 _OPERATIONS_A_CYCLE = 4
 _LIGHT = 40
 """A body of up to so many operations is written twice, so that whole vectors need no masks."""
-_MOST_LANES = 32
 
 
 def _price(expr: Expr) -> Price:
@@ -196,7 +196,7 @@ def with_best_width(loop: Lockstep, machine: Machine) -> Lockstep:
     parts = {x for statement in walk(loop.body) for x in effects.parts_of(statement)}
     values = [x for x in parts if not x.uses.isdisjoint(loop.varying) and x.dtype != BOOL]
     widest = max((x.dtype.itemsize for x in values), default=8)
-    least = min(machine.vector_bytes // widest, _MOST_LANES)
+    least = min(machine.vector_bytes // widest, MOST_LANES)
     inner = (x for x in walk(loop.body) if isinstance(x, Repeat))
     held = max(
         (len(loop.varying.intersection(effects.exposed(x.body))) for x in inner), default=None
@@ -205,7 +205,7 @@ def with_best_width(loop: Lockstep, machine: Machine) -> Lockstep:
         is_light = len(parts) <= _LIGHT and not any(map(effects.may_fail, walk(loop.body)))
         return replace(loop, lanes=least, is_peeled=is_light)
     fitting = (k for k in (1, 2, 4) if k == 1 or k * (held + 2) <= machine.registers)
-    choices = [replace(loop, lanes=k * least) for k in fitting if k * least <= _MOST_LANES]
+    choices = [replace(loop, lanes=k * least) for k in fitting if k * least <= MOST_LANES]
     # Wider code takes longer to compile, and idles more.
     return min(choices, key=lambda x: in_lanes(x, machine) * x.lanes**0.2)
 

@@ -10,14 +10,15 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from canela.errors import Location
-from canela.ir.loops import Repeat, walk
+from canela.ir.loops import Repeat, Statement, walk
 from canela.ir.scalar import Buffer, Cell, Variable
-from canela.ir.serial import Access, Exchange
+from canela.ir.serial import Access, Exchange, Report, Subscript
 from canela.plan.serial.passes import effects
 from canela.plan.serial.passes.effects import Event, Live
 from canela.types import sizes
 from canela.types.sizes import Size, Symbol
 
+MOST_LANES = 32
 _MOST_HAZARDS = 6
 
 
@@ -59,6 +60,11 @@ class Origins:
     overflows: Set[int]
     """The failures that only say that a Python int has outgrown 64 bits."""
 
+    def may_raise(self, statement: Statement) -> bool:
+        """Whether it may meet an error that Python would meet too."""
+        failure = statement.failure if isinstance(statement, Report | Subscript) else None
+        return failure is not None and failure not in self.overflows
+
 
 def _at(location: Location | None) -> str:
     return f" at line {location.line}" if location else ""
@@ -78,7 +84,8 @@ def judge(loop: Repeat, live: Live, origins: Origins) -> Verdict:
             verdict.distances += [hazard] * (hazard not in verdict.distances)
         else:
             verdict.threads = why
-            verdict.lanes = verdict.lanes if hazard.passes * hazard.harmless > 0 else why
+            is_safe = hazard.passes * hazard.harmless > 0 or abs(hazard.passes) >= MOST_LANES
+            verdict.lanes = verdict.lanes if is_safe else why
     for position, event in enumerate(events):
         seen = effects.own_accesses(event.statement)
         for write in (x for x in seen if x.writes and x.cell.buffer in origins.visible):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from canela.ir import scalar
 from canela.ir.loops import Assign, Body, If, Invoke, Repeat, Statement, walk
 from canela.ir.scalar import Buffer, Cell, Expr
-from canela.ir.serial import Let, Put, Report, Subscript
+from canela.ir.serial import Let, Put, Subscript
 from canela.plan.serial.passes import effects
 from canela.plan.serial.passes.dependences import Origins
 from canela.plan.serial.passes.effects import Live
@@ -61,8 +61,7 @@ def halves(
 
 def _keeps_errors(head: Body, tail: Body, origins: Origins) -> bool:
     """Python knows no overflow, so after one in the tail it would still meet the head's error."""
-    failures = [x for x in walk(tail) if isinstance(x, Report | Subscript) and effects.may_fail(x)]
-    tail_raises = any(x.failure not in origins.overflows for x in failures)
+    tail_raises = any(map(origins.may_raise, walk(tail)))
     if tail_raises and any(isinstance(x, Repeat) and x.count is None for x in walk(head)):
         return False
     is_seen = not effects.written(tail).isdisjoint(origins.visible)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 
-from canela.ir import loops
+from canela.ir import loops, scalar
 from canela.ir.loops import Assign, Body, If, Invoke, Lockstep, Repeat, walk
-from canela.ir.scalar import Variable
+from canela.ir.scalar import Variable, index
 from canela.ir.serial import Exchange, Let, Subscript
 from canela.plan.serial.passes import effects
+from canela.plan.serial.passes.dependences import Origins
 from canela.plan.serial.passes.effects import Live
-from canela.plan.serial.passes.facts import operations_in
+from canela.plan.serial.passes.facts import Symbols, operations_in
+from canela.plan.serial.passes.folding import TRUE
+from canela.types.dtypes import BOOL, INT64, DType
 from canela.types.sizes import Size
+
+_REST = 128
+"""Idle lanes are tried again after so many groups of passes."""
 
 
 def in_lockstep(loop: Repeat) -> Lockstep | str:
@@ -28,7 +35,7 @@ def in_lockstep(loop: Repeat) -> Lockstep | str:
         _follow(loop.body, frozenset(), varying, blended)
     for statement in statements:
         indices = [*loops.indices(statement), *_indices_in_expressions(statement)]
-        divisors = (x.right for index in indices for x in operations_in(index) if x.kind == "//")
+        divisors = (x.right for size in indices for x in operations_in(size) if x.kind == "//")
         if any(not isinstance(x, int) and not x.symbols.isdisjoint(varying) for x in divisors):
             return "it divides a subscript by a number that differs from pass to pass"
     assert loop.count is not None
@@ -36,6 +43,50 @@ def in_lockstep(loop: Repeat) -> Lockstep | str:
         loop.counter, loop.start, loop.count, loop.body, frozenset(varying), frozenset(blended),
         loop.private,
     )  # fmt: skip
+
+
+def may_hide_an_error(body: Body, origins: Origins) -> bool:
+    """Whether a lane may wait for ever, for a later lane, on the way to its own failure."""
+    events = list(effects.events(body))
+    for position, (statement, outermost) in enumerate(events):
+        if isinstance(statement, Repeat) and statement.count is None:
+            inside = range(position, position + sum(1 for _ in walk((statement,))))
+            for k, (other, around) in enumerate(events):
+                is_later = k > position or (around is not None and around is outermost)
+                if is_later and k not in inside and origins.may_raise(other):
+                    return True
+    return False
+
+
+def may_restart(loop: Repeat) -> bool:
+    """Whether a pass stores nothing that lasts until its `while` loops are over."""
+    endless = [
+        k
+        for k, x in enumerate(loop.body)
+        if any(isinstance(y, Repeat) and y.count is None for y in walk((x,)))
+    ]
+    return effects.written(loop.body[: endless[-1] + 1]) <= set(loop.private)
+
+
+def watched(
+    group: Lockstep, plain: Repeat, symbols: Symbols, variable: Callable[[DType], Variable]
+) -> Body:
+    """Only the data tell how many lanes sit idle, so passes may go back to running in turn."""
+    if not (group.least_busy or group.is_impatient):
+        return (group,)
+    reached, more = variable(INT64), variable(BOOL)
+    (start, middle, end), stop = (symbols.fresh() for _ in range(3)), index(group.stop)
+    each_round = (
+        Let(start, scalar.read(reached)),
+        replace(group, start=start, reached=reached),
+        Let(middle, scalar.read(reached)),
+        Let(end, scalar.apply("min", index(middle) + _REST * group.lanes, stop)),
+        replace(plain, start=middle, count=end, role="rare"),
+        Assign(reached, index(end)),
+        Assign(more, index(end) < stop),
+    )
+    rounds = Repeat(symbols.counter(None), None, more, each_round, role="frame")
+    return Assign(reached, index(group.start)), Assign(more, TRUE), rounds
 
 
 def _indices_in_expressions(statement: loops.Statement) -> list[Size]:

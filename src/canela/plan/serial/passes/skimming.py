@@ -18,7 +18,7 @@ from canela.ir.serial import Exchange, Let, Put, Report, Reserve
 from canela.plan.serial.passes import effects
 from canela.plan.serial.passes.facts import Facts, Symbols
 from canela.plan.serial.passes.folding import TRUE
-from canela.plan.serial.passes.reordering import is_tag
+from canela.plan.serial.passes.settling import is_tag
 from canela.plan.serial.passes.simplify import simplified
 from canela.types import dtypes, sizes
 from canela.types.dtypes import BOOL, INT64, DType

@@ -24,7 +24,7 @@ from canela.types import dtypes
 
 _FEW_OPERATIONS = 24
 """So many cost less than a test of whether any lane needs them."""
-_CREDIT = 2048
+_CREDIT, _PATIENCE = 2048, 1 << 20
 _TRUE, _FALSE = integer(1, "i1"), integer(0, "i1")
 
 
@@ -262,7 +262,16 @@ class _Group:
         else:
             with self.region(at.mask), out.repeating(any_goes_on):
                 self.count_busy_lanes()
+                if self.loop.is_impatient and loop.count is None:
+                    self.lose_patience(out.load(number, "i64"))
                 run()
+
+    def lose_patience(self, passes: Value) -> None:
+        out = self.out
+        with out.when(out.binary("icmp sgt", passes, integer(_PATIENCE)), rare=True):
+            out.store(self.at.symbols[self.loop.counter], self.shared.halt)
+            out.store(_FALSE, self.failed)
+            self.frame.jump(self.regions[0].end)
 
     def count_busy_lanes(self) -> None:
         if self.loop.least_busy:

@@ -1,4 +1,4 @@
-"""Changes to the order and the range of loops that make other passes' work easier."""
+"""Spares most passes of a loop the tests that only its first few need."""
 
 from __future__ import annotations
 
@@ -8,47 +8,18 @@ from functools import reduce
 from operator import or_
 
 from canela.ir import scalar
-from canela.ir.loops import Assign, Body, Repeat, walk
-from canela.ir.scalar import Variable
+from canela.ir.loops import Assign, Body, Repeat
+from canela.ir.scalar import Expr, Variable
 from canela.ir.serial import Let
-from canela.plan.serial.passes import dependences, effects
-from canela.plan.serial.passes.dependences import Origins
+from canela.plan.serial.passes import effects
 from canela.plan.serial.passes.effects import Live
 from canela.plan.serial.passes.facts import Facts, Symbols
 from canela.plan.serial.passes.folding import FALSE, TRUE, as_size
 from canela.plan.serial.passes.knowledge import Knowledge
 from canela.plan.serial.passes.simplify import Simplifier, simplified
-from canela.types import sizes
 from canela.types.dtypes import BOOL, INT64, DType
-from canela.types.sizes import Symbol
 
-_FEW_PASSES = 8
 _GREATEST_TAG = 4
-
-
-def interchanged(loop: Repeat, live: Live, origins: Origins) -> Repeat:
-    """Moves a loop inwards if its passes are independent, and it is the one that walks rows."""
-    inner = loop.body[0] if len(loop.body) == 1 else None
-    if not isinstance(inner, Repeat) or inner.count is None or inner.going or loop.private:
-        return loop
-    is_rectangle = loop.counter not in effects.uses(inner)
-    is_long = loop.count is not None and sizes.estimate(loop.count) > _FEW_PASSES
-    if not (is_rectangle and is_long) or _along_rows(inner, loop.counter) <= _along_rows(
-        inner, inner.counter
-    ):
-        return loop
-    verdict = dependences.judge(loop, live, origins)
-    is_free = not (verdict.threads or verdict.distances or verdict.crossings)
-    if not is_free or effects.carried(inner) or any(map(effects.may_fail, walk(inner.body))):
-        return loop
-    return replace(inner, body=(replace(loop, body=inner.body),))
-
-
-def _along_rows(loop: Repeat, counter: Symbol) -> int:
-    """Less for each access that the counter moves beyond a neighbour. A write counts twice."""
-    accesses = {x[:2] for statement in walk(loop.body) for x in effects.own_accesses(statement)}
-    steps = ((sizes.coefficient(cell.offset, counter), writes) for cell, writes in accesses)
-    return sum((1 + writes) * (0 if step in (0, 1, -1) else -1) for step, writes in steps)
 
 
 def settled(
