@@ -42,9 +42,11 @@ def is_search(loop: Repeat) -> bool:
         return False
     state = [x for x in effects.carried(loop) if x != loop.going and not is_tag(x, loop.body)]
     # LLVM splits a lone integer's maximum among lanes by itself.
-    is_worthy = loop.going or len(state) > 1 or any(dtypes.is_float(x.dtype) for x in state)
-    is_worthy = is_worthy or (state and any(map(effects.may_fail, statements)))
-    return bool(is_worthy) and all(_is_kept_or_replaced(x, loop.body) for x in state)
+    has_checks = any(map(effects.may_fail, statements))
+    is_hard = len(state) > 1 or any(has_checks or dtypes.is_float(x.dtype) for x in state)
+    return (is_hard or loop.going is not None) and all(
+        _is_kept_or_replaced(x, loop.body) for x in state
+    )
 
 
 def _is_kept_or_replaced(variable: Variable, body: Body) -> bool:
@@ -108,7 +110,7 @@ def skimmed(
     first, last, stop = symbols.fresh(), symbols.fresh(), index(span[1])
     has_more = index(last) < stop
     longer = scalar.apply("min", read(run) * 2, _LONGEST_RUN)
-    skim = (
+    skim: Body = (
         *(Assign(old, read(x)) for x, old in held.items()),
         replace(group, start=last, stop=span[1] - 1, reached=reached, is_probe=True),
         *(Assign(x, read(old)) for x, old in held.items()),
