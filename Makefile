@@ -22,7 +22,7 @@ test: lint
 	$(BIN)/pytest -n auto -m "not full"
 	$(BIN)/python tools/other_python.py $(firstword $(PYTHONS)) $(lastword $(PYTHONS))
 
-test-full: lint test-versions
+test-full: lint test-versions .venv/.test-full
 	$(BIN)/pytest -n auto
 	$(BIN)/python tools/other_python.py $(PYTHONS)
 	CANELA_CPU_FEATURES=avx2 $(BIN)/pytest -n auto $(ON_THE_CPU)
@@ -49,6 +49,6 @@ accuracy: .venv/.bench
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.demo .venv/.test .venv/.bench .venv/.cuda-libraries: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.demo .venv/.test .venv/.test-full .venv/.bench .venv/.cuda-libraries: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -251,7 +251,7 @@ def test_a_long_trace_is_not_recursive_and_an_endless_one_is_refused(monkeypatch
     monkeypatch.setattr(context, "OPERATION_LIMIT", 5000)
     with Trace() as trace:
         x = trace.lift("x", np.ones(3))
-        with pytest.raises(canela.LimitError, match=r"canela\.while_loop"):
+        with pytest.raises(canela.LimitError, match="needs no unrolling"):
             while True:
                 x = x + 1
         assert len(trace.finish([x]).graph.nodes) > 5000

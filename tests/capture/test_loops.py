@@ -64,7 +64,7 @@ def relax(u, k):
 def steps_and_bounds_from_arrays(x, k):
     total = 0.0
     for step in k[:6]:
-        for i in range(k[0], k[-1] - 3, step - 2 or 1):
+        for i in range(k[0, ...], k[-1] - 3, step - 2 or 1):
             total += x[i]
     return total
 

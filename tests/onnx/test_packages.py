@@ -13,7 +13,9 @@ VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.
 
 
 def test_rapidocr_reads_the_same_text(monkeypatch):
-    rapidocr, cv2 = pytest.importorskip("rapidocr"), pytest.importorskip("cv2")
+    import cv2
+    import rapidocr
+
     lines = ["Canela compiles models", "Invoice 2741", "Total: 18.50"]
     pages = [np.full((*size, 3), 255, np.uint8) for size in [(220, 520), (330, 480)]]
     for page in pages:
@@ -39,7 +41,9 @@ def test_rapidocr_reads_the_same_text(monkeypatch):
 
 
 def test_piper_says_the_same(monkeypatch):
-    piper, hub = pytest.importorskip("piper"), pytest.importorskip("huggingface_hub")
+    import huggingface_hub as hub
+    import piper
+
     repository, name = VOICE
     try:
         files = [hub.hf_hub_download(repository, name + suffix) for suffix in ("", ".json")]

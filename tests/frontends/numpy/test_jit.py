@@ -215,7 +215,8 @@ def test_it_pickles():
 
 
 def test_a_function_of_the_main_script_pickles_by_name_and_cloudpickles_by_value():
-    cloudpickle = pytest.importorskip("cloudpickle")
+    import cloudpickle
+
     script = (
         "import canela, cloudpickle, pickle, sys\n"
         "SCALE = 3\n"

@@ -105,6 +105,8 @@ class _Unusual(Exception):
 
 
 def _size(value: Any) -> Size:
+    if isinstance(value, TracedArray) and not value.ndim:
+        value = value[()]
     if not isinstance(value := as_index(value), int | np.integer | TracedInt | TracedScalar):
         raise _Unusual
     if isinstance(size := to_size(value), int) and abs(size) > _LARGEST_BOUND:
