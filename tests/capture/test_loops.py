@@ -350,7 +350,8 @@ def any_message(x, k):
     "function",
     [
         *(math.degrees, math.radians, math.modf, math.frexp, cmath.phase, cmath.polar),
-        *(cmath.exp, cmath.sqrt, cmath.log, cmath.tanh, cmath.asin, cmath.isnan),
+        *(cmath.exp, cmath.sqrt, cmath.log, cmath.tanh, cmath.asin, cmath.isnan, math.gamma),
+        lambda v: (math.lgamma(v), math.remainder(v, 0.3), round(float(v), 1), math.ulp(v)),
         lambda v: (math.log(v * v, 3), math.ldexp(v, 4), math.isclose(v, 0.75, abs_tol=1e-3)),
         lambda v: (math.hypot(v, 1, 2), math.dist((v, 1), (2, v)), cmath.rect(2, v)),
     ],
@@ -361,6 +362,12 @@ def test_math_takes_a_number_from_an_array(function):
         found, expected = jitted(x), function(x[0])
         assert found == pytest.approx(expected, rel=1e-14)
         assert type(found) is type(expected)
+
+
+def test_the_gamma_function_has_pythons_errors_and_factorials():
+    points = [0.0, -3.0, 200.0, -np.inf, np.inf, np.nan, *range(1, 24)]
+    assert_twins(lambda x: math.gamma(x[0]), *((np.array([float(x)]),) for x in points))
+    assert_twins(lambda x: math.lgamma(x[0]), *((np.array([x]),) for x in [-2.0, 1e308, -np.inf]))
 
 
 def test_a_nan_in_a_list_is_left_to_python(lenient):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from canela.arrays import folding
+from canela.arrays.calls import scalars
 from canela.arrays.python import special_methods
 from canela.arrays.registry import METHODS, RULES
 from canela.arrays.values import tagged
@@ -37,6 +38,7 @@ _INTRINSICS = {name: name for name in (*_SAME_NAME.split(), "hypot", "copysign",
 _INTRINSICS |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 _INTRINSICS |= {"atan2": "arctan2", "fabs": "absolute", "pow": "power"}
 _PREDICATES = ("isnan", "isinf", "isfinite")
+_IN_PYTHON = ("remainder", "nextafter", "ulp", "fma")
 _POLES = ("log", "log2", "log10", "log1p", "atanh")
 """`math` calls an infinite result of these a domain error, and of the others an overflow."""
 
@@ -83,13 +85,17 @@ def _math_of_data(name: str, values: list[Any]) -> Any:
     nodes = [parts_as(value, np.dtype(float))[0] for value in values]
     if name in _PREDICATES:
         return weakened((ops.apply(name, *nodes),))
-    result = ops.apply(_INTRINSICS[name], *nodes)
+    is_in_c = name in scalars.IN_C
+    result = scalars.in_c(name, *nodes) if is_in_c else ops.apply(_INTRINSICS[name], *nodes)
     undefined, infinite = ops.apply("isnan", result), ops.apply("isinf", result)
     for node in nodes:
         undefined = undefined & ~ops.apply("isnan", node)
         infinite = infinite & ops.apply("isfinite", node)
     if name in _POLES:
         undefined = undefined | infinite
+    elif is_in_c:
+        is_pole = (nodes[0] <= 0.0) & ops.apply("equal", nodes[0], ops.apply("floor", nodes[0]))
+        undefined = undefined | (infinite & is_pole)
     elif name == "pow":
         undefined = undefined | (infinite & ops.apply("equal", nodes[0], 0))
     ops.check(~undefined, ValueError, "math domain error".format)
@@ -111,9 +117,11 @@ def _math(function: _Call, *arguments: Any, **options: Any) -> Any:
     if name in ("floor", "ceil"):
         return function(*values)
     arity = 2 if name in ("atan2", "hypot", "copysign", "fmod", "pow") else 1
-    compiled = name in _INTRINSICS or name in _PREDICATES
+    compiled = name in _INTRINSICS or name in _PREDICATES or name in scalars.IN_C
     if compiled and getattr(math, name) is function and len(values) == arity:
         return _math_of_data(name, [special_methods.as_number(float, x) for x in values])
+    if name in _IN_PYTHON:
+        return scalars.in_python(f"math.{name}", function, float, *values)
     return function(*(concrete(x, f"math.{name}", "Use NumPy's function.") for x in values))
 
 

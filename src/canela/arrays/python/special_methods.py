@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from canela.arrays.calls import scalars
 from canela.arrays.registry import implements
 from canela.arrays.values import context
 from canela.arrays.values.array import TracedArray, TracedScalar, scalar
@@ -167,7 +168,8 @@ def _rounding(name: str, function: Callable[..., Any], ufunc: np.ufunc) -> None:
         if digits is not None:
             if is_derivable(value, digits):
                 return derive(round, value, digits)
-            return round(concrete(value, "round()", "Use np.round."), digits)
+            kind = float if apparent_type(value) is float else int
+            return scalars.in_python("round", round, kind, value, digits)
         number = item(value) if isinstance(value, TracedArray) else value
         if apparent_type(number) in (bool, int):
             return as_number(int, number)
