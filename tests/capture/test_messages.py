@@ -108,6 +108,19 @@ def test_logging_and_warnings_in_a_loop(caplog):
     ]
 
 
+def test_text_that_a_branch_extends_and_a_list_that_a_loop_fills(capsys):
+    def function(x):
+        kept = []
+        for value in x:
+            line = f"{value:.1f}"
+            if value > 0:
+                line += f" is kept beside {len(kept)}"
+                kept.append(value)
+            print(line, kept)
+
+    assert_prints_alike(capsys, function, [np.tile(X, 20)])
+
+
 def test_text_can_be_returned_and_stored():
     def function(x, log):
         log.append(f"{x.min():.1f}")

@@ -121,6 +121,15 @@ def test_a_generator_that_is_made_inside_starts_afresh_in_each_call():
     assert unseeded() != unseeded()
 
 
+def test_a_seeded_generator_can_be_returned():
+    def function(x):
+        generator = np.random.default_rng(0)
+        return x + generator.random(), generator
+
+    jitted = canela.jit(function)
+    assert len({run(1.0)[1].random() for run in (function, jitted, jitted)}) == 1
+
+
 def test_a_call_that_python_makes_again_draws_only_once(monkeypatch):
     def function(r, x):
         try:

@@ -49,6 +49,7 @@ def handler(
         is_hoistable = builder.current() is recorder.trace.builder and not recorder.delegated
         if is_hoistable and not _stays_constant(recorder, function, (args, kwargs)):
             return partial(_make, recorder, _pinned(recorder, function), args, kwargs)
+        recorder.session.lessons.has_constant_seed = True
         return None
     for each, method in _OF_THE_MODULE:
         if function is each:

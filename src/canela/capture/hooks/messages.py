@@ -23,6 +23,7 @@ from canela.capture.hooks import copying, texts
 from canela.capture.hooks.exposure import adopt
 from canela.capture.kinds import container_base, is_rewritten, is_stateless
 from canela.capture.recorder import Recorder
+from canela.capture.staging import tables
 from canela.graph import builder
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
@@ -38,6 +39,8 @@ class _Text(str):
 
 def _as_now(recorder: Recorder, value: Any, conversion: str = "s") -> Any:
     """What to show later so that it reads as `value` does at this point."""
+    if tables.is_grown(value):
+        return Text(partial(tables.listed, value[0].columns), *value[0].arrays())
     if is_stateless(value) or isinstance(value, tuple) or container_base(type(value)):
         return copying.duplicate(recorder, value, {})
     if conversion not in "sr":

@@ -23,6 +23,7 @@ class Lessons:
     """The joins at which two arrays may not be merged by copying."""
     unrolled: set[Hashable] = field(default_factory=set)
     """The loops whose results turned out to be needed while compiling."""
+    has_constant_seed: bool = False
     draws_live: bool | None = None
     """Whether generators with a constant seed draw when the program runs; None until tried."""
     shows_at_once: bool = False
@@ -42,14 +43,16 @@ class Lessons:
     """The last trace's native loops that could be unrolled, and about how many nodes that makes."""
 
     def unroll_more(self) -> bool:
-        """After a refusal: whether there are loops left that are worth a try unrolled."""
+        """After a refusal: whether to try again, with loops unrolled or generators made otherwise."""
         for most in _AFFORDABLE:
             cheap = {loop for loop, cost in self.optional.items() if cost <= most}
             if not cheap <= self.unrolled:
                 self.unrolled |= cheap
                 return True
-        was_live, self.draws_live = self.draws_live, self.draws_live and False
-        return bool(was_live)
+        if not self.has_constant_seed or self.draws_live is False:
+            return False
+        self.draws_live = self.draws_live is None
+        return True
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from canela.arrays.values.reinterpreting import Alias
 from canela.arrays.values.script import fingerprint
 from canela.arrays.values.storage import Parts, Storage
 from canela.arrays.values.tagged import Tagged, is_scalar
+from canela.arrays.values.text import Text
 from canela.capture.hooks import attributes
 from canela.capture.kinds import ATOMS
 from canela.capture.recorder import Recorder
@@ -206,6 +207,8 @@ class Describer:
             return (cls, keys), lambda *parts: Entries(value.keys, parts), value.values
         if cls is Grown:
             return (cls, value.columns), value.with_parts, value.parts
+        if cls is Text:
+            return (cls, value.function), partial(Text, value.function), value.arguments
         if cls is slice:
             return cls, slice, (value.start, value.stop, value.step)
         if cls is MethodType:
