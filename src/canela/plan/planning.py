@@ -289,6 +289,9 @@ class _Planner:
                     condition *= sizes.maximum(count - passes, 0)
                 counting = plan.Set(counter, passes), plan.Set(passes, passes + 1)
                 body = counting + self.part(item.parts[0], item.moves[0])
+                # Nothing writes a state that starts empty, yet its block must outlive each pass.
+                empty = [self.block(x) for x in item.overwritten if 0 in x.shape]
+                steps += map(plan.Swap, empty, empty)
                 steps += plan.Set(passes, 0), plan.Loop(tuple(test), condition, body)
 
     def part(self, placed: Placed, moves: Moves) -> plan.Steps:
