@@ -18,7 +18,7 @@ import scipy.special
 import scipy.stats
 
 import canela
-from benchmarks.alone.cases import CASES, OPERANDS, missing
+from benchmarks.alone.cases import APART, CASES, OPERANDS, missing
 
 ROUNDS = 3
 ROUND_SECONDS = 0.002
@@ -89,12 +89,16 @@ def main():
     warnings.simplefilter("ignore")
     clock, speeds = time.thread_time if options.cpu_time else time.perf_counter, {}
     print("For each size: NumPy's time in microseconds, and how many times as fast Canela is.")
-    for case in filter(re.compile(options.k).search, CASES):
+    for case in filter(re.compile(options.k).search, CASES + APART):
         times = [race(case, size, clock) for size in options.sizes]
         speeds[case] = [plain / compiled for plain, compiled in times]
         cells = (f"{plain * 1e6:11.1f} {plain / compiled:6.2f}" for plain, compiled in times)
         print(f"{case[:50]:50}", *cells, flush=True)
-    print("", *summary(speeds, options.sizes), "", sep="\n")
+    views = {case: speeds.pop(case) for case in APART if case in speeds}
+    for title, table in (("Views and questions about types", views), ("All others", speeds)):
+        if table:
+            print("", title, *summary(table, options.sizes), sep="\n")
+    print(f"\nThose others that are under {LOSS} from 10,000 elements on")
     counted = [k for k, size in enumerate(options.sizes) if size >= 10_000]
     for case, row in speeds.items():
         if any(row[k] < LOSS for k in counted):

@@ -199,13 +199,26 @@ scipy.linalg.solve_banded((2, 0), bands[::-1], bands[0])
 scipy.linalg.solve_sylvester(a, s, a)
 scipy.linalg.solveh_banded(bands, bands[0])
 """
-WITHOUT_WORK = """array_split asanyarray asarray atleast_1d atleast_2d atleast_3d broadcast_arrays
-    broadcast_shapes broadcast_to can_cast common_type diag_indices diag_indices_from diagonal
-    empty empty_like expand_dims finfo flip fliplr flipud from_dlpack hsplit iinfo imag iscomplexobj
-    isrealobj isscalar iterable ix_ matrix_transpose moveaxis ndarray ndenumerate ndim real reshape
-    result_type rollaxis rot90 shape size split squeeze swapaxes transpose unstack vsplit as_strided
-    dsplit sliding_window_view __getitem__"""
-"""These only make a view or look at a type, in a time that does not grow with the size."""
+VIEWS = {
+    "f(m)": """asanyarray asarray atleast_1d atleast_2d atleast_3d diag_indices_from diagonal flip
+        fliplr flipud from_dlpack imag iscomplexobj isrealobj isscalar iterable matrix_transpose
+        ndim real rot90 shape size squeeze transpose linalg.diagonal linalg.matrix_transpose
+        lib.stride_tricks.as_strided""",
+    "f(m, 1)": "array_split expand_dims hsplit rollaxis split vsplit",
+    "f(m, 0, 1)": "moveaxis swapaxes",
+    "f(m, -1)": "reshape",
+    "f(m, row)": "broadcast_arrays",
+    "f(m[:3])": "unstack",
+    "f(stack, 1)": "dsplit",
+    "f(v, 3)": "lib.stride_tricks.sliding_window_view",
+    "f(v, (2, n))": "broadcast_to",
+    "f(i, j)": "ix_",
+    "f(side)": "diag_indices",
+}
+"""NumPy takes about as long for these as it takes to call any jitted function."""
+WITHOUT_RESULT = """broadcast_shapes can_cast common_type empty empty_like finfo iinfo ndarray
+    ndenumerate result_type __getitem__"""
+"""These give no values to compare."""
 
 
 def _spelled_out(package, patterns):
@@ -217,6 +230,7 @@ def _spelled_out(package, patterns):
 
 
 CASES = [*_spelled_out("np", NUMPY), *_spelled_out("scipy", SCIPY), *OTHERS.strip().split("\n")]
+APART = _spelled_out("np", VIEWS)
 
 
 def missing():
@@ -224,7 +238,7 @@ def missing():
     from canela.arrays import registry
 
     registry.load()
-    paths = {case.partition("(")[0] for case in CASES if "(" in case and case[:3] != "rng"}
+    paths = {case.partition("(")[0] for case in CASES + APART if "(" in case and case[:3] != "rng"}
     found = [eval(path, {"np": np, "scipy": sys.modules["scipy"]}) for path in paths]
     absent = [f.__name__ for f in registry.FUNCTIONS if not any(f is each for each in found)]
-    return sorted({*absent} - {*WITHOUT_WORK.split()} | (registry.SCIPY.keys() - paths))
+    return sorted({*absent} - {*WITHOUT_RESULT.split()} | (registry.SCIPY.keys() - paths))

@@ -28,7 +28,7 @@ from canela.graph.staged import (
     Unrolled,
     Winograd,
 )
-from canela.types.dtypes import INT64, Array, DType
+from canela.types.dtypes import FLOAT64, INT64, Array, DType
 from canela.types.sizes import Shape, Size, Symbol, product
 
 Combiner: TypeAlias = Literal["add", "multiply", "maximum", "minimum"]
@@ -270,7 +270,16 @@ class Extern:
         return self.effect is not None
 
 
-EXCHANGE = Extern("exchange_word", 0, (((), INT64),), None, is_plain=True, effect="undone")
+def _on_generator(name: str, result: DType) -> Extern:
+    """A plain call that has no address, as the CPU's renderer spells it out."""
+    return Extern(name, 0, (((), result),), None, is_plain=True, effect="undone")
+
+
+NEXT_WORD, NEXT_DOUBLE = _on_generator("next_uint64", INT64), _on_generator("next_double", FLOAT64)
+"""(NumPy's `bitgen_t *`): its function of that name."""
+REPLAY = _on_generator("replay_word", FLOAT64)
+"""(bitgen, word, `double f(bitgen_t *)`): calls that as if the word had not been drawn yet."""
+EXCHANGE = _on_generator("exchange_word", INT64)
 """(address, word): stores the word in a random generator, and gives the one that was there."""
 
 

@@ -77,6 +77,14 @@ def test_a_draw_is_numpys(make, line):
     assert_same_stream(function, make, (np.arange(1.0, 5), 1.5), (np.arange(3.0, 7), 2.5))
 
 
+@pytest.mark.parametrize("source", [np.random.PCG64, np.random.MT19937])
+def test_the_rare_paths_of_normal_and_exponential_draws(source):
+    def function(r, x):
+        x[0], x[1] = r.normal(1, 3, x.shape[1]), r.exponential(3, x.shape[1])
+
+    assert_same_stream(function, lambda k: np.random.Generator(source(k)), [np.zeros((2, 200_000))])
+
+
 def metropolis(r, chain):
     position, accepted = 0.0, 0
     for i in range(len(chain)):

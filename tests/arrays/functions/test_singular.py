@@ -1,13 +1,20 @@
-"""Eigenvalues and least squares are as accurate as LAPACK's where the matrix is hard."""
+"""Jacobi rotations are as accurate as LAPACK's where the matrix is hard."""
 
 import mpmath
 import numpy as np
 import pytest
 
 import canela
+from canela.arrays.functions import lapack
 from tests.arrays.agreement import assert_agrees, sample
 
 eigenvalues = canela.jit(np.linalg.eigvalsh)
+
+
+@pytest.fixture(autouse=True)
+def with_rotations(monkeypatch):
+    """At any size, as in an export."""
+    monkeypatch.setattr(lapack, "is_slower", lambda *_: True)
 
 
 def test_a_diagonal_matrix_keeps_its_eigenvalues():

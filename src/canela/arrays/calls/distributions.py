@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from canela.arrays.calls import legacy
+from canela.arrays.calls import legacy, ziggurat
 from canela.arrays.calls.streams import Stream, address_of, binomial_notes
 from canela.graph import ops
 from canela.graph.nodes import Node
@@ -118,7 +118,19 @@ _SINGLE = ("random", "standard_normal", "standard_exponential", "standard_gamma"
 
 
 def _uniform(stream: Stream, low: Node, high: Node) -> Node:
+    if ziggurat.scales_in_two_steps():
+        return low + (high - low) * stream.uniform()
     return stream.draw("random_uniform", FLOAT64, low, high - low)
+
+
+def _normal(stream: Stream, mean: Node, scale: Node) -> Node:
+    if ziggurat.scales_in_two_steps():
+        return mean + scale * ziggurat.draw(ziggurat.NORMAL, stream)
+    return stream.draw("random_normal", FLOAT64, mean, scale)
+
+
+def _exponential(stream: Stream, scale: Node) -> Node:
+    return scale * ziggurat.draw(ziggurat.EXPONENTIAL, stream)
 
 
 def _integers(stream: Stream, low: Node, high: Node) -> Node:
@@ -141,7 +153,16 @@ def _exported(symbol: str, result: DType, stream: Stream, *parameters: Node) -> 
     )
 
 
-_OWN: dict[str, Sampler] = {"uniform": _uniform, "integers": _integers, "binomial": _binomial}
+_OWN: dict[str, Sampler] = {
+    "binomial": _binomial,
+    "exponential": _exponential,
+    "integers": _integers,
+    "normal": _normal,
+    "random": Stream.uniform,
+    "standard_exponential": partial(ziggurat.draw, ziggurat.EXPONENTIAL),
+    "standard_normal": partial(ziggurat.draw, ziggurat.NORMAL),
+    "uniform": _uniform,
+}
 
 
 def sampler(stream: Stream, name: str, dtype: DType) -> Sampler | None:
@@ -154,7 +175,7 @@ def sampler(stream: Stream, name: str, dtype: DType) -> Sampler | None:
     if stream.is_legacy and name not in _UNCHANGED:
         found: Any = legacy.SAMPLERS.get(name) if legacy.is_available() else None
         return found
-    if name in _OWN:
+    if name in _OWN and dtype != FLOAT32:
         return _OWN[name]
     symbol = f"random_{'standard_uniform' if name == 'random' else name}{'_f' * (dtype == FLOAT32)}"
     return partial(_exported, symbol, dtype) if address_of(symbol) else None

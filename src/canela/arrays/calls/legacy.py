@@ -60,12 +60,8 @@ def _until_accepted(attempt: Any, count: int = 1) -> list[Node]:
     return ops.loop(None, lambda *_: attempt(), start, going=0)[1:]
 
 
-def uniform(stream: Stream) -> Node:
-    return stream.draw("random_standard_uniform", FLOAT64)
-
-
 def standard_exponential(stream: Stream) -> Node:
-    return -_library("log", 1.0 - uniform(stream))
+    return -_library("log", 1.0 - stream.uniform())
 
 
 def standard_normal(stream: Stream) -> Node:
@@ -73,8 +69,8 @@ def standard_normal(stream: Stream) -> Node:
     has_spare = stream.integer(_spare_address)
 
     def point() -> list[Node]:
-        x = 2.0 * uniform(stream) - 1.0
-        y = 2.0 * uniform(stream) - 1.0
+        x = 2.0 * stream.uniform() - 1.0
+        y = 2.0 * stream.uniform() - 1.0
         square = x * x + y * y
         return [(square >= 1.0) | ops.apply("equal", square, 0.0), x, y, square]
 
@@ -93,7 +89,7 @@ def standard_normal(stream: Stream) -> Node:
 
 def standard_gamma(stream: Stream, shape: Node) -> Node:
     def small() -> list[Node]:
-        u, v = uniform(stream), standard_exponential(stream)
+        u, v = stream.uniform(), standard_exponential(stream)
         is_left = u <= 1.0 - shape
         y = _either(is_left, lambda: u * 0.0, lambda: -_library("log", (1.0 - u) / shape))
         x = _library("pow", ops.where(is_left, u, 1.0 - shape + shape * y), 1.0 / shape)
@@ -110,7 +106,7 @@ def standard_gamma(stream: Stream, shape: Node) -> Node:
 
         (x,) = _until_accepted(positive)
         v = (1.0 + c * x) * (1.0 + c * x) * (1.0 + c * x)
-        u = uniform(stream)
+        u = stream.uniform()
 
         def is_under_curve() -> Node:
             return _library("log", u) < 0.5 * x * x + b * (1.0 - v + _library("log", v))
@@ -143,7 +139,7 @@ def beta(stream: Stream, a: Node, b: Node) -> Node:
         return first / (first + standard_gamma(stream, b))
 
     def point() -> list[Node]:
-        u, v = uniform(stream), uniform(stream)
+        u, v = stream.uniform(), stream.uniform()
         x, y = _library("pow", u, 1.0 / a), _library("pow", v, 1.0 / b)
         return [~(x + y <= 1.0), u, v, x, y]
 
@@ -178,7 +174,7 @@ def wald(stream: Stream, mean: Node, scale: Node) -> Node:
     z = standard_normal(stream)
     y = mean * z * z
     x = mean + mean / (2.0 * scale) * (y - ops.apply("sqrt", 4.0 * scale * y + y * y))
-    return ops.where(uniform(stream) <= mean / (mean + x), x, mean * mean / x)
+    return ops.where(stream.uniform() <= mean / (mean + x), x, mean * mean / x)
 
 
 def power(stream: Stream, a: Node) -> Node:
@@ -186,12 +182,12 @@ def power(stream: Stream, a: Node) -> Node:
 
 
 def rayleigh(stream: Stream, mode: Node) -> Node:
-    return mode * ops.apply("sqrt", -2.0 * _library("log1p", -uniform(stream)))
+    return mode * ops.apply("sqrt", -2.0 * _library("log1p", -stream.uniform()))
 
 
 def geometric(stream: Stream, p: Node) -> Node:
     def by_inversion() -> Node:
-        ratio = _library("log1p", -uniform(stream)) / _library("log", 1.0 - p)
+        ratio = _library("log1p", -stream.uniform()) / _library("log", 1.0 - p)
         return ops.cast(ops.apply("ceil", ratio), INT64)
 
     return _either(
@@ -210,9 +206,9 @@ def binomial(stream: Stream, n: Node, chance: Node) -> Node:
         def step(x: Node, u: Node, mass: Node) -> list[Node]:
             x = x + 1.0
             onward = [x, u - mass, (count - x + 1.0) * p * mass / (x * q)]
-            return ops.cond(x > bound, lambda: [x * 0.0, uniform(stream), first], lambda: onward)
+            return ops.cond(x > bound, lambda: [x * 0.0, stream.uniform(), first], lambda: onward)
 
-        start = [ops.constant(0.0, FLOAT64), uniform(stream), first]
+        start = [ops.constant(0.0, FLOAT64), stream.uniform(), first]
         return ops.cast(ops.while_loop(lambda _, u, mass: u > mass, step, start)[0], INT64)
 
     def by_rejection() -> Node:

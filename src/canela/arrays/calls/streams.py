@@ -18,7 +18,7 @@ from canela.arrays.calls.passing import Outside, integer_input
 from canela.arrays.values import context
 from canela.arrays.values.script import Formula
 from canela.graph import ops
-from canela.graph.nodes import Extern, Node
+from canela.graph.nodes import NEXT_DOUBLE, Extern, Node
 from canela.types.dtypes import Array, DType
 
 _BINOMIAL_WORDS = 32
@@ -62,9 +62,16 @@ class Stream:
         """What `function` says of the generator before each run."""
         return integer_input(context.tracing().script.apply(function, self.generator))
 
+    @property
+    def bitgen(self) -> Node:
+        return self.integer(_bitgen_address)
+
+    def uniform(self) -> Node:
+        return ops.extern(NEXT_DOUBLE, [self.bitgen])[0]
+
     def draw(self, symbol: str, result: DType, *parameters: Node) -> Node:
         """Calls `symbol(bitgen_t *, *parameters)`."""
-        return plain_call(symbol, result, self.integer(_bitgen_address), *parameters, draws=True)
+        return plain_call(symbol, result, self.bitgen, *parameters, draws=True)
 
     def call(self, method: str, args: Sequence[Any], kwargs: dict[str, Any], expected: Any) -> Any:
         """Calls NumPy's own method, which takes the GIL."""

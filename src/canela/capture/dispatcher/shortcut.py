@@ -1,7 +1,7 @@
 """A function that is one library call and no more has nothing to fuse that call with.
 
-If its program would only make the same call, or would be slower, the dispatcher makes the call
-itself. An empty program still checks the arguments' types and sizes, on which the trace depends.
+If its program would only make the same call or a view, or would be slower, the dispatcher makes the
+call itself. An empty program still checks the arguments' types and sizes, which the trace knows.
 """
 
 import math
@@ -12,6 +12,8 @@ import numpy as np
 
 from canela.arrays.boundary.outputs import Boundary
 from canela.arrays.calls import calling
+from canela.arrays.calls.passing import leaves
+from canela.arrays.values.array import TracedArray
 from canela.arrays.values.numbers import TracedNumber
 from canela.arrays.values.traced import is_traced
 from canela.capture.kinds import ATOMS, is_own, is_stateless
@@ -23,7 +25,8 @@ from canela.types import sizes
 _ONE_THREAD = 1 << 17
 _NO_FASTER: dict[Any, float] = {
     **dict.fromkeys((np.zeros, np.eye, np.identity, np.diag, np.diagflat, np.iscomplex), math.inf),
-    **dict.fromkeys((np.bincount, np.compress, np.extract, np.gcd, np.lcm), math.inf),
+    **dict.fromkeys((np.bincount, np.compress, np.extract, np.gcd, np.lcm, np.imag), math.inf),
+    **dict.fromkeys((np.random.Generator.random, np.random.RandomState.rand), math.inf),
     **dict.fromkeys((np.argmax, np.argmin, np.median, np.nanmedian), _ONE_THREAD),
 }
 """Up to how many elements a kernel alone gains nothing. All are exact, so no result changes."""
@@ -63,6 +66,9 @@ def is_no_faster(recorder: Recorder, result: Any) -> bool:
         return False
     own = nodes[call.start :]
     if any(isinstance(node.op, Extern) and node.op.routine for node in own):
+        return True
+    views = [x for x in leaves(result) if isinstance(x, TracedArray) and x.storage.lent]
+    if len(views) == len(leaves(result)) and any(id(x) not in recorder.lifted for x in views):
         return True
     most = _NO_FASTER.get(call.function, 0)
     counts = [sizes.product(x.array.sizes) for x in trace.arguments]

@@ -43,7 +43,7 @@ class Lessons:
     """The last trace's native loops that could be unrolled, and about how many nodes that makes."""
 
     def unroll_more(self) -> bool:
-        """After a refusal: whether to try again, with loops unrolled or generators made otherwise."""
+        """After a refusal: whether to try again, with more unrolled or with other generators."""
         for most in _AFFORDABLE:
             cheap = {loop for loop, cost in self.optional.items() if cost <= most}
             if not cheap <= self.unrolled:

@@ -12,7 +12,7 @@ from canela.catalogue import software
 from canela.errors import UnsupportedError
 from canela.ir import scalar, words
 from canela.ir.scalar import Buffer, Expr, Foreign, Function, Table, Variable
-from canela.targets.cpu.render import idioms, indices, instructions, memory
+from canela.targets.cpu.render import generators, idioms, indices, instructions, memory
 from canela.targets.cpu.render.dots import DOTS
 from canela.targets.cpu.render.inner_loops import call_loop
 from canela.targets.cpu.render.memory import Lanes
@@ -197,6 +197,8 @@ class Evaluator:
                 return self._lookup(expr, args[0])
             case "rarely":
                 return self._rarely(expr.attribute, args[0], args[1], args[2:])
+            case "call" if isinstance(expr.attribute, Foreign) and expr.attribute.is_effect:
+                return _call_c(out, expr.attribute, args)
             case "call":
                 nothing = Value(
                     "zeroinitializer",
@@ -336,11 +338,8 @@ def _call_c(out: Writer, function: Foreign, arguments: list[Value]) -> Value:
         else value
         for value, dtype in zip(arguments, function.parameters, strict=True)
     ]
-    if function.address == 0:  # It is `graph.nodes.EXCHANGE`.
-        place = out.cast("inttoptr", arguments[0], "ptr")
-        before = out.load(place, "i64")
-        out.store(arguments[1], place)
-        return before
+    if function.address == 0:
+        return generators.spell_out(out, function.name, arguments)
     if function.address is None:
         raise UnsupportedError(
             f"{function.label} has only device source, which the CPU target cannot run.",
