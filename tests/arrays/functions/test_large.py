@@ -78,3 +78,20 @@ def test_one_call_alone_comes_after_what_was_checked_or_written():
     assert_agrees(function, *(lambda k=k: [np.zeros(4), np.array([k])] for k in (2, 4)))
     with pytest.raises(IndexError):
         canela.jit(lambda x, k: (x[k[0]], np.argmax(x))[1])(np.zeros(4), np.array([4]))
+
+
+def filled(x):
+    result = np.zeros(4)
+    result[:] = x
+    return result
+
+
+def reordered(x):
+    halves = np.split(x, 2)
+    halves.reverse()
+    return halves
+
+
+@pytest.mark.parametrize("function", [filled, reordered])
+def test_one_call_alone_is_not_made_directly_if_its_result_is_changed(function):
+    assert_agrees(function, arrays(4))

@@ -109,7 +109,8 @@ def expected(
     if whole.error is None:
         return _described(name, [whole] if is_hinted else probes, unsized)
     # Such an error may be the examples' fault, where another comes from the shapes or options.
-    if not is_hinted or isinstance(whole.error, np.linalg.LinAlgError):
+    is_numerical = isinstance(whole.error, np.linalg.LinAlgError) or "NaN" in str(whole.error)
+    if not is_hinted or is_numerical:
         raise folding.not_compiled(name, f" for these arguments ({whole.error})")
     raise whole.error
 

@@ -153,7 +153,7 @@ def _pseudo_inverse(call: _Call) -> Any:
 def _least_squares(call: _Call) -> Any:
     """The residues are an empty array unless a tall matrix has full rank."""
     a, b = array_of(call.a), array_of(call.b)
-    if a.ndim != 2 or b.ndim > 2 or not a.sizes[0]:
+    if a.ndim != 2 or b.ndim > 2 or a.sizes[0] == 0:
         return call()
     options = call.cond, False, False, call.check_finite, call.lapack_driver
     solve = partial(_with_residues, call.function)
@@ -225,7 +225,7 @@ def _plainly(call: _Call) -> Any:
 
 
 _PLAIN = (
-    "bandwidth coshm cosm eigvals expm_cond hessenberg ishermitian issymmetric ldl lu "
+    "bandwidth coshm cosm eigvals hessenberg ishermitian issymmetric ldl lu "
     "lu_factor lu_solve matrix_balance orthogonal_procrustes polar qz rq schur sinhm sinm "
     "solve_circulant solve_continuous_are solve_continuous_lyapunov solve_discrete_are "
     "solve_discrete_lyapunov solve_sylvester solve_toeplitz tanhm tanm"

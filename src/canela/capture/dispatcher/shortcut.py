@@ -41,8 +41,15 @@ class Call:
     kwargs: dict[str, Any]
     result: Any
     start: int
-    stop: int
-    """Between these lie its nodes."""
+    """The position of its first node."""
+    after: tuple[Any, ...]
+    """What must still be so at the end: see `_progress`."""
+
+
+def _progress(recorder: Recorder, result: Any) -> tuple[Any, ...]:
+    """Any operation may change the result, also one that adds no node; so may a list's method."""
+    trace = recorder.trace
+    return trace.operations, len(trace.builder.nodes), *map(id, leaves(result))
 
 
 def note(
@@ -50,9 +57,9 @@ def note(
 ) -> None:
     trace = recorder.trace
     is_bare = builder.current() is trace.builder and not (recorder.managers or recorder.delegated)
-    stop = len(trace.builder.nodes)
-    is_kept = is_bare and trace.has_python and not calling.is_silenced()
-    recorder.latest = Call(function, args, kwargs, result, start, stop) if is_kept else None
+    recorder.latest = None
+    if is_bare and trace.has_python and not calling.is_silenced():
+        recorder.latest = Call(function, args, kwargs, result, start, _progress(recorder, result))
 
 
 def is_no_faster(recorder: Recorder, result: Any) -> bool:
@@ -61,7 +68,7 @@ def is_no_faster(recorder: Recorder, result: Any) -> bool:
     if call is None or result is not call.result or recorder.effects or recorder.handled:
         return False
     nodes = trace.builder.nodes
-    has_more = len(nodes) > call.stop or any(map(has_effect, nodes[: call.start]))
+    has_more = call.after != _progress(recorder, result) or any(map(has_effect, nodes[: call.start]))
     if has_more or trace.written or trace.unwritten or _text(recorder, call) is None:
         return False
     own = nodes[call.start :]
@@ -98,9 +105,8 @@ def _expression(recorder: Recorder, value: Any) -> str | None:
         return source.expression
     if isinstance(value, TracedNumber):
         return None if value.formula is None else value.formula.name
-    if type(value) in (tuple, list):
+    if type(value) is tuple:
         items = [_expression(recorder, item) for item in value]
-        listed = "".join(f"{item}, " for item in items)
-        return None if None in items else f"({listed})" if type(value) is tuple else f"[{listed}]"
+        return None if None in items else f"({''.join(f'{item}, ' for item in items)})"
     is_constant = type(value) in ATOMS or (is_stateless(value) and not is_own(value))
     return recorder.script.constant(value) if is_constant and not is_traced(value) else None

@@ -118,6 +118,7 @@ def _formula(recorder: Recorder, value: Any) -> Any:
         return Formula(source.expression, source.value)
     if type(value) in GENERATORS:
         _require_constant(recorder, value, value)
+        raise unsupported("this makes a generator from another.", "Use the first one itself.")
     found = concrete(value, "a seed")
     return tuple(found.tolist()) if isinstance(found, np.ndarray) else found
 
