@@ -138,6 +138,15 @@ def test_a_seeded_generator_can_be_returned():
     assert len({run(1.0)[1].random() for run in (function, jitted, jitted)}) == 1
 
 
+def test_the_state_is_not_read_ahead_of_the_draws(monkeypatch):
+    def function(r, x):
+        return r.random(), r.bit_generator.state, r.random()
+
+    monkeypatch.delenv("CANELA_STRICT")
+    with pytest.warns(canela.FallbackWarning):
+        assert_same_stream(function, np.random.default_rng, *[[np.zeros(1)]] * 2)
+
+
 def test_a_call_that_python_makes_again_draws_only_once(monkeypatch):
     def function(r, x):
         try:

@@ -68,7 +68,9 @@ def is_no_faster(recorder: Recorder, result: Any) -> bool:
     if call is None or result is not call.result or recorder.effects or recorder.handled:
         return False
     nodes = trace.builder.nodes
-    has_more = call.after != _progress(recorder, result) or any(map(has_effect, nodes[: call.start]))
+    has_more = call.after != _progress(recorder, result) or any(
+        map(has_effect, nodes[: call.start])
+    )
     if has_more or trace.written or trace.unwritten or _text(recorder, call) is None:
         return False
     own = nodes[call.start :]

@@ -271,6 +271,11 @@ def _inner(recorder: Recorder, descriptor: Any, name: str) -> Any:
 def load_field(recorder: Recorder, owner: Any, name: str, descriptor: Any, label: str = "") -> Any:
     """A slot or other native field of an outside object."""
     source, script = recorder.sources[id(owner)], recorder.script
+    if name == "state" and isinstance(owner, np.random.BitGenerator):
+        raise unsupported(
+            f"`{source.name}.state` changes with each draw that the program makes.",
+            "Read it outside the jitted function.",
+        )
     if (id(owner), name) in recorder.fields:
         if (value := recorder.fields[id(owner), name]) is ABSENT:
             raise AttributeError(name)
