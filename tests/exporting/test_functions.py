@@ -211,3 +211,17 @@ def test_a_tiled_loop_and_a_fourier_transform_are_exported(tmp_path):
     assert any(group.sweep for _, group in jitted.compile(u).launches)
     (found,) = hosted(jitted, {"u": u}, tmp_path)(u)
     np.testing.assert_allclose(found, spectrum(u), atol=1e-12)
+
+
+def test_a_loop_with_lanes_and_threads_is_exported(tmp_path):
+    def roots(x):
+        out = np.empty(len(x))
+        for i in range(len(x)):
+            root = x[i] + 1.0
+            while root * root - x[i] > 1e-13:
+                root = 0.5 * (root + x[i] / root)
+            out[i] = root
+        return out
+
+    x = 1 + RNG.random(50_000)
+    assert_close(hosted(roots, (x,), tmp_path)(x), [np.sqrt(x)])

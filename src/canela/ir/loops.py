@@ -161,6 +161,8 @@ class Spread:
     """A run had best be a multiple of so many passes."""
     private: tuple[Buffer, ...]
     """Each thread has a copy of these."""
+    failed: Variable | None = None
+    """If given, a failure is not reported: the passes end, and this becomes true."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,12 +95,15 @@ def writes_first(x, order, out):
         out[i] += x[order[i]]
 
 
-@pytest.mark.parametrize(("function", "given"), [(checks_first, {"lanes"}), (writes_first, set())])
-def test_no_pass_after_an_error_writes_to_the_callers_array(function, given):
+@pytest.mark.parametrize("function", [checks_first, writes_first])
+@pytest.mark.parametrize("threads", [False, True])
+def test_no_pass_after_an_error_writes_to_the_callers_array(function, threads):
     order = np.arange(100)
     order[21] = 100
-    with eager():
-        assert assert_exact(function, (RANDOM.random(100), order, np.zeros(100))).keys() == given
+    with eager(threads=threads):
+        given = assert_exact(function, (RANDOM.random(100), order, np.zeros(100)))
+    assert ("threads" in given) == threads
+    assert ("lanes" in given) == (threads or function is checks_first)
 
 
 def test_a_later_pass_that_never_ends_does_not_hide_an_error():

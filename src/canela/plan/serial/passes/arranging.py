@@ -15,7 +15,7 @@ from typing import Protocol
 from canela.ir import scalar
 from canela.ir.loops import Body, If, Invoke, Lockstep, Repeat, Spread, Statement, walk
 from canela.ir.scalar import Buffer, Expr, Variable, index
-from canela.ir.serial import Let, Reserve, Subscript
+from canela.ir.serial import Reserve, Subscript
 from canela.plan.serial.passes import (
     costs,
     dependences,
@@ -28,19 +28,14 @@ from canela.plan.serial.passes import (
 from canela.plan.serial.passes.costs import Processor
 from canela.plan.serial.passes.dependences import Distance, Origins, Verdict
 from canela.plan.serial.passes.distribution import halves
-from canela.plan.serial.passes.divergence import (
-    in_lockstep,
-    may_hide_an_error,
-    may_restart,
-    watched,
-)
+from canela.plan.serial.passes.divergence import in_lockstep, room_tests, watched, with_lanes
 from canela.plan.serial.passes.effects import Live
 from canela.plan.serial.passes.facts import Facts, Symbols
 from canela.plan.serial.passes.folding import TRUE
-from canela.plan.serial.passes.promotion import promoted, promoted_within
+from canela.plan.serial.passes.promotion import promoted
 from canela.plan.serial.passes.simplify import simplified
 from canela.types import sizes
-from canela.types.dtypes import DType
+from canela.types.dtypes import BOOL, DType
 from canela.types.sizes import Size
 
 _WORTH_THREADS = 100_000
@@ -49,10 +44,8 @@ _HEAVY_PASS = 200
 _GAIN = 1.2
 """What lanes must promise, since the costs are rough."""
 _LONG_SEARCH = 64
-_BEARABLE_LOSS = 2
 _BLOCK, _THREADED_BLOCK = 64, 1 << 14
 _MOST_PRIVATE = 16
-_PRIVATE_BYTES = 1 << 16
 _LEAST_HEAD = 3
 """In cycles."""
 _SMALL = "it has too little work"
@@ -159,10 +152,9 @@ class Arranger:
 
     def best(self, loop: Repeat, place: _Place) -> _Form:
         verdict = dependences.judge(loop, place.live, self.origins)
-        if verdict.forbids_both:
-            form = self.search(loop, verdict) or self.in_halves(loop, place, verdict)
-            if form:
-                return form
+        form = self.search(loop, verdict) if verdict.forbids_both else None
+        if form := form or (self.in_halves(loop, place, verdict) if verdict.threads else None):
+            return form
         threads = verdict.threads or self.against_threads(loop, place)
         after = effects.live_after_a_pass(loop, place.live)
         mark = len(self.room.stack)
@@ -177,7 +169,7 @@ class Arranger:
             outcomes = {k: Outcome(x.threads, _OUTER) for k, x in outcomes.items()}
             outcomes = {k: replace(x, threads=x.threads or _INNER) for k, x in outcomes.items()}
             tests = tuple(_is_far(x, index(group.lanes)) for x in verdict.distances)
-            tests += tuple(index(size) <= _PRIVATE_BYTES for size in _reserved(loop))
+            tests += room_tests(loop)
 
         def run(start: Size, stop: Size) -> Body:
             if isinstance(group, Lockstep):
@@ -189,9 +181,10 @@ class Arranger:
         def spread(start: Size, stop: Size) -> Body:
             count, grain = index(stop) - index(start), getattr(group, "lanes", 1)
             far = (_is_far(Distance(x.passes, 0), count) for x in verdict.distances)
-            work = scalar.select(reduce(and_, far, TRUE), index(costs.work(loop, self.machine)), 0)
             begin, end = self.symbols.fresh(0), self.symbols.fresh(0)
-            return (Spread(begin, end, start, stop, run(begin, end), work, grain, private),)
+            each = costs.work_as(loop, passes := run(begin, end), self.machine)
+            work = scalar.select(reduce(and_, far, TRUE), index(each), 0)
+            return (Spread(begin, end, start, stop, passes, work, grain, private),)
 
         outcome = Outcome(threads, group if isinstance(group, str) else group.lanes)
         if (row := outcomes.get(loop.label)) and isinstance(group, str):
@@ -220,21 +213,9 @@ class Arranger:
         return "it has too many arrays of its own" if len(blocks) > _MOST_PRIVATE else ""
 
     def lanes(self, loop: Repeat, plain: Repeat) -> Lockstep | str:
-        if not sizes.symbols_of(*_reserved(loop)) <= effects.invariants(loop):
-            return "it makes an array whose size differs from pass to pass"
-        body = promoted_within(loop.body, self.origins, self.room.variable)
-        if isinstance(group := in_lockstep(replace(loop, body=body)), str):
+        group = with_lanes(loop, self.machine, self.origins, self.room.variable)
+        if isinstance(group, str):
             return group
-        if any(isinstance(size, int) for size in _reserved(loop)):
-            return "its own arrays are too large to have one for each lane"
-        is_impatient = may_hide_an_error(loop.body, self.origins)
-        if is_impatient and not may_restart(loop):
-            return "a pass may fail after a `while` that the next pass may never leave"
-        group = costs.with_best_width(group, self.machine)
-        needed = costs.break_even(group, self.machine)
-        group = replace(
-            group, is_impatient=is_impatient, least_busy=round(needed) * (needed > _BEARABLE_LOSS)
-        )
         if _GAIN * costs.in_lanes(group, self.machine) < costs.in_order((plain,), self.machine):
             return group
         return _INNER if any(isinstance(x, Lockstep) for x in walk(plain.body)) else _SLOWER
@@ -263,55 +244,45 @@ class Arranger:
         return _Form(turns, {loop.label: Outcome(verdict.threads, group.lanes, is_search=True)})
 
     def in_halves(self, loop: Repeat, place: _Place, verdict: Verdict) -> _Form | None:
-        first, last = self.symbols.fresh(0), self.symbols.fresh(0)
-        cut = halves(loop, place.live, loop.counter - first, self.origins, self.room.buffer)
-        if cut is None or costs.in_order(cut.head, self.machine) < _LEAST_HEAD:
+        cut = halves(loop, place.live, self.symbols, self.origins, self.room.buffer)
+        if cut is None or costs.in_order(cut.head.body, self.machine) < _LEAST_HEAD:
             return None
-        head = replace(
-            loop,
-            body=cut.head,
-            private=(*(x for x in loop.private if x in effects.all_uses(cut.head)),),
+        is_heavy = sizes.estimate(costs.work(cut.head, self.machine)) >= _HEAVY_PASS
+        may_thread, needs_threads = (
+            place.may_thread and is_heavy,
+            cut.hides_errors or not verdict.lanes,
         )
-        is_heavy = sizes.estimate(costs.work(head, self.machine)) >= _HEAVY_PASS
-        form = self.best(
-            head, replace(place, live=frozenset(), may_thread=place.may_thread and is_heavy)
-        )
-        if form.is_plain or form.tests or form.crossings:
+        if needs_threads and not may_thread:
             return None
-        outcome = replace(form.outcomes[loop.label], tail=verdict.lanes)
+        form = self.best(cut.head, replace(place, live=frozenset(), may_thread=may_thread))
+        outcome = replace(form.outcomes[loop.label], tail=verdict.threads)
         is_threaded = not outcome.threads
-        length = _THREADED_BLOCK if is_threaded else _BLOCK
-        after = effects.live_after_a_pass(loop, place.live)
-        body, outcomes = self.body(cut.tail, _Place(after, place.may_thread, False))
-        tail = replace(loop, start=first, count=last, body=body, role="tail")
-        tails = (
-            promoted(tail, self.origins, self.room.variable) if effects.is_leaf(body) else (tail,)
-        )
-        heads = form.make(first, last)
-        gain = 2 if is_threaded else 1
-        cost = costs.in_order(heads, self.machine) / gain + costs.in_order(tails, self.machine)
-        if _GAIN * cost > costs.in_order((loop,), self.machine):
+        if form.is_plain or form.tests or form.crossings or (needs_threads and not is_threaded):
             return None
+        after = effects.live_after_a_pass(loop, place.live)
+        body, outcomes = self.body(cut.tail.body, _Place(after, place.may_thread, False))
+        tails: Body = (tail := replace(cut.tail, body=body),)
+        if effects.is_leaf(body):
+            tails = promoted(tail, self.origins, self.room.variable)
+        heads = form.make(cut.first, cut.last)
+        cost = costs.in_order(heads, self.machine) / (2 if is_threaded else 1)
+        if _GAIN * (cost + costs.in_order(tails, self.machine)) > costs.in_order(
+            (loop,), self.machine
+        ):
+            return None
+        length = _THREADED_BLOCK if is_threaded else _BLOCK
         if is_threaded:
             self.room.own += cut.buffers
         else:
             self.room.stack |= dict.fromkeys(cut.buffers, length)
             outcome = replace(outcome, threads=verdict.threads)
+        each = cut.attempted(loop, heads, tails, self.room.variable(BOOL))
+        room = tuple(Reserve(x, length * x.dtype.itemsize) for x in cut.buffers if is_threaded)
 
         def blocks(start: Size, stop: Size) -> Body:
-            block, count = self.symbols.counter(None), sizes.ceil_divide(stop - start, length)
-            end = scalar.apply("min", index(first) + length, index(stop))
-            each = (Let(first, index(start + block * length)), Let(last, end), *heads, *tails)
-            room = (Reserve(x, length * x.dtype.itemsize) for x in cut.buffers if is_threaded)
-            return (*room, Repeat(block, count, None, each, role="frame"))
+            return *room, cut.in_blocks(each, start, stop, length, self.symbols.counter(None))
 
         return _Form(blocks, outcomes | form.outcomes | {loop.label: outcome})
-
-
-def _reserved(loop: Repeat) -> list[Size]:
-    """The bytes of the arrays that it makes, where they may be too many to have for each lane."""
-    wanted = (x.bytes for x in walk(loop.body) if isinstance(x, Reserve))
-    return [size for size in wanted if not sizes.nonnegative(_PRIVATE_BYTES - size)]
 
 
 def _is_far(distance: Distance, span: Expr) -> Expr:

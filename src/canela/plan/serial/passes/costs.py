@@ -53,6 +53,7 @@ _IDLE_LANES = 1.6
 """How much longer the slowest lane's loop is than the mean."""
 _ENTER_A_LOOP, _MASK_LATENCY = 3, 4
 _OPERATIONS_A_CYCLE = 4
+_MOST_GAIN = 8
 _LIGHT = 40
 """A body of up to so many operations is written twice, so that whole vectors need no masks."""
 
@@ -223,6 +224,12 @@ def work(loop: Repeat, machine: Machine) -> Size:
     kept = effects.invariants(loop)
     middle = _known(loop.count, kept, {}) // 2
     return _work(loop.body, kept, {loop.counter: middle}, _Meter(machine))
+
+
+def work_as(loop: Repeat, faster: Body, machine: Machine) -> Size:
+    """Likewise, but less where lanes have made the passes quicker than threads are to start."""
+    gain = in_order((loop,), machine) / max(in_order(faster, machine), 1)
+    return work(loop, machine) // min(max(round(gain / 2), 1), _MOST_GAIN) + 1
 
 
 def _known(size: Size | None, kept: frozenset[Symbol], values: Mapping[Symbol, Size]) -> Size:

@@ -10,32 +10,54 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 from canela.ir import scalar
-from canela.ir.loops import Assign, Body, If, Invoke, Repeat, Statement, walk
-from canela.ir.scalar import Buffer, Cell, Expr
+from canela.ir.loops import Assign, Body, If, Invoke, Repeat, Spread, Statement, walk
+from canela.ir.scalar import Buffer, Cell, Expr, Variable
 from canela.ir.serial import Let, Put, Subscript
 from canela.plan.serial.passes import effects
 from canela.plan.serial.passes.dependences import Origins
 from canela.plan.serial.passes.effects import Live
-from canela.plan.serial.passes.folding import as_size, is_formula
+from canela.plan.serial.passes.facts import Symbols
+from canela.plan.serial.passes.folding import FALSE, as_size, is_formula
 from canela.types import sizes
 from canela.types.dtypes import BOOL, INT64, DType
-from canela.types.sizes import Size
+from canela.types.sizes import Size, Symbol
 
 _MOST_BUFFERS = 12
 
 
 @dataclass(frozen=True)
 class Halves:
-    head: Body
-    tail: Body
+    head: Repeat
+    tail: Repeat
     buffers: tuple[Buffer, ...]
     """Each has an element for every pass of a block."""
+    first: Symbol
+    last: Symbol
+    """A block's passes are from the one up to the other."""
+    hides_errors: bool
+    """Whether a failure in the head may not be the first, or may come after a write that counts."""
+
+    def attempted(self, loop: Repeat, heads: Body, tails: Body, failed: Variable) -> Body:
+        """If need be, a block whose head fails is done again by the whole loop, which raises."""
+        if not self.hides_errors:
+            return heads + tails
+        (spread,) = heads
+        assert isinstance(spread, Spread)
+        again = replace(loop, start=self.first, count=self.last, role="rare")
+        choice = If(~scalar.read(failed), tails, (again,))
+        return Assign(failed, FALSE), replace(spread, failed=failed), choice
+
+    def in_blocks(self, body: Body, start: Size, stop: Size, length: int, block: Symbol) -> Repeat:
+        end = scalar.apply("min", scalar.index(self.first) + length, scalar.index(stop))
+        bounds = Let(self.first, scalar.index(start + block * length)), Let(self.last, end)
+        return Repeat(
+            block, sizes.ceil_divide(stop - start, length), None, bounds + body, role="frame"
+        )
 
 
 def halves(
-    loop: Repeat, live: Live, slot: Size, origins: Origins, buffer: Callable[[DType], Buffer]
+    loop: Repeat, live: Live, symbols: Symbols, origins: Origins, buffer: Callable[[DType], Buffer]
 ) -> Halves | None:
-    """`slot` is the place of a pass in its block."""
     statements = list(walk(loop.body))
     if loop.going or loop.count is None or any(map(effects.has_effect, statements)):
         return None
@@ -47,25 +69,29 @@ def halves(
     count = -1
     while count != (count := len(ordered)):
         _follow(loop.body, ordered)
-    cutter = _Cutter(ordered, set(map(effects.defined, statements)), slot, buffer)
+    first, last = symbols.fresh(0), symbols.fresh(0)
+    cutter = _Cutter(ordered, set(map(effects.defined, statements)), loop.counter - first, buffer)
     head, tail = cutter.cut(loop.body)
     tail = effects.pruned(tail, effects.live_after_a_pass(loop, live))
     read = effects.all_uses(tail)
     head = effects.pruned(_without_stores(head, set(cutter.buffers) - read), frozenset())
     buffers = tuple(x for x in cutter.buffers if x in read)
     is_shared = not read.isdisjoint(effects.written(head).difference(buffers))
-    if is_shared or not 0 < len(buffers) <= _MOST_BUFFERS or not _keeps_errors(head, tail, origins):
-        return None
-    return Halves(head, tail, buffers)
-
-
-def _keeps_errors(head: Body, tail: Body, origins: Origins) -> bool:
-    """Python knows no overflow, so after one in the tail it would still meet the head's error."""
+    # Python knows no overflow, so after one in the tail it would still meet the head's error.
     tail_raises = any(map(origins.may_raise, walk(tail)))
-    if tail_raises and any(isinstance(x, Repeat) and x.count is None for x in walk(head)):
-        return False
+    may_hang = tail_raises and any(isinstance(x, Repeat) and x.count is None for x in walk(head))
+    if is_shared or may_hang or not 0 < len(buffers) <= _MOST_BUFFERS:
+        return None
     is_seen = not effects.written(tail).isdisjoint(origins.visible)
-    return not (any(map(effects.may_fail, walk(head))) and (tail_raises or is_seen))
+    private = tuple(x for x in loop.private if x in effects.all_uses(head))
+    return Halves(
+        replace(loop, body=head, private=private),
+        replace(loop, start=first, count=last, body=tail, role="tail"),
+        buffers,
+        first,
+        last,
+        any(map(effects.may_fail, walk(head))) and (tail_raises or is_seen),
+    )
 
 
 def _is_divisible(statement: Statement, ordered: set[Hashable]) -> bool:

@@ -5,20 +5,56 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
+from canela.hardware.machine import Machine
 from canela.ir import loops, scalar
 from canela.ir.loops import Assign, Body, If, Invoke, Lockstep, Repeat, walk
-from canela.ir.scalar import Variable, index
-from canela.ir.serial import Exchange, Let, Subscript
-from canela.plan.serial.passes import effects
+from canela.ir.scalar import Expr, Variable, index
+from canela.ir.serial import Exchange, Let, Reserve, Subscript
+from canela.plan.serial.passes import costs, effects
 from canela.plan.serial.passes.dependences import Origins
 from canela.plan.serial.passes.effects import Live
 from canela.plan.serial.passes.facts import Symbols, operations_in
 from canela.plan.serial.passes.folding import TRUE
+from canela.plan.serial.passes.promotion import promoted_within
+from canela.types import sizes
 from canela.types.dtypes import BOOL, INT64, DType
 from canela.types.sizes import Size
 
+_PRIVATE_BYTES = 1 << 16
+_BEARABLE_LOSS = 2
 _REST = 128
 """Idle lanes are tried again after so many groups of passes."""
+
+
+def with_lanes(
+    loop: Repeat, machine: Machine, origins: Origins, variable: Callable[[DType], Variable]
+) -> Lockstep | str:
+    """A loop of independent passes with the best number of lanes, or why it cannot have any."""
+    if not sizes.symbols_of(*_reserved(loop)) <= effects.invariants(loop):
+        return "it makes an array whose size differs from pass to pass"
+    group = in_lockstep(replace(loop, body=promoted_within(loop.body, origins, variable)))
+    if isinstance(group, str):
+        return group
+    if any(isinstance(size, int) for size in _reserved(loop)):
+        return "its own arrays are too large to have one for each lane"
+    is_impatient = _may_hide_an_error(loop.body, origins)
+    if is_impatient and not _may_restart(loop):
+        return "a pass may fail after a `while` that the next pass may never leave"
+    group = costs.with_best_width(group, machine)
+    needed = costs.break_even(group, machine)
+    least_busy = round(needed) if needed > _BEARABLE_LOSS else 0
+    return replace(group, is_impatient=is_impatient, least_busy=least_busy)
+
+
+def _reserved(loop: Repeat) -> list[Size]:
+    """The bytes of the arrays that it makes, where they may be too many to have for each lane."""
+    wanted = (x.bytes for x in walk(loop.body) if isinstance(x, Reserve))
+    return [size for size in wanted if not sizes.nonnegative(_PRIVATE_BYTES - size)]
+
+
+def room_tests(loop: Repeat) -> tuple[Expr, ...]:
+    """Whether each lane can be spared its own arrays."""
+    return tuple(index(size) <= _PRIVATE_BYTES for size in _reserved(loop))
 
 
 def in_lockstep(loop: Repeat) -> Lockstep | str:
@@ -45,7 +81,7 @@ def in_lockstep(loop: Repeat) -> Lockstep | str:
     )  # fmt: skip
 
 
-def may_hide_an_error(body: Body, origins: Origins) -> bool:
+def _may_hide_an_error(body: Body, origins: Origins) -> bool:
     """Whether a lane may wait for ever, for a later lane, on the way to its own failure."""
     events = list(effects.events(body))
     for position, (statement, outermost) in enumerate(events):
@@ -58,7 +94,7 @@ def may_hide_an_error(body: Body, origins: Origins) -> bool:
     return False
 
 
-def may_restart(loop: Repeat) -> bool:
+def _may_restart(loop: Repeat) -> bool:
     """Whether a pass stores nothing that lasts until its `while` loops are over."""
     endless = [
         k

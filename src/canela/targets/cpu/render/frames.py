@@ -14,7 +14,7 @@ from canela.targets.cpu.render.statements import statements
 from canela.targets.cpu.render.writer import Module, Value, Writer, integer, memory_type
 from canela.targets.cpu.runtime.core.allocator import Header
 from canela.targets.cpu.runtime.core.driver import PARALLEL_WORK
-from canela.targets.cpu.runtime.core.instructions import FUEL, Request
+from canela.targets.cpu.runtime.core.instructions import ABANDONED, FUEL, Request
 from canela.types import abi, dtypes, sizes
 from canela.types.sizes import Size
 
@@ -62,6 +62,8 @@ class Frame:
         self.words, self.report = (self.slots(x, body) for x in ("words", "report"))
         """For a request, and for a failure that has to wait."""
         self.fuel = self.out.spill(integer(FUEL))
+        self.is_silent = False
+        """Whether it keeps its failures from the host."""
         self.failures = _NULL
         """The host's number for each."""
         self.blocks: dict[Buffer, Value] = {}
@@ -114,6 +116,8 @@ class Frame:
 
     def ask(self, request: Request, words: Value) -> Value:
         """The status."""
+        if request == Request.FAIL and self.is_silent:
+            return integer(ABANDONED)
         given = f"ptr %run, i64 {request.value}, ptr captures(none) {words.text}"
         if request not in (Request.POLL, Request.WARN):
             return self.out.emit("status", f"call i64 %serve({given}) nounwind", "i64")

@@ -19,7 +19,7 @@ from canela.targets.cpu.render.frames import Frame
 from canela.targets.cpu.render.lockstep import lockstep
 from canela.targets.cpu.render.writer import Module, Value, comment, element_type, integer
 from canela.targets.cpu.runtime.core.driver import PARALLEL_WORK
-from canela.targets.cpu.runtime.core.instructions import DECLINED, Request
+from canela.targets.cpu.runtime.core.instructions import ABANDONED, DECLINED, Request
 from canela.targets.cpu.runtime.core.passes import Passes
 from canela.types import abi
 from canela.types.sizes import Symbol
@@ -150,11 +150,15 @@ class _Renderer(Frame):
             self.fill(own, [out.load(self.fuel, "i64"), *(self.blocks[x] for x in blocks)])
             arguments = out.advance(words, "i64", _SPREAD_WORDS)
             given = f"{arguments}, ptr %run, ptr %serve, {start}, {stop}, {own}"
-            self.end_unless_ok(out.emit("status", f"call i64 {name}({given})", "i64"))
+            out.store(out.emit("status", f"call i64 {name}({given})", "i64"), status)
             out.store(self.word(own, 0), self.fuel)
             for buffer in blocks:
                 self.lose_room(buffer)
-        self.end_unless_ok(out.select(is_declined, integer(0), out.load(status, "i64")))
+        outcome = out.load(status, "i64")
+        if loop.failed:
+            out.store(out.binary("icmp eq", outcome, integer(ABANDONED)), at.variable(loop.failed))
+            at.forget({loop.failed})
+        self.end_unless_ok(out.intrinsic("smax", outcome, integer(0)))
 
     def inputs(self, loop: Spread) -> list[Symbol | Variable | Buffer]:
         inside = {loop.begin, loop.end, *loop.private, *map(effects.defined, loops.walk(loop.body))}
@@ -189,6 +193,7 @@ class _Renderer(Frame):
         """The function that `Passes` describes."""
         inner = _Renderer(self.kernel, self.out.module, loop.body)
         inner.failures = inner.word(_ARGUMENTS, 0, "ptr")
+        inner.is_silent = loop.failed is not None
         inner.take(inputs, 1)
         inner.take_symbol(loop.begin, Value("%begin", "i64"))
         inner.take_symbol(loop.end, Value("%end", "i64"))

@@ -69,6 +69,8 @@ class Request(IntEnum):
 
 DECLINED = -1
 """The kernel is to run the passes itself."""
+ABANDONED = -2
+"""The status of passes that have met a failure which is not theirs to report."""
 FUEL = 1 << 19
 """A serial kernel's operations between polls: under 60 ms if each were to miss the caches."""
 MOST_PRIVATE_BLOCKS = 16
