@@ -122,6 +122,8 @@ class Lockstep:
     """The variables that must keep their values in the lanes that are idle."""
     private: tuple[Buffer, ...]
     """Each lane has a copy of these."""
+    sums: tuple[Variable, ...] = ()
+    """Integers to which passes only add. Each lane adds up its own share."""
     lanes: int = 1
     is_peeled: bool = False
     """Whole groups of lanes have a body of their own, which starts with no mask."""

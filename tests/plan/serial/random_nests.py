@@ -21,6 +21,7 @@ LEAVES = {
         "table[i, {column}] += {real}", "grid[{own}, {column}] = {real}", "counts[i] = {whole}",
     ] * 2 + [
         "total += {real}", "best = max(best, {real})", "tally += 1", "tally += {whole}",
+        "whole += order[i]", "whole -= small[i] * k", "if whole > 40:\n    tally += 1",
         "counts[small[i] % n] += 1", "table[i] = grid[{near}] * u", "v = grid[{near}].max()",
         "own[:] = own[::-1] + u", "last = {real}",
         "if {real} > 2.2:\n    raise ValueError(f'at {{i}} with {{k}}')",
@@ -29,7 +30,7 @@ LEAVES = {
               "u = u * 0.5 + grid[j % n, j]", "table[i, j] = table[i, j - 1] + {real}",
               "total += grid[i, j] * {real}", "v += x[i + j - 2] if 0 <= i + j - 2 < n else 0.0",
               "if grid[i, j] > u:\n    u, k = grid[i, j], j", "out[j] += grid[i, j]",
-              "if {test}:\n    tally += 1", "{statement}"],
+              "if {test}:\n    tally += 1", "whole += order[j % n]", "{statement}"],
     "seeking": ["best = max(best, {real})", "if {real} > best:\n    best, tally = {real}, i",
                 "if {real} > 1.9:\n    last = {real}\n    break",
                 "if y[tally] < y[i]:\n    tally = i",
@@ -75,14 +76,14 @@ FRAME = """\
 def program(x, y, grid, order, small, shift):
     n, m = grid.shape
     out, table, counts = np.zeros(n), np.ones((n, m)), np.zeros(n, np.int64)
-    turned = grid.T.copy()
+    turned, whole = grid.T.copy(), np.int64(3)
     total, best, tally, last = {start}, -9.0, 0, 0.0
     {loop}
         u, v, k = x[i], 1.0, 0
         own = {own}
 {block}
         {ending}
-    return out, table, turned, counts, total, best, tally, last
+    return out, table, turned, counts, total, best, tally, last, whole
 """
 
 

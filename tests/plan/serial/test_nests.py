@@ -201,6 +201,25 @@ def test_a_float_sum_keeps_its_order_when_its_terms_have_lanes_and_threads():
         assert assert_exact(function, (x,)).keys() == {"lanes", "threads", "tail"}
 
 
+def test_lanes_and_threads_add_up_shares_of_an_integer():
+    def function(x, weights):
+        count, total, echo = 0, np.int32(7), 0
+        for i in range(len(x)):
+            for j in range(i):
+                if abs(x[i] - x[j]) < 0.1:
+                    count += 1
+                    total -= weights[j]
+        for i in range(len(x)):
+            echo += 1
+            x[i] = echo if x[i] < 0.5 else 0
+        return count, total, echo
+
+    arguments = RANDOM.random(150), RANDOM.integers(0, 2**31, 150, np.int32)
+    assert "lanes" in assert_exact(function, arguments)
+    with eager():
+        assert "threads" in assert_exact(function, arguments)
+
+
 def test_lanes_skip_only_the_passes_that_change_nothing():
     def function(x, level):
         best, where = 0.0, -1

@@ -24,6 +24,7 @@ from canela.plan.serial.passes import (
     settling,
     skimming,
     splitting,
+    sums,
 )
 from canela.plan.serial.passes.costs import Processor
 from canela.plan.serial.passes.dependences import Distance, Origins, Verdict
@@ -163,7 +164,7 @@ class Arranger:
         )
         private = (*loop.private, *list(self.room.stack)[mark:])
         plain = replace(loop, body=body)
-        group = verdict.lanes or self.lanes(loop, plain)
+        group = verdict.lanes or self.lanes(loop, plain, verdict)
         tests: tuple[Expr, ...] = ()
         if isinstance(group, Lockstep):
             outcomes = {k: Outcome(x.threads, _OUTER) for k, x in outcomes.items()}
@@ -212,8 +213,8 @@ class Arranger:
         blocks = set(loop.private).intersection(self.room.own)
         return "it has too many arrays of its own" if len(blocks) > _MOST_PRIVATE else ""
 
-    def lanes(self, loop: Repeat, plain: Repeat) -> Lockstep | str:
-        group = with_lanes(loop, self.machine, self.origins, self.room.variable)
+    def lanes(self, loop: Repeat, plain: Repeat, verdict: Verdict) -> Lockstep | str:
+        group = with_lanes(loop, verdict.sums, self.machine, self.origins, self.room.variable)
         if isinstance(group, str):
             return group
         if _GAIN * costs.in_lanes(group, self.machine) < costs.in_order((plain,), self.machine):
@@ -244,6 +245,8 @@ class Arranger:
         return _Form(turns, {loop.label: Outcome(verdict.threads, group.lanes, is_search=True)})
 
     def in_halves(self, loop: Repeat, place: _Place, verdict: Verdict) -> _Form | None:
+        if not effects.is_leaf(loop.body):
+            loop = sums.localised(loop, place.live, self.room.variable)
         cut = halves(loop, place.live, self.symbols, self.origins, self.room.buffer)
         if cut is None or costs.in_order(cut.head.body, self.machine) < _LEAST_HEAD:
             return None

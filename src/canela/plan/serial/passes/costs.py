@@ -14,9 +14,9 @@ from canela.ir.scalar import Cell, Expr
 from canela.ir.serial import Let, Put, Subscript
 from canela.plan.serial.passes import effects
 from canela.plan.serial.passes.dependences import MOST_LANES
-from canela.plan.serial.passes.folding import as_size, is_formula
+from canela.plan.serial.passes.folding import as_size, bounds_of, is_formula
 from canela.types import dtypes, sizes
-from canela.types.dtypes import BOOL
+from canela.types.dtypes import BOOL, INT64
 from canela.types.sizes import Size, Symbol
 
 
@@ -192,11 +192,19 @@ def in_lanes(loop: Lockstep, machine: Machine) -> float:
     return 2 * _ENTER_A_LOOP + each * math.ceil(passes(loop) / loop.lanes)
 
 
+def _is_tiny(value: Expr) -> bool:
+    bounds = bounds_of(value)
+    return value.op == "read" or (bounds is not None and max(map(abs, bounds)) < 1 << 15)
+
+
 def with_best_width(loop: Lockstep, machine: Machine) -> Lockstep:
     """Several registers side by side hide the latency of a recurrence, if there are enough."""
     parts = {x for statement in walk(loop.body) for x in effects.parts_of(statement)}
     values = [x for x in parts if not x.uses.isdisjoint(loop.varying) and x.dtype != BOOL]
-    widest = max((x.dtype.itemsize for x in values), default=8)
+    # LLVM narrows the Python ints that only pass between narrower types.
+    kept = (x for x in values if x.dtype != INT64 or x.op == "element" or not _is_tiny(x))
+    stored = (x.value for x in walk(loop.body) if isinstance(x, Put))
+    widest = max((x.dtype.itemsize for x in (*kept, *stored)), default=8)
     least = min(machine.vector_bytes // widest, MOST_LANES)
     inner = (x for x in walk(loop.body) if isinstance(x, Repeat))
     held = max(
@@ -204,7 +212,8 @@ def with_best_width(loop: Lockstep, machine: Machine) -> Lockstep:
     )
     if held is None:
         is_light = len(parts) <= _LIGHT and not any(map(effects.may_fail, walk(loop.body)))
-        return replace(loop, lanes=least, is_peeled=is_light)
+        lanes = min(2 * least, MOST_LANES) if loop.sums and is_light else least
+        return replace(loop, lanes=lanes, is_peeled=is_light)
     fitting = (k for k in (1, 2, 4) if k == 1 or k * (held + 2) <= machine.registers)
     choices = [replace(loop, lanes=k * least) for k in fitting if k * least <= MOST_LANES]
     # Wider code takes longer to compile, and idles more.

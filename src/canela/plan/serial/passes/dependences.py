@@ -13,7 +13,7 @@ from canela.errors import Location
 from canela.ir.loops import Repeat, Statement, walk
 from canela.ir.scalar import Buffer, Cell, Variable
 from canela.ir.serial import Access, Exchange, Report, Subscript
-from canela.plan.serial.passes import effects
+from canela.plan.serial.passes import effects, sums
 from canela.plan.serial.passes.effects import Event, Live
 from canela.types import sizes
 from canela.types.sizes import Size, Symbol
@@ -43,6 +43,8 @@ class Verdict:
     lanes: str = ""
     distances: list[Distance] = field(default_factory=list)
     crossings: list[Crossing] = field(default_factory=list)
+    sums: tuple[Variable, ...] = ()
+    """The integers that are carried, but of which each lane may add up a share."""
 
     @property
     def forbids_both(self) -> bool:
@@ -71,9 +73,11 @@ def _at(location: Location | None) -> str:
 
 
 def judge(loop: Repeat, live: Live, origins: Origins) -> Verdict:
-    if why := _in_order(loop, live, origins):
+    totals = tuple(sums.integer_sums(loop, live)) if loop.going is None else ()
+    if why := _in_order(loop, live, origins, totals):
         return Verdict(why, why)
-    verdict, events = Verdict(), list(effects.events(loop.body))
+    verdict = Verdict(_in_order(loop, live, origins, ()) if totals else "", sums=totals)
+    events = list(effects.events(loop.body))
     for write, hazard in _hazards(loop, events):
         why = f"the assignment{_at(write.location)} writes an element that another pass uses"
         if hazard is None or len(verdict.distances) + len(verdict.crossings) > _MOST_HAZARDS:
@@ -98,16 +102,16 @@ def judge(loop: Repeat, live: Live, origins: Origins) -> Verdict:
     return verdict
 
 
-def _in_order(loop: Repeat, live: Live, origins: Origins) -> str:
+def _in_order(loop: Repeat, live: Live, origins: Origins, totals: tuple[Variable, ...]) -> str:
     """What ties the passes together, apart from the elements of arrays."""
     if loop.going or loop.count is None:
         return "each pass decides whether there is another"
     if any(map(effects.has_effect, walk(loop.body))):
         return "it has effects, which must come in order"
-    if state := effects.carried(loop):
+    if state := [x for x in effects.carried(loop) if x not in totals]:
         line = next((origins.lines[x] for x in state if x in origins.lines), None)
         return f"a number that it computes{_at(line)} is carried to the next pass"
-    if not live.isdisjoint(effects.assigned(loop.body)):
+    if not live.difference(totals).isdisjoint(effects.assigned(loop.body)):
         return "a number that it computes is used after it"
     swaps = (x for x in walk(loop.body) if isinstance(x, Exchange))
     if any(not {x.first, x.second} <= set(loop.private) for x in swaps):

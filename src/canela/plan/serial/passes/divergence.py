@@ -27,18 +27,22 @@ _REST = 128
 
 
 def with_lanes(
-    loop: Repeat, machine: Machine, origins: Origins, variable: Callable[[DType], Variable]
+    loop: Repeat,
+    sums: tuple[Variable, ...],
+    machine: Machine,
+    origins: Origins,
+    variable: Callable[[DType], Variable],
 ) -> Lockstep | str:
     """A loop of independent passes with the best number of lanes, or why it cannot have any."""
     if not sizes.symbols_of(*_reserved(loop)) <= effects.invariants(loop):
         return "it makes an array whose size differs from pass to pass"
-    group = in_lockstep(replace(loop, body=promoted_within(loop.body, origins, variable)))
+    group = in_lockstep(replace(loop, body=promoted_within(loop.body, origins, variable)), sums)
     if isinstance(group, str):
         return group
     if any(isinstance(size, int) for size in _reserved(loop)):
         return "its own arrays are too large to have one for each lane"
     is_impatient = _may_hide_an_error(loop.body, origins)
-    if is_impatient and not _may_restart(loop):
+    if is_impatient and (sums or not _may_restart(loop)):
         return "a pass may fail after a `while` that the next pass may never leave"
     group = costs.with_best_width(group, machine)
     needed = costs.break_even(group, machine)
@@ -57,18 +61,18 @@ def room_tests(loop: Repeat) -> tuple[Expr, ...]:
     return tuple(index(size) <= _PRIVATE_BYTES for size in _reserved(loop))
 
 
-def in_lockstep(loop: Repeat) -> Lockstep | str:
+def in_lockstep(loop: Repeat, sums: tuple[Variable, ...] = ()) -> Lockstep | str:
     """The loop with lanes, whose number is yet to be chosen; or why it cannot have any."""
     statements = list(walk(loop.body))
     if any(isinstance(x, Invoke | Exchange) for x in statements):
         return "its operations on arrays have lanes of their own"
     if any(part.op == "ufunc" for x in statements for part in effects.parts_of(x)):
         return "it calls a library's function"
-    varying: set[Hashable] = {loop.counter, *loop.private}
-    blended: set[Variable] = set()
+    varying: set[Hashable] = {loop.counter, *loop.private, *sums}
+    blended = set(sums)
     count = 0
     while count != (count := len(varying) + len(blended)):
-        _follow(loop.body, frozenset(), varying, blended)
+        _follow(loop.body, frozenset(sums), varying, blended)
     for statement in statements:
         indices = [*loops.indices(statement), *_indices_in_expressions(statement)]
         divisors = (x.right for size in indices for x in operations_in(size) if x.kind == "//")
@@ -77,7 +81,7 @@ def in_lockstep(loop: Repeat) -> Lockstep | str:
     assert loop.count is not None
     return Lockstep(
         loop.counter, loop.start, loop.count, loop.body, frozenset(varying), frozenset(blended),
-        loop.private,
+        loop.private, sums,
     )  # fmt: skip
 
 

@@ -89,11 +89,15 @@ class Facts:
     def are_tame(self, *values: Size) -> bool:
         return all(self.magnitude(value) < _TAME for value in values)
 
+    def are_exact(self, *values: Size) -> bool:
+        """Whether the machine has their true values. A symbol alone is whatever it holds."""
+        return all(isinstance(value, Symbol) or self.are_tame(value) for value in values)
+
     def assume(self, gaps: Iterable[Size]) -> None:
         self.gaps += tuple(gap for gap in gaps if not isinstance(gap, int))
 
     def proves(self, gap: Size) -> bool:
-        """Whether `gap >= 0`. The caller sees to it that what it compares is tame."""
+        """Whether `gap >= 0`. The caller sees to it that what it compares is exact."""
         if isinstance(gap, int):
             return gap >= 0
         related = (x for x in self.gaps if not gap.symbols.isdisjoint(sizes.symbols_of(x)))

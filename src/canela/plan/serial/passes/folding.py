@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _RING: Mapping[str, Callable[..., Size]] = {
     "mul": operator.mul,
     "neg": operator.neg,
 }
+_SMALL = 2**32
 _LOGIC = ("lt", "le", "eq", "ne", "and", "or", "not")
 
 
@@ -38,7 +39,13 @@ def is_formula(expr: Expr) -> bool:
 
 
 def bounds_of(expr: Expr) -> tuple[int, int] | None:
-    """The range of an int64 that is a narrower integer, or a few bits of one."""
+    """The range of an int64, if it is plainly narrow."""
+    if (size := as_size(expr)) is not None:
+        least, most = sizes.greatest(-size), sizes.greatest(size)
+        is_small = least is not None and most is not None and max(least, most) < _SMALL
+        return (-least, most) if least is not None and most is not None and is_small else None
+    if expr.op == "select":
+        return hull(expr.args[1:])
     source = expr.args[0].dtype if expr.op == "convert" else INT64
     if source == BOOL:
         return 0, 1
@@ -46,6 +53,13 @@ def bounds_of(expr: Expr) -> tuple[int, int] | None:
         return int(np.iinfo(source).min), int(np.iinfo(source).max)
     masks = map(as_size, expr.args if expr.op == "and" else ())
     return next(((0, x) for x in masks if isinstance(x, int) and x >= 0), None)
+
+
+def hull(values: Sequence[Expr | None]) -> tuple[int, int] | None:
+    """A range that holds whichever of them it is."""
+    found = [bounds for x in values if x is not None and (bounds := bounds_of(x))]
+    lows, highs = zip(*found, strict=True) if found else ((), ())
+    return (min(lows), max(highs)) if len(found) == len(values) else None
 
 
 def implied(condition: Expr, holds: bool, facts: Facts) -> Iterator[Size]:
@@ -56,7 +70,7 @@ def implied(condition: Expr, holds: bool, facts: Facts) -> Iterator[Size]:
         yield from (gap for part in condition.args for gap in implied(part, holds, facts))
     elif condition.op in ("lt", "le", "eq", "ne"):
         a, b = map(as_size, condition.args)
-        if a is None or b is None or not facts.are_tame(a, b):
+        if a is None or b is None or not facts.are_exact(a, b):
             return
         if condition.op in ("lt", "le"):
             gap = b - a - (condition.op == "lt")
@@ -121,7 +135,7 @@ class Folder:
             return None
         if op in _RING:
             return scalar.index(value) if is_modest(value := _RING[op](*values)) else None
-        if not self.facts.are_tame(*values):
+        if not self.facts.are_exact(*values):
             return None
         if op.endswith("_fits"):
             return TRUE if self.facts.magnitude(_RING[op[:3]](*values)) < 2**63 else None

@@ -7,7 +7,7 @@ them or from earlier checks are dropped. A variable that steps evenly becomes a 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
 from canela.ir import scalar
@@ -21,6 +21,7 @@ from canela.plan.serial.passes.folding import (
     Folder,
     as_size,
     bounds_of,
+    hull,
     implied,
     is_formula,
 )
@@ -110,34 +111,43 @@ class Simplifier:
                 return (replace(statement, bytes=sizes.substitute(size, known.facts.exact)),)
         return (statement,)
 
-    def assign(self, variable: Variable, value: Expr, known: Knowledge) -> Body:
+    def assign(
+        self, variable: Variable, value: Expr, known: Knowledge, arms: Sequence[Knowledge] = ()
+    ) -> Body:
         before: Body = ()
         if variable.dtype == INT64 and as_size(value) is None:
             usual = (-_LAST_COUNT, _LAST_COUNT) if variable in self.tallies else (None, None)
-            symbol = known.facts.symbols.fresh(*(bounds_of(value) or usual))
+            symbol = known.facts.symbols.fresh(
+                *(
+                    (hull([x.values.get(value) for x in arms]) if arms else bounds_of(value))
+                    or usual
+                )
+            )
             before, value = (Let(symbol, value),), scalar.index(symbol)
         known.assign(variable, value)
         return (*before, Assign(variable, value))
 
-    def named(self, variables: Iterable[Variable], known: Knowledge) -> Body:
-        """Gives a symbol to what each int64 variable holds."""
+    def named(
+        self, variables: Iterable[Variable], known: Knowledge, arms: Sequence[Knowledge] = ()
+    ) -> Body:
+        """Gives a symbol to what each int64 variable holds, which may come from one of `arms`."""
         unknown = [x for x in variables if x.dtype == INT64 and known.size_of(x) is None]
-        return tuple(self.assign(x, scalar.read(x), known)[0] for x in unknown)
+        return tuple(self.assign(x, scalar.read(x), known, arms)[0] for x in unknown)
 
     def subscript(self, check: Subscript, known: Knowledge) -> Body:
         facts, index, size = known.facts, as_size(check.index), as_size(check.size)
         assert index is not None
         assert size is not None
         position = known.positions.get(key := (check.index, check.size))
-        is_tame, made = facts.are_tame(index, size), list[Statement]()
-        for place in (index, index + size) if is_tame and position is None else ():
+        is_exact, made = facts.are_exact(index, size), list[Statement]()
+        for place in (index, index + size) if is_exact and position is None else ():
             if facts.proves(place) and facts.proves(size - 1 - place):
                 position = place
         if position is None:
             position = facts.symbols.fresh(0, size - 1)
-            is_inside = is_tame and facts.proves(index + size) and facts.proves(size - 1 - index)
+            is_inside = is_exact and facts.proves(index + size) and facts.proves(size - 1 - index)
             failure = None if is_inside else check.failure
-            wraps = check.wraps and not (is_tame and facts.proves(index))
+            wraps = check.wraps and not (is_exact and facts.proves(index))
             made.append(replace(check, symbol=position, failure=failure, wraps=wraps))
             if facts.are_tame(size):
                 self.bound_by(index, int(facts.magnitude(size)), facts)
@@ -163,7 +173,7 @@ class Simplifier:
             arms.append(self.body(arm, inside))
         changed = effects.assigned(branch.then + branch.otherwise)
         known.join(ends, changed)
-        names = self.named(changed, known)
+        names = self.named(changed, known, ends)
         known.trace_flags(ends, changed)
         if branch.rare and any(isinstance(x, Report) and not x.warns for x in branch.then):
             known.learn(condition, False)
@@ -216,6 +226,8 @@ class Simplifier:
         slope = None if gap is None else sizes.coefficient(gap, loop.counter)
         starts = entry.values.get(scalar.read(loop.going)) is TRUE
         if gap is None or not (isinstance(slope, int) and slope < 0 and starts):
+            return loop
+        if not entry.facts.are_tame(gap):
             return loop
         self.has_news = True
         repeats = (gap - slope * loop.counter) // -slope + 1

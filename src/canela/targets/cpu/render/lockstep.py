@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from canela.ir import scalar
 from canela.ir.loops import Assign, Body, If, Lockstep, Repeat, walk
-from canela.ir.scalar import Expr
+from canela.ir.scalar import Expr, Variable
 from canela.ir.serial import Let, Put, Report, Reserve, Subscript
 from canela.plan.serial.passes import effects
 from canela.targets.cpu.render import fuel
@@ -39,6 +39,8 @@ class _Shared(NamedTuple):
     """Among the groups of one loop."""
 
     fixed: dict[Expr, Value]
+    shares: dict[Variable, Value]
+    """Each holds the lanes' shares of a sum."""
     balance: Value
     """Holds the passes of inner loops that lanes have done, less those that they had to."""
     halt: Value
@@ -46,12 +48,26 @@ class _Shared(NamedTuple):
 
 
 def lockstep(frame: Frame, loop: Lockstep) -> None:
+    out, at = frame.out, frame.at
+    shares = {x: out.spill(_zeros(x, loop)) for x in loop.sums}
+    _groups(frame, loop, shares)
+    for total, slot in shares.items():
+        each = out.load(slot, element_type(total.dtype), loop.lanes)
+        whole = out.call(f"@llvm.vector.reduce.add.{each.suffix}", [each], each.element)
+        out.store(out.binary("add", at.read(total), whole), at.variable(total))
+
+
+def _zeros(variable: Variable, loop: Lockstep) -> Value:
+    return Value("zeroinitializer", element_type(variable.dtype), loop.lanes)
+
+
+def _groups(frame: Frame, loop: Lockstep, shares: dict[Variable, Value]) -> None:
     out, at, width = frame.out, frame.at, integer(loop.lanes)
     start, stop = at.first(loop.start), at.first(loop.stop)
     number, weight = out.spill(start), fuel.weight(loop.body) * loop.lanes
     at.forget_changes((loop,))
     fixed = {part: at.value(part) for part in _invariants(frame, loop)}
-    shared = _Shared(fixed, balance := out.spill(integer(0)), out.spill(stop))
+    shared = _Shared(fixed, shares, balance := out.spill(integer(0)), out.spill(stop))
 
     def group(is_whole: bool) -> None:
         first = out.load(number, "i64")
@@ -109,8 +125,9 @@ class _Group:
         self.at = at = Masked(frame.at, loop)
         at.symbols[loop.counter], at.known = first, dict(shared.fixed)
         for variable in (x for x in effects.assigned(loop.body) if x in loop.varying):
-            zeros = Value("zeroinitializer", element_type(variable.dtype), loop.lanes)
-            at.slots[variable] = self.out.spill(zeros)
+            at.slots[variable] = shared.shares.get(variable) or self.out.spill(
+                _zeros(variable, loop)
+            )
         for buffer in (x for x in loop.private if x in frame.stack):
             at.pointers[buffer] = frame.array(buffer, frame.stack[buffer] * loop.lanes)
         self.shared = shared
