@@ -91,7 +91,9 @@ def external_calls(program: Program) -> dict[str, list[Location | None]]:
     calls: dict[str, list[Location | None]] = {}
     for item in program.outline:
         if isinstance(item, Control) and isinstance(item.node.op, Extern):
-            calls.setdefault(item.node.op.name, []).append(item.node.location)
+            whole, line = item.node.op.part_of, item.node.location
+            lines = calls.setdefault(whole or item.node.op.name, [])
+            lines += [] if whole and line in lines else [line]
     return calls
 
 

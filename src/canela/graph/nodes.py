@@ -264,6 +264,8 @@ class Extern:
     cannot fail and touches no array. Only a serial kernel can call it."""
     effect: Effect | None = None
     """If it changes something outside, it runs once, in order."""
+    part_of: str = ""
+    """The user's call, if this is only one of its steps."""
 
     @property
     def is_effect(self) -> bool:

@@ -1,5 +1,6 @@
 """`np.random` gives NumPy's own numbers, types and errors, and leaves NumPy's own state."""
 
+import re
 import threading
 
 import numpy as np
@@ -100,7 +101,12 @@ def test_a_scalar_loop_of_draws_is_one_kernel(make):
     jitted = assert_same_stream(metropolis, make, [np.zeros(501)], [np.zeros(501)])
     (loop, *_) = jitted.compile(make(0), np.zeros(501)).loops
     assert loop.kernel is not None
-    assert "random_poisson" in str(jitted.explain(make(0), np.zeros(501)))
+    text = str(jitted.explain(make(0), np.zeros(501)))
+    assert re.findall(r"external call numpy\.random\S*\.(\w+)\n", text) == [
+        "normal",
+        "random",
+        "poisson",
+    ]
 
 
 def test_the_global_functions_share_one_state():

@@ -153,7 +153,7 @@ def _fetched(
     symbols = iter([ops.bind(measure) for measure in measures])
     types = [_memory_type(x, _sizes(x, symbols)) for x in unsized.values()]
     fetch = partial(_store_waiting, waiting, _places(unsized, len(measures)))
-    op = Extern(f"{name} (copying its results)", 0, (*types, ((), BOOL)), None, fetch)
+    op = Extern(name, 0, (*types, ((), BOOL)), None, fetch, part_of=name)
     *nodes, fits = ops.extern(op, measures)
     _require_fit(name, fits)
     return dict(zip(unsized, nodes, strict=True))

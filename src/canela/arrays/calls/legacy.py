@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from canela.arrays.calls.streams import Stream, address_of, binomial_notes, plain_call
+from canela.arrays.calls.streams import Stream, address_of, binomial_notes, c_function
 from canela.arrays.values.array import scalar
 from canela.arrays.values.evaluation import known
 from canela.graph import ops
@@ -39,13 +39,13 @@ def _spare_address(generator: Any) -> int:
     return id(generator) + (_spare_offset() or 0)
 
 
-def _exchange(place: Node, value: Node | int) -> Node:
+def _exchange(stream: Stream, place: Node, value: Node | int) -> Node:
     word = value if isinstance(value, Node) else ops.constant(value, INT64)
-    return ops.extern(EXCHANGE, [place, word])[0]
+    return stream.step(EXCHANGE, place, word)
 
 
-def _library(name: str, *operands: Node) -> Node:
-    return plain_call(name, FLOAT64, *operands)
+def _library(stream: Stream, name: str, *operands: Node) -> Node:
+    return stream.step(c_function(name, FLOAT64), *operands)
 
 
 def _either(test: Node, then: Any, otherwise: Any) -> Node:
@@ -61,7 +61,7 @@ def _until_accepted(attempt: Any, count: int = 1) -> list[Node]:
 
 
 def standard_exponential(stream: Stream) -> Node:
-    return -_library("log", 1.0 - stream.uniform())
+    return -_library(stream, "log", 1.0 - stream.uniform())
 
 
 def standard_normal(stream: Stream) -> Node:
@@ -76,23 +76,23 @@ def standard_normal(stream: Stream) -> Node:
 
     def pair() -> Node:
         x, y, square = _until_accepted(point, 3)
-        factor = ops.apply("sqrt", -2.0 * _library("log", square) / square)
-        _exchange(has_spare + _WORD, ops.bitcast(factor * x, INT64))
-        _exchange(has_spare, 1)
+        factor = ops.apply("sqrt", -2.0 * _library(stream, "log", square) / square)
+        _exchange(stream, has_spare + _WORD, ops.bitcast(factor * x, INT64))
+        _exchange(stream, has_spare, 1)
         return factor * y
 
     def spare() -> Node:
-        return ops.bitcast(_exchange(has_spare + _WORD, 0), FLOAT64)
+        return ops.bitcast(_exchange(stream, has_spare + _WORD, 0), FLOAT64)
 
-    return _either(ops.cast(_exchange(has_spare, 0) & 1, BOOL), spare, pair)
+    return _either(ops.cast(_exchange(stream, has_spare, 0) & 1, BOOL), spare, pair)
 
 
 def standard_gamma(stream: Stream, shape: Node) -> Node:
     def small() -> list[Node]:
         u, v = stream.uniform(), standard_exponential(stream)
         is_left = u <= 1.0 - shape
-        y = _either(is_left, lambda: u * 0.0, lambda: -_library("log", (1.0 - u) / shape))
-        x = _library("pow", ops.where(is_left, u, 1.0 - shape + shape * y), 1.0 / shape)
+        y = _either(is_left, lambda: u * 0.0, lambda: -_library(stream, "log", (1.0 - u) / shape))
+        x = _library(stream, "pow", ops.where(is_left, u, 1.0 - shape + shape * y), 1.0 / shape)
         return [~(x <= v + y), x]
 
     def large() -> list[Node]:
@@ -109,7 +109,9 @@ def standard_gamma(stream: Stream, shape: Node) -> Node:
         u = stream.uniform()
 
         def is_under_curve() -> Node:
-            return _library("log", u) < 0.5 * x * x + b * (1.0 - v + _library("log", v))
+            return _library(stream, "log", u) < 0.5 * x * x + b * (
+                1.0 - v + _library(stream, "log", v)
+            )
 
         is_squeezed = u < 1.0 - 0.0331 * (x * x) * (x * x)
         return [~_either(is_squeezed, lambda: ops.constant(True, BOOL), is_under_curve), b * v]
@@ -140,7 +142,7 @@ def beta(stream: Stream, a: Node, b: Node) -> Node:
 
     def point() -> list[Node]:
         u, v = stream.uniform(), stream.uniform()
-        x, y = _library("pow", u, 1.0 / a), _library("pow", v, 1.0 / b)
+        x, y = _library(stream, "pow", u, 1.0 / a), _library(stream, "pow", v, 1.0 / b)
         return [~(x + y <= 1.0), u, v, x, y]
 
     def by_powers() -> Node:
@@ -148,10 +150,10 @@ def beta(stream: Stream, a: Node, b: Node) -> Node:
         u, v, x, y = _until_accepted(point, 4)
 
         def in_logarithms() -> Node:
-            first, second = _library("log", u) / a, _library("log", v) / b
+            first, second = _library(stream, "log", u) / a, _library(stream, "log", v) / b
             top = ops.where(first > second, first, second)
-            total = _library("exp", first - top) + _library("exp", second - top)
-            return _library("exp", first - top - _library("log", total))
+            total = _library(stream, "exp", first - top) + _library(stream, "exp", second - top)
+            return _library(stream, "exp", first - top - _library(stream, "log", total))
 
         return _either(x + y > 0.0, lambda: x / (x + y), in_logarithms)
 
@@ -160,7 +162,7 @@ def beta(stream: Stream, a: Node, b: Node) -> Node:
 
 def weibull(stream: Stream, a: Node) -> Node:
     def drawn() -> Node:
-        return _library("pow", standard_exponential(stream), 1.0 / a)
+        return _library(stream, "pow", standard_exponential(stream), 1.0 / a)
 
     return _either(ops.apply("equal", a, 0.0), lambda: ops.constant(0.0, FLOAT64), drawn)
 
@@ -178,16 +180,18 @@ def wald(stream: Stream, mean: Node, scale: Node) -> Node:
 
 
 def power(stream: Stream, a: Node) -> Node:
-    return _library("pow", 1.0 - _library("exp", -standard_exponential(stream)), 1.0 / a)
+    return _library(
+        stream, "pow", 1.0 - _library(stream, "exp", -standard_exponential(stream)), 1.0 / a
+    )
 
 
 def rayleigh(stream: Stream, mode: Node) -> Node:
-    return mode * ops.apply("sqrt", -2.0 * _library("log1p", -stream.uniform()))
+    return mode * ops.apply("sqrt", -2.0 * _library(stream, "log1p", -stream.uniform()))
 
 
 def geometric(stream: Stream, p: Node) -> Node:
     def by_inversion() -> Node:
-        ratio = _library("log1p", -stream.uniform()) / _library("log", 1.0 - p)
+        ratio = _library(stream, "log1p", -stream.uniform()) / _library(stream, "log", 1.0 - p)
         return ops.cast(ops.apply("ceil", ratio), INT64)
 
     return _either(
@@ -200,7 +204,7 @@ def binomial(stream: Stream, n: Node, chance: Node) -> Node:
 
     def by_inversion() -> Node:
         q, mean = 1.0 - p, count * p
-        first = _library("exp", count * _library("log", q))
+        first = _library(stream, "exp", count * _library(stream, "log", q))
         bound = ops.apply("minimum", count, mean + 10.0 * ops.apply("sqrt", mean * q + 1.0))
 
         def step(x: Node, u: Node, mass: Node) -> list[Node]:
@@ -231,11 +235,11 @@ SAMPLERS: dict[str, Any] = {
     "wald": wald,
     "normal": normal,
     "weibull": weibull,
-    "lognormal": lambda stream, mean, sigma: _library("exp", normal(stream, mean, sigma)),
+    "lognormal": lambda stream, mean, sigma: _library(stream, "exp", normal(stream, mean, sigma)),
     "exponential": lambda stream, scale: scale * standard_exponential(stream),
     "gamma": lambda stream, shape, scale: scale * standard_gamma(stream, shape),
     "chisquare": lambda stream, freedom: 2.0 * standard_gamma(stream, freedom / 2.0),
-    "pareto": lambda stream, a: _library("exp", standard_exponential(stream) / a) - 1.0,
+    "pareto": lambda stream, a: _library(stream, "exp", standard_exponential(stream) / a) - 1.0,
 }
 # A later release may correct the function that `Generator` still shares with `RandomState` here.
 if np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from canela.arrays.calls import calling
-from canela.arrays.calls.streams import plain_call
+from canela.arrays.calls.streams import c_function
 from canela.arrays.values.evaluation import concrete, is_evaluable
 from canela.graph import ops
 from canela.graph.nodes import Node
@@ -22,7 +22,7 @@ _EXACT_FACTORIALS = 23
 def in_c(name: str, x: Node) -> Node:
     if not calling.is_possible():
         raise calling.needs_python(f"math.{name}")
-    result = plain_call(IN_C[name], FLOAT64, x)
+    (result,) = ops.extern(c_function(IN_C[name], FLOAT64), [x])
     for whole in range(1, _EXACT_FACTORIALS + 1) if name == "gamma" else ():
         exact = ops.constant(math.gamma(whole), FLOAT64)
         result = ops.where(ops.apply("equal", x, float(whole)), exact, result)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -18,7 +18,7 @@ from canela.arrays.calls.passing import Outside, integer_input
 from canela.arrays.values import context
 from canela.arrays.values.script import Formula
 from canela.graph import ops
-from canela.graph.nodes import NEXT_DOUBLE, Extern, Node
+from canela.graph.nodes import NEXT_DOUBLE, Effect, Extern, Node
 from canela.types.dtypes import Array, DType
 
 _BINOMIAL_WORDS = 32
@@ -50,6 +50,8 @@ class Stream:
     """A `Generator` or a `RandomState` from outside the program."""
 
     generator: Formula
+    method: str
+    """The one that the user has called."""
 
     @property
     def is_legacy(self) -> bool:
@@ -66,12 +68,16 @@ class Stream:
     def bitgen(self) -> Node:
         return self.integer(_bitgen_address)
 
+    def step(self, op: Extern, *operands: Node) -> Node:
+        """One of the plain calls that make up a draw."""
+        return ops.extern(replace(op, part_of=self.name(self.method)), operands)[0]
+
     def uniform(self) -> Node:
-        return ops.extern(NEXT_DOUBLE, [self.bitgen])[0]
+        return self.step(NEXT_DOUBLE, self.bitgen)
 
     def draw(self, symbol: str, result: DType, *parameters: Node) -> Node:
         """Calls `symbol(bitgen_t *, *parameters)`."""
-        return plain_call(symbol, result, self.bitgen, *parameters, draws=True)
+        return self.step(c_function(symbol, result, "undone"), self.bitgen, *parameters)
 
     def call(self, method: str, args: Sequence[Any], kwargs: dict[str, Any], expected: Any) -> Any:
         """Calls NumPy's own method, which takes the GIL."""
@@ -80,13 +86,10 @@ class Stream:
         return calling.call(self.name(method), _unlocked, given, kwargs, expected, effect="undone")
 
 
-def plain_call(symbol: str, result: DType, *operands: Node, draws: bool = False) -> Node:
+def c_function(symbol: str, result: DType, effect: Effect | None = None) -> Extern:
     address = address_of(symbol)
     assert address is not None, symbol
-    op = Extern(
-        symbol, address, (((), result),), None, is_plain=True, effect="undone" if draws else None
-    )
-    return ops.extern(op, operands)[0]
+    return Extern(symbol, address, (((), result),), None, is_plain=True, effect=effect)
 
 
 def _address(array: Array) -> int:

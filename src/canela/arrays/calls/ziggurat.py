@@ -101,7 +101,7 @@ def scales_in_two_steps() -> bool:
 def draw(method: Method, stream: Stream) -> Node:
     if (tables := _tables(method)) is None:
         return stream.draw(method.symbol, FLOAT64)
-    (word,) = ops.extern(NEXT_WORD, [stream.bitgen])
+    word = stream.step(NEXT_WORD, stream.bitgen)
     bits: Any = scalar(word)
     layer, place = (field.node for field in method.fields(bits))
     width, limit = (ops.gather(ops.constant(table), [layer]) for table in tables)
@@ -110,5 +110,5 @@ def draw(method: Method, stream: Stream) -> Node:
         usual = ops.bitcast(ops.bitcast(usual, INT64) | (bits >> method.sign << 63).node, FLOAT64)
     function = integer_input(context.tracing().script.apply(address_of, method.symbol))
     return ops.cond(
-        place < limit, lambda: [usual], lambda: ops.extern(REPLAY, [stream.bitgen, word, function])
+        place < limit, lambda: [usual], lambda: [stream.step(REPLAY, stream.bitgen, word, function)]
     )[0]

@@ -145,7 +145,7 @@ def _draw(
     recorder.allow_effect("Drawing random numbers")
     script = recorder.script
     known_before = (x for x in script.generators if x.name == source.expression)
-    stream = Stream(next(known_before, None) or Formula(source.expression, source.value))
+    stream = Stream(next(known_before, None) or Formula(source.expression, source.value), method)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         return draws.draw(stream, method, args, kwargs)
