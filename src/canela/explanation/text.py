@@ -104,7 +104,8 @@ def _sharing(loop: LoopNote) -> Iterator[str]:
     if outcome.is_search:
         yield "the lanes skip the passes that change nothing"
     if outcome.tail:
-        yield f"the end of each pass runs in order: {outcome.tail}"
+        why = "" if outcome.threads else f": {outcome.tail}"
+        yield f"the end of each pass runs in order{why}"
 
 
 def _places(lines: Iterable[Location]) -> list[str]:
