@@ -25,8 +25,9 @@ _LEAVES = {
         *("u", "v", "u", "v", "i", "j", "a", "b", "n", "0", "1", "2", "-3", "0.0", "1.5", "s.n"),
         *["{vector}[{index}]"] * 4,
         *("k[{index}]", "m[{index}, {index}]", "m[{index}][{index}]", "float(x[{index}])"),
-        *("int(k[{index}])", "len(q)", "q[-1]", "len(z)", "k[{span}].sum()", "{vector}.max()"),
-        *("t[0]", "s.t"),
+        *("int(k[{index}])", "len(q)", "q[-1]", "len(z)", "k[{span}].sum()"),
+        # Which of two zeros is the greater varies in NumPy too.
+        *("t[0]", "s.t", "({vector}.max() + 0.0)"),
     ],
     "index": [*["i", "j"] * 5, "0", "-1", "i - 1", "n - 1 - i", "k[i]", "k[j]", "(i + j) % n", "b"],
     "span": [":i", "i:", "j:i", "i + 1:", ":k[i]", "::2", "i::-1", "1:-1"],

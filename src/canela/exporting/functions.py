@@ -16,7 +16,7 @@ from canela.arrays.boundary.trace import Retrace, Trace
 from canela.arrays.values.array import TracedArray, TracedScalar
 from canela.arrays.values.numbers import PYTHON_NUMBERS, weakened
 from canela.arrays.values.operands import native
-from canela.arrays.values.storage import Storage, interleaved, part_type
+from canela.arrays.values.storage import TracedStorage, interleaved, part_type
 from canela.capture.bytecode.rewriting import rewritten
 from canela.capture.history import History
 from canela.capture.hooks import calls, foreign
@@ -99,7 +99,7 @@ class _Parameter:
         else:
             self.node = ops.parameter(name, shape, dtype)
             self._parts = (self.node,)
-        self._storage = Storage(self._parts)
+        self._storage = TracedStorage(self._parts)
         self.traced: Any
         if type(example) in PYTHON_NUMBERS:
             self.traced = weakened(self._parts)

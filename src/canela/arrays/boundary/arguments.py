@@ -15,7 +15,7 @@ from canela.arrays.values.context import unsupported
 from canela.arrays.values.ledger import Argument, Identity, Ledger, Loan, Plan
 from canela.arrays.values.operands import native, require_plain
 from canela.arrays.values.script import Formula
-from canela.arrays.values.storage import Storage, part_type
+from canela.arrays.values.storage import TracedStorage, part_type
 from canela.graph import builder
 from canela.graph.nodes import Input, Node, View
 from canela.types import sizes
@@ -57,7 +57,7 @@ def _lend(
     shape: Shape,
     strides: Shape | None,
     copied: bool = False,
-) -> Storage:
+) -> TracedStorage:
     """A storage for the array `memory`, whose strides in bytes are those given or else dense."""
     script, dtype = trace.script, native(memory.value.dtype)
     if copied or dtype.kind == "c":
@@ -73,7 +73,7 @@ def _lend(
         node = trace.feed(Input(name, steps and (*steps, 1)), fed, (*shape, 2), real)
         indices = ((*sizes.axes(shape), component) for component in (0, 1))
         parts = tuple(trace.builder.emit(View(index), (node,), shape, real) for index in indices)
-    storage = Storage(parts, strides, trace.builder)
+    storage = TracedStorage(parts, strides, trace.builder)
     storage.lent, storage.swapped = True, not memory.value.dtype.isnative
     trace.loans[storage] = Loan(node, memory, given if copied else None)
     return storage

@@ -18,7 +18,7 @@ from canela.arrays.values.numbers import TracedNumber, from_size
 from canela.arrays.values.operands import as_traced
 from canela.arrays.values.reinterpreting import root
 from canela.arrays.values.script import Formula
-from canela.arrays.values.storage import Parts, Storage, interleaved, type_of
+from canela.arrays.values.storage import Parts, TracedStorage, interleaved, type_of
 from canela.graph.nodes import Graph, Node
 from canela.types.sizes import Size
 
@@ -40,7 +40,7 @@ class _Results:
         self.outputs: list[Node] = []
         distinct = {id(x): x for x in results}
         self._uses = Counter(root(x)[0] for x in distinct.values() if isinstance(x, TracedArray))
-        self._whole: dict[Storage, Formula] = {}
+        self._whole: dict[TracedStorage, Formula] = {}
         made = {key: self._result(x) for key, x in distinct.items()}
         self.formulas = [made[id(x)] for x in results]
 

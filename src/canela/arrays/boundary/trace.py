@@ -21,7 +21,7 @@ from canela.arrays.values.ledger import Ledger, Plan
 from canela.arrays.values.numbers import from_formula
 from canela.arrays.values.operands import checked_dtype
 from canela.arrays.values.script import Formula
-from canela.arrays.values.storage import Storage, interleaved, part_type
+from canela.arrays.values.storage import TracedStorage, interleaved, part_type
 from canela.arrays.values.traced import is_traced
 from canela.graph import ops
 from canela.graph.nodes import Input, has_effect
@@ -71,7 +71,7 @@ class Trace(Ledger):
             sources = [self.script.apply(getattr, formula, part) for part in ("real", "imag")]
         parts = tuple(self.feed(Input(name), source, (), part_type(dtype)) for source in sources)
         self.scalars.update(zip(parts, sources, strict=True))
-        return TracedScalar(Storage(parts, owner=self.builder), (), ())
+        return TracedScalar(TracedStorage(parts, owner=self.builder), (), ())
 
     def stand_in(self, array: Any) -> Any:
         """The ndarray that is lifted in place of a Dask array. Only a lazy call has one."""

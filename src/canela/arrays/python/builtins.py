@@ -111,7 +111,7 @@ def _math(function: _Call, *arguments: Any, **options: Any) -> Any:
     values = [special_methods.item(x) if isinstance(x, TracedScalar) else x for x in arguments]
     values = [x.item() if isinstance(x, np.generic) else x for x in values]
     if function is math.trunc:
-        return function(*arguments)
+        return METHODS["__trunc__"](*arguments)
     if is_derivable(*values):
         return derive(function, *values)
     if name in ("floor", "ceil"):

@@ -13,7 +13,7 @@ from canela.arrays.values import layout
 from canela.arrays.values.context import locate, require_few_items, unsupported
 from canela.arrays.values.layout import Order, Steps
 from canela.arrays.values.numbers import from_size
-from canela.arrays.values.storage import Parts, Storage, part_type
+from canela.arrays.values.storage import Parts, TracedStorage, part_type
 from canela.arrays.values.traced import Traced, forwarded, is_traced
 from canela.graph import builder, ops
 from canela.graph.nodes import Node
@@ -63,7 +63,7 @@ class TracedArray(Traced):
 
     def __init__(
         self,
-        storage: Storage,
+        storage: TracedStorage,
         shape: Shape,
         index: Shape,
         writeable: bool = True,
@@ -281,7 +281,7 @@ def _transposed(parts: Parts, order: Order) -> Parts:
 
 def from_memory(value: Node | Sequence[Node], order: Sequence[int]) -> TracedArray:
     """A new array, from nodes that are already transposed into its memory order."""
-    storage = Storage(_as_parts(value))
+    storage = TracedStorage(_as_parts(value))
     return TracedArray(storage, *layout.transposed(storage.shape, layout.inverse(tuple(order))))
 
 
@@ -293,7 +293,7 @@ def fresh(value: Node | Sequence[Node], order: Sequence[int] | None = None) -> T
 
 
 def scalar(value: Node | Sequence[Node]) -> TracedScalar:
-    return TracedScalar(Storage(_as_parts(value)), (), ())
+    return TracedScalar(TracedStorage(_as_parts(value)), (), ())
 
 
 def wrap(value: Node | Sequence[Node], order: Sequence[int] | None = None) -> TracedArray:

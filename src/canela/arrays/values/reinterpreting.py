@@ -11,7 +11,7 @@ from functools import reduce
 
 from canela.arrays.values import layout
 from canela.arrays.values.array import TracedArray
-from canela.arrays.values.storage import Parts, Storage, interleaved, part_type
+from canela.arrays.values.storage import Parts, TracedStorage, interleaved, part_type
 from canela.graph import ops
 from canela.graph.nodes import Node
 from canela.types import dtypes, sizes
@@ -61,7 +61,7 @@ def _as_bytes_lie(parts: Parts, swapped: bool) -> Parts:
     return tuple(map(reversed_bytes, parts)) if swapped else parts
 
 
-class Alias(Storage):
+class Alias(TracedStorage):
     """Another array's memory as a different type. It holds nothing itself."""
 
     __slots__ = ("base",)
@@ -88,7 +88,7 @@ class Alias(Storage):
         self.base.store(self._for_base(parts))
 
     def update(self, first: int, values: Parts, index: Shape, mask: Node | None) -> None:
-        changed = Storage(self.read())
+        changed = TracedStorage(self.read())
         changed.update(first, values, index, mask)
         marks = ops.full(values[0].shape, True, BOOL) if mask is None else mask
         self._store(changed, ops.update(ops.full(self.shape, False, BOOL), marks, index))
@@ -96,12 +96,12 @@ class Alias(Storage):
     def scatter(
         self, first: int, values: Parts, indices: Sequence[Node], combine: str | None
     ) -> None:
-        changed = Storage(self.read())
+        changed = TracedStorage(self.read())
         changed.scatter(first, values, indices, combine)
         marks = ops.full(values[0].shape, True, BOOL)
         self._store(changed, ops.scatter(ops.full(self.shape, False, BOOL), marks, indices))
 
-    def _store(self, changed: Storage, touched: Node) -> None:
+    def _store(self, changed: TracedStorage, touched: Node) -> None:
         """Write those of the base's elements that hold a piece of one that is touched."""
         base, mask = self.base, None
         if self.is_spared and not ops.uniform_value(touched):
@@ -132,7 +132,7 @@ def reinterpret(x: TracedArray, dtype: DType, swapped: bool) -> TracedArray:
     return TracedArray(Alias(x, shape, dtype, swapped), shape, sizes.axes(shape), x.writeable)
 
 
-def root(x: TracedArray) -> tuple[Storage, sizes.Size]:
+def root(x: TracedArray) -> tuple[TracedStorage, sizes.Size]:
     """The storage that really holds an array, and the offset in bytes of its first element."""
     offset: sizes.Size = 0
     while True:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from canela.arrays.values.array import TracedArray
-from canela.arrays.values.storage import Storage, require_visible
+from canela.arrays.values.storage import TracedStorage, require_visible
 from canela.graph import builder, ops
 from canela.graph.nodes import Node, Nonzero
 from canela.types import sizes
@@ -60,7 +60,7 @@ class Selection(TracedArray):
             positions = positions_of(self.mask)
             flat = (ops.view(part, self.dense.sizes, self.dense.index) for part in values)
             parts = tuple(ops.gather(ops.reshape(x, (x.size,)), [positions]) for x in flat)
-        self.storage, self.sizes = Storage(parts, owner=owner), positions.shape
+        self.storage, self.sizes = TracedStorage(parts, owner=owner), positions.shape
         self.storage.swapped = self.dense.is_swapped
         self.index, self.pending = sizes.axes(self.sizes), False
         return getattr(self, name)

@@ -47,7 +47,7 @@ def interleaved(parts: Parts) -> Node:
     return ops.concatenate([ops.expand_dims(part, (rank,)) for part in parts], rank)
 
 
-class Storage:
+class TracedStorage:
     """A block of memory. Its strides are in bytes, and those of C order unless given."""
 
     __slots__ = ("_strides", "_whole", "dtype", "lent", "owner", "parts", "shape", "swapped")

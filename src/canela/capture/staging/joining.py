@@ -22,7 +22,7 @@ from canela.arrays.values.context import unsupported
 from canela.arrays.values.numbers import TracedInt, weakened
 from canela.arrays.values.operands import parts_as
 from canela.arrays.values.script import fingerprint
-from canela.arrays.values.storage import Storage, part_type
+from canela.arrays.values.storage import TracedStorage, part_type
 from canela.arrays.values.tagged import Tagged, alternatives, kinds_of, tag_among
 from canela.arrays.values.traced import is_traced
 from canela.capture.staging.heap import Sealed
@@ -196,7 +196,7 @@ def _detached(states: Sequence[State]) -> list[State] | None:
         if isinstance(first, Number) or all(x.base == first.base for x in windows):
             continue
         # To choose between two older arrays takes no time in Python, and must not here.
-        if len({x.base for x in windows if isinstance(x.base, Storage)}) > 1:
+        if len({x.base for x in windows if isinstance(x.base, TracedStorage)}) > 1:
             return None
         if first.order is None or any(x.order != first.order for x in windows):
             return None
@@ -225,7 +225,7 @@ def _is_equal(a: Any, b: Any) -> bool:
 
 
 def _is_kept(window: Window) -> bool:
-    return isinstance(window.base, Storage) and None not in window.loose
+    return isinstance(window.base, TracedStorage) and None not in window.loose
 
 
 def _common(shapes: Iterable[Loose]) -> Loose:
@@ -244,7 +244,7 @@ def _part_slots(path: Path, dtype: DType) -> list[Slot]:
 
 def _memory_slots(state: State, path: Path, shape: Loose) -> list[Slot]:
     parts = state.memories[path].parts
-    return [Slot((path, Storage, k), part.dtype, shape) for k, part in enumerate(parts)]
+    return [Slot((path, TracedStorage, k), part.dtype, shape) for k, part in enumerate(parts)]
 
 
 def _nodes(group: Group, state: State) -> Iterator[tuple[Slot, Node]]:
@@ -275,14 +275,14 @@ class _Maker:
     def __init__(self, session: Session, group: Group, nodes: Mapping[Slot, Node]) -> None:
         self.group, self.model, self.nodes = group, group.model, nodes
         self.made: dict[Path, Any] = {}
-        self.storages: dict[Path, Storage] = {}
+        self.storages: dict[Path, TracedStorage] = {}
         self.arrays: dict[Hashable, TracedArray] = {}
         for path, shape in group.shapes.items():
             parts = tuple(nodes[slot] for slot in _memory_slots(self.model, path, shape))
             # The parts of complex numbers have one shape, whose sizes each came out apart.
             whole = parts[0].shape
             parts = tuple(ops.view(part, whole, sizes.axes(whole)) for part in parts)
-            self.storages[path] = Storage(parts)
+            self.storages[path] = TracedStorage(parts)
             session.doubt(self.storages[path], group.doubts.get(path, Doubt()))
 
     def values(self) -> dict[Hashable, Any]:
@@ -321,7 +321,9 @@ class _Maker:
 
     def _array(self, path: Path, window: Window) -> TracedArray:
         x, loose = window.value, self.group.windows[path]
-        storage = window.base if isinstance(window.base, Storage) else self.storages[window.base]
+        storage = (
+            window.base if isinstance(window.base, TracedStorage) else self.storages[window.base]
+        )
         states: Iterable[Any] = self.group.members.values()
         writeable = any(state.leaves[path].value.writeable for state in states)
         if loose is None:

@@ -6,7 +6,7 @@ from functools import reduce
 from operator import or_
 
 from canela.arrays.values.context import unsupported
-from canela.arrays.values.storage import Parts, Storage
+from canela.arrays.values.storage import Parts, TracedStorage
 from canela.capture.recorder import Recorder
 from canela.capture.staging import growing, regions
 from canela.capture.staging.heap import Snapshot
@@ -124,7 +124,7 @@ class _Attempt:
         count: Size | None,
         head: Join,
         entry: State,
-        storages: Sequence[Storage],
+        storages: Sequence[TracedStorage],
     ) -> None:
         self.recorder, self.count, self.head, self.entry = recorder, count, head, entry
         self.outlined = len(entry.outlines)
@@ -132,7 +132,7 @@ class _Attempt:
         self.region = Region(snapshot, self.loop.inner, self.loop.counter)
         self.lent = [storage for storage in storages if regions.is_lent(recorder, storage)]
         self.values = [storage for storage in storages if storage not in self.lent]
-        self.carried: dict[Storage, Parts] = {}
+        self.carried: dict[TracedStorage, Parts] = {}
         for storage in self.lent:
             memory = recorder.trace.loans[storage].input
             place = self.loop.parameter(memory.shape, memory.dtype)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
-from canela.arrays.values.storage import Parts, Storage, interleaved
+from canela.arrays.values.storage import Parts, TracedStorage, interleaved
 from canela.capture.recorder import Recorder
 from canela.capture.staging import raising
 from canela.capture.staging.heap import Place, Snapshot
@@ -28,16 +28,18 @@ class Region:
         self._counter, self._journal = counter, Journal(snapshot.opaque)
         self.states: list[State] = []
         """Those in which it ends. There are none if it always raises."""
-        self.written: dict[Storage, Parts] = {}
+        self.written: dict[TracedStorage, Parts] = {}
         """The last value of each older storage that it wrote to."""
-        self.given: dict[Storage, Node] = {}
+        self.given: dict[TracedStorage, Node] = {}
         """The input through which it is lent each of the caller's arrays."""
-        self.places: dict[Storage, Node] = {}
+        self.places: dict[TracedStorage, Node] = {}
         """The node that names each of those now."""
-        self._unwritten: dict[Storage, None] = {}
+        self._unwritten: dict[TracedStorage, None] = {}
 
     def trace(
-        self, run: Callable[[], Sequence[Variant]], carried: dict[Storage, Parts] | None = None
+        self,
+        run: Callable[[], Sequence[Variant]],
+        carried: dict[TracedStorage, Parts] | None = None,
     ) -> None:
         """In the region, the `carried` storages start with other values."""
         recorder, trace, session = self.recorder, self.recorder.trace, self.recorder.session
@@ -88,7 +90,7 @@ class Region:
                 ops.write(self.place(storage), interleaved(storage.parts))
             self._unwritten.clear()
 
-    def place(self, storage: Storage) -> Node:
+    def place(self, storage: TracedStorage) -> Node:
         if storage not in self.places:
             memory = self.recorder.trace.loans[storage].input
             parts, _ = self._journal.before.get(storage, storage.version)
@@ -113,12 +115,12 @@ def complete(snapshot: Snapshot, states: Collection[State]) -> None:
                 describe((place,), place.read(snapshot.recorder))
 
 
-def is_lent(recorder: Recorder, storage: Storage) -> bool:
+def is_lent(recorder: Recorder, storage: TracedStorage) -> bool:
     """Whether a region writes to the caller's memory itself, and not to a value."""
     return storage.lent and not recorder.trace.defers_writes
 
 
-def lend(recorder: Recorder, storages: Iterable[Storage]) -> list[Node]:
+def lend(recorder: Recorder, storages: Iterable[TracedStorage]) -> list[Node]:
     """The places of these arrays, with all that was written to them so far."""
     region, places = recorder.session.regions.get(builder.current()), []
     for storage in storages:
@@ -128,7 +130,7 @@ def lend(recorder: Recorder, storages: Iterable[Storage]) -> list[Node]:
     return places
 
 
-def take_back(recorder: Recorder, storage: Storage, place: Node) -> None:
+def take_back(recorder: Recorder, storage: TracedStorage, place: Node) -> None:
     """The result of a branch or loop is now both the caller's memory and its value."""
     trace, region = recorder.trace, recorder.session.regions.get(builder.current())
     trace.before_write(storage)

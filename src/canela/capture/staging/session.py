@@ -8,7 +8,7 @@ from typing import Any
 
 from canela.arrays.boundary.trace import Retrace, Trace
 from canela.arrays.values.context import unsupported
-from canela.arrays.values.storage import Parts, Storage
+from canela.arrays.values.storage import Parts, TracedStorage
 from canela.errors import Location
 from canela.graph import builder
 from canela.graph.builder import Builder
@@ -59,7 +59,7 @@ class Lessons:
 class Doubt:
     """An array that a join has copied, and that in Python may be one of some others."""
 
-    origins: frozenset[Storage] = frozenset()
+    origins: frozenset[TracedStorage] = frozenset()
     joins: frozenset[Hashable] = frozenset()
 
     def __or__(self, other: Doubt) -> Doubt:
@@ -71,7 +71,7 @@ class Journal:
     """What an open region may not touch, and what it has written to."""
 
     opaque: Collection[int]
-    before: dict[Storage, tuple[Parts, bool]] = field(default_factory=dict)
+    before: dict[TracedStorage, tuple[Parts, bool]] = field(default_factory=dict)
 
 
 class Session:
@@ -79,8 +79,8 @@ class Session:
         self.lessons = lessons
         self.journals: dict[Builder, Journal] = {}
         self.regions: dict[Builder, Any] = {}
-        self.doubts: dict[Storage, Doubt] = {}
-        self._copies: dict[Storage, list[Storage]] = {}
+        self.doubts: dict[TracedStorage, Doubt] = {}
+        self._copies: dict[TracedStorage, list[TracedStorage]] = {}
         self.unrolled: dict[Location, str] = {}
         """Why each loop was, for `explain`."""
         lessons.optional = {}
@@ -95,22 +95,22 @@ class Session:
         """The positions of those that are in no check yet."""
         self.reasons: dict[Hashable, str] = {}
         """Why a loop with some number of passes was unrolled, to save trying again."""
-        self.carried: dict[Hashable, list[Storage]] = {}
+        self.carried: dict[Hashable, list[TracedStorage]] = {}
         """What each loop wrote to when it was last traced, as a first guess for the next time."""
         trace.before_write = self.before_write
 
-    def before_write(self, storage: Storage) -> None:
+    def before_write(self, storage: TracedStorage) -> None:
         live = (x for x in self._copies.get(storage, ()) if is_open(x.owner))
         self.settle([storage, *live])
         self.remember(storage)
 
-    def can_write(self, storage: Storage) -> bool:
+    def can_write(self, storage: TracedStorage) -> bool:
         scope: Any = builder.current()
         while scope in self.journals and scope is not storage.owner:
             scope = scope.parent
         return scope is storage.owner
 
-    def remember(self, storage: Storage) -> None:
+    def remember(self, storage: TracedStorage) -> None:
         """Notes the value that each region which is younger than a storage began with."""
         scope: Any = builder.current()
         while scope is not storage.owner:
@@ -122,19 +122,19 @@ class Session:
             self.journals[scope].before.setdefault(storage, storage.version)
             scope = scope.parent
 
-    def doubt(self, storage: Storage, doubt: Doubt) -> None:
+    def doubt(self, storage: TracedStorage, doubt: Doubt) -> None:
         if doubt.joins:
             self.doubts[storage] = doubt
             for origin in doubt.origins:
                 self._copies.setdefault(origin, []).append(storage)
 
-    def settle(self, storages: Iterable[Storage]) -> None:
+    def settle(self, storages: Iterable[TracedStorage]) -> None:
         """If any is a doubtful copy, that would now show. So trace again without the copying."""
         if joins := {x for each in storages for x in self.doubts.get(each, Doubt()).joins}:
             self.lessons.exact |= joins
             raise Retrace
 
-    def require_distinct(self, results: Collection[Storage]) -> None:
+    def require_distinct(self, results: Collection[TracedStorage]) -> None:
         """The caller can tell a result that is a copy from an argument or another result."""
         for storage in results:
             doubt = self.doubts.get(storage, Doubt())

@@ -16,7 +16,7 @@ from canela.arrays.values.layout import Order
 from canela.arrays.values.numbers import TracedInt, TracedNumber
 from canela.arrays.values.reinterpreting import Alias
 from canela.arrays.values.script import fingerprint
-from canela.arrays.values.storage import Parts, Storage
+from canela.arrays.values.storage import Parts, TracedStorage
 from canela.arrays.values.tagged import Tagged, is_scalar
 from canela.arrays.values.text import Text
 from canela.capture.hooks import attributes
@@ -102,7 +102,7 @@ class Number:
 class Memory:
     parts: Parts
     shape: Loose
-    storage: Storage | None
+    storage: TracedStorage | None
     """None if nothing else can see it."""
 
 
@@ -111,7 +111,7 @@ class Window:
     """An array, as a view of an older storage, or of the `Memory` at some path."""
 
     value: TracedArray
-    base: Storage | Path
+    base: TracedStorage | Path
     memory: Memory
     order: Order | None
     """If it is the whole of a dense storage."""
@@ -255,7 +255,7 @@ class Describer:
                 "Make it outside, or convert it.",
             )
         memory = Memory(storage.read(), self._loose(storage.shape), storage)
-        base: Storage | Path = storage
+        base: TracedStorage | Path = storage
         if storage.owner is self.inner:
             base = self._paths.setdefault(id(storage), path)
             self.state.memories[base] = memory
