@@ -16,7 +16,8 @@ import rattler
 
 ROOT = Path(__file__).parent.parent
 PROJECT = ROOT / "pyproject.toml"
-TESTS = ("tests/capture", "tests/api/test_control.py")
+TESTS = ("tests/capture", "tests/api/test_control.py", "--ignore=tests/capture/test_foreign.py")
+"""Not those of other libraries' arrays, which a new Python gets late."""
 
 
 async def install_python(release: str, prefix: Path) -> None:
@@ -36,7 +37,8 @@ def interpreter(release: str) -> Path:
         asyncio.run(install_python(release, prefix))
     if not stamp.exists() or stamp.stat().st_mtime < PROJECT.stat().st_mtime:
         needs = tomllib.loads(PROJECT.read_text())["project"]["dependencies"]
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "pytest", *needs], check=True)
+        install = [python, "-m", "pip", "install", "--quiet", "pytest", "pytest-xdist", *needs]
+        subprocess.run(install, check=True)
         stamp.touch()
     return python
 
@@ -46,7 +48,7 @@ def run_tests(release: str) -> int:
         print(f"Python {release} runs the whole suite.")
         return 0
     print(f"Python {release}:", flush=True)
-    command = [interpreter(release), "-m", "pytest", "-q", "-m", "not full", *TESTS]
+    command = [interpreter(release), "-m", "pytest", "-q", "-n", "auto", "-m", "not full", *TESTS]
     environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
     return subprocess.run(command, cwd=ROOT, env=environment).returncode
 
