@@ -483,6 +483,17 @@ def test_too_many_items_as_objects_are_refused_early():
         canela.jit(lambda x: tuple(x))(np.ones(1_500_000))
 
 
+@pytest.mark.parametrize(("count", "native"), [(11, 0), (3_000, 1)])
+def test_a_sum_of_arrays_from_zero_peels_its_first_pass(count, native):
+    def filtered(x, taps):
+        return sum(taps[k] * x[k : k + 500] for k in range(len(taps)))
+
+    arguments = np.arange(500 + count), np.arange(count) % 7
+    jitted = assert_twins(filtered, arguments, (arguments[0], arguments[1][:-2]))
+    assert len(canela.jit(filtered).compile(*arguments).loops) == native
+    assert jitted.compilations <= 2
+
+
 def test_explain_tells_of_each_loop():
     def both(x):
         for scale in (2, 3):

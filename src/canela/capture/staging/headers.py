@@ -77,14 +77,12 @@ class Headers:
         closure: tuple[CellType, ...],
         run: Callable[[Sequence[Variant], Scope], Sequence[Variant]],
     ) -> None:
-        self.recorder, self.session, self.closure, self.run = (
-            recorder,
-            recorder.session,
-            closure,
-            run,
-        )
+        self.recorder, self.session = recorder, recorder.session
+        self.closure, self.run = closure, run
         self.layout, self.flow = layout, layout.flow
         self._unrolling: dict[Point, _Unrolling] = {}
+        self._peeled: set[Point] = set()
+        """The `for` loops of which only the first pass is sure to be unrolled."""
 
     def enter(self, variant: Variant) -> Sequence[Variant] | None:
         """The variants after the loop, or None if its next pass is to be unrolled."""
@@ -95,10 +93,12 @@ class Headers:
         point = variant.point
         assert point is not None
         cursor: Cursor = variant.values[point.cursor]
-        if cursor.position or _must_unroll(cursor.sequence, self.flow.levels(point.node)):
+        is_due = cursor.position == 0 or (cursor.position == 1 and point in self._peeled)
+        self._peeled.discard(point)
+        if not is_due or _must_unroll(cursor.sequence, self.flow.levels(point.node)):
             return None
-        count = cursor.sequence.length
-        assert count is not None
+        assert cursor.sequence.length is not None
+        count = cursor.sequence.length - cursor.position
         if (passes := builder.hint(count)) is None:
             return self._native(variant, count, lambda _: None)
         known = self.session.reasons.get((point, passes))
@@ -108,7 +108,10 @@ class Headers:
         try:
             return self._optional(variant, count, passes)
         except policy.Unroll as decision:
-            self.session.reasons[point, passes] = decision.reason
+            if decision.passes == 1 and cursor.position == 0:
+                self._peeled.add(point)
+            else:
+                self.session.reasons[point, passes] = decision.reason
             self.session.unrolled[point.location] = decision.reason
             return None
 
@@ -155,12 +158,14 @@ class Headers:
         """Raises `Unroll` if the loop cannot be native, or had better not."""
         point, size = variant.point, 0
         assert point is not None
+        is_first = variant.arrival is Arrival.ENTERED
         changing = self.layout.assigned(self.flow.loops[point.node])
         is_constant = all(type(variant.values.get(name)) in ATOMS for name in changing)
 
         def review(body: loops.Body) -> None:
             nonlocal size
             size = sum(1 for _ in policy.nodes_of(body))
+            body = replace(body, starts_apart=body.starts_apart and is_first)
             policy.review(body, passes, is_constant and not isinstance(count, sizes.Symbolic))
 
         variants = self._refusable(lambda: self._native(variant, count, review))
@@ -202,7 +207,8 @@ class Headers:
             return replace(each, arrival=Arrival.STARTED)
 
         def run(counter: Symbol, variants: Sequence[Variant]) -> Sequence[Variant]:
-            started = [at_header(each, position=counter, has_more=True) for each in variants]
+            position = counter + (cursor.position if cursor else 0)
+            started = [at_header(each, position=position, has_more=True) for each in variants]
             return [at_header(each, has_more=False) for each in self.run(started, inside)]
 
         def reviewed(body: loops.Body) -> None:

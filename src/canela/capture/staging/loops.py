@@ -1,7 +1,7 @@
 """Traces a loop's body until what it is given covers all that it gives back."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
@@ -32,6 +32,8 @@ class Body:
     """Its inputs that change from pass to pass."""
     is_final: bool
     grows_lists: bool = False
+    starts_apart: bool = False
+    """Whether the first pass gets other kinds of object than the rest, as after `total = 0`."""
 
 
 def repeat(
@@ -95,7 +97,9 @@ def _repeat(
         forms = [[group.form for group in join.groups] for join in (head, used)]
         is_final = forms[0] == forms[1] and set(before) == set(storages)
         is_final = is_final and len(history[0].outlines) == attempt.outlined
-        review(Body(attempt.region, attempt.loop.counter, attempt.parameters(), is_final))
+        is_apart = bool(again) and len(head.groups[0].members) == 1
+        body = Body(attempt.region, attempt.loop.counter, attempt.parameters(), is_final)
+        review(replace(body, starts_apart=is_apart))
         if is_final:
             session.carried[site] = storages
             return attempt.close(site, head, again)

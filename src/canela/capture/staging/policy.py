@@ -30,7 +30,7 @@ _MOST_PASSES_ON_THE_HOST = 5_000
 class Unroll(Exception):
     reason: str
     passes: float = float("inf")
-    """After so many, what is left of a `while` becomes native after all."""
+    """After so many, the rest of a `while` is native. A `for` is judged again after one."""
     refusal: CanelaError | None = None
     """If the loop cannot be native."""
 
@@ -58,6 +58,8 @@ def review(body: Body, passes: int | None, starts_from_constants: bool) -> None:
             raise Unroll("it works on constants alone", _MOST_PASSES_IN_PYTHON)
         return
     work = [node for node in nodes if _is_large_work(body, node)]
+    if work and body.starts_apart:
+        raise Unroll("its first pass has other types than the rest", passes=1)
     if not work or _ends_on_data(body):
         return
     is_affordable = (passes or 0) * len(nodes) <= _MOST_FUSED_NODES

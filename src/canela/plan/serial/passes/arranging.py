@@ -52,7 +52,7 @@ _LEAST_HEAD = 3
 _SMALL = "it has too little work"
 _OUTER = "a loop around it has them"
 _INNER = "a loop inside it makes better use of them"
-_SLOWER = "they would not be faster"
+_SLOWER = "lanes would not be faster"
 
 
 class Storeroom(Protocol):
