@@ -156,6 +156,15 @@ def shrinking_array(x, k):
 
 
 @case
+def carried_size_that_may_broadcast(x, k):
+    weights, table = np.tile(x, 5), np.ones((3, 5 * len(x)))
+    for width in range(5 * len(x), 0, -1):
+        weights = weights[: 1 if width == 4 * k[0] else width] + 1
+        table[:, :width] = np.maximum(table[:, :width] * 2, weights)
+    return table
+
+
+@case
 def growing_array(x, k):
     kept = np.empty(0)
     for value in x:

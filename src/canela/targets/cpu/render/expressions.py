@@ -225,9 +225,7 @@ class Evaluator:
     def _load(self, buffer: Buffer, offset: Size) -> Value:
         out, element, stride = self.out, memory_type(buffer.dtype), self.stride(offset)
         if stride is None:
-            value = memory.gather(
-                out, self.pointers[buffer], element, self.offsets(offset), self.lanes
-            )
+            value = self._gather(buffer, offset)
         elif buffer in self.tags and self.counter is None:
             value = out.emit("load", f"load {element}, {self.element(buffer, offset)}", element)
         elif stride == 0:
@@ -239,6 +237,25 @@ class Evaluator:
         return (
             out.binary("icmp ne", value, integer(0, "i8")) if buffer.dtype == dtypes.BOOL else value
         )
+
+    def _gather(self, buffer: Buffer, offset: Size) -> Value:
+        """An axis that may turn out to broadcast has a clamped index, which is mostly a run."""
+        out, element, lanes = self.out, memory_type(buffer.dtype), self.lanes
+
+        def gathered() -> Value:
+            return memory.gather(out, self.pointers[buffer], element, self.offsets(offset), lanes)
+
+        found = self.counter is not None and indices.unclamped(offset, self.counter)
+        if not found or self.stride(found.offset) != 1 or self.stride(found.room) != -1:
+            return gathered()
+        active = integer(lanes.active) if isinstance(lanes.active, int) else lanes.active
+        room, slot = self.first(found.room), out.slot("run", vector_type(element, lanes.count))
+        with self.scope(), out.when(out.binary("icmp sge", room, active)):
+            start = self.address(buffer, found.offset)
+            out.store(memory.load_strided(out, start, element, 1, lanes), slot)
+        with self.scope(), out.when(out.binary("icmp slt", room, active), rare=True):
+            out.store(gathered(), slot)
+        return out.load(slot, element, lanes.count)
 
     def _word(self, buffer: Buffer, offset: Size) -> Value:
         stride, count = self.stride(offset), 4 // buffer.dtype.itemsize

@@ -1,6 +1,7 @@
 """Index arithmetic: scalar, or with a value for each lane."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from canela.targets.cpu.render.writer import Value, Writer, integer
 from canela.types import sizes
@@ -18,6 +19,24 @@ def fits_32_bits(size: Size) -> bool:
         and sizes.nonnegative(size + limit)
         and all(map(fits_32_bits, operands))
     )
+
+
+class Unclamped(NamedTuple):
+    offset: Size
+    room: Size
+    """For so many values of the counter, from the present one on, it is the true offset."""
+
+
+def unclamped(offset: Size, counter: Symbol) -> Unclamped | None:
+    """For an offset with a term `min(counter, limit)`, whose limit is not a number."""
+    for (atom, *others), factor in () if isinstance(offset, int) else offset.terms:
+        if isinstance(atom, Operation) and atom.kind == "min" and factor == 1 and not others:
+            moving, limit = atom.left, atom.right
+            if counter in sizes.symbols_of(limit):
+                moving, limit = limit, moving
+            if moving == counter and not isinstance(limit, int):
+                return Unclamped(offset - atom + counter, limit - counter + 1)
+    return None
 
 
 def evaluate(
