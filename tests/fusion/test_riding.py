@@ -71,3 +71,13 @@ def test_random_pairs_of_passes_keep_their_bits(monkeypatch, seed):
     calls = [operands(*shape, dtype) for shape in shapes[: 1 + 2 * (seed % 3 == 0)]]
     print(text, shapes[0], dtype)
     assert_unchanged(monkeypatch, eval(text, {"np": np}), *calls)
+
+
+def test_both_passes_run_when_a_symbolic_matrix_has_few_rows():
+    def both(a, x):
+        return a.T @ (a @ x)
+
+    jitted = canela.jit(both)
+    for rows in (3000, 2100, 7, 255, 256):
+        a, x = np.arange(rows * 10.0).reshape(rows, 10) % 7, np.arange(10.0)
+        assert jitted(a, x).tolist() == both(a, x).tolist()

@@ -86,6 +86,10 @@ def _can_ride(riders: Group, host: Group, cache_bytes: int) -> bool:
     )
     if covered != first.domain[0] or (isinstance(covered, int) and covered < _LEAST_CHUNKS):
         return False
+    # The riders run only as part of the host's work, so it must have some whenever they do.
+    least = [first.domain[1], *([covered] if isinstance(first.value.op, Product) else [])]
+    if not all(sizes.nonnegative(size - 1) for size in least):
+        return False
     if _writes(host) & (_reads(riders) | _writes(riders)):
         return False
     for storage, index in (read for stage in host.stages for read in stage.reads):

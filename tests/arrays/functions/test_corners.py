@@ -62,7 +62,14 @@ LEFT_OPEN = (
     "np.unpackbits(mask.view",  # NumPy pads with memory that it has not set.
     "t.strides",  # Those of an empty array.
     "as_strided(m[1:]",  # It reaches outside the array.
+    "m.T, True, True, assume_a",  # What an overwritten argument holds.
 )
+TINY = {"empty", "no rows", "no columns", "single", "one row", "one column"}
+APART = {
+    "linalg.lu(m)": {"swapped"},  # SciPy fails inside, and returns memory that it has not set.
+    "linalg.det(squares)": TINY,  # SciPy returns a view of the argument, and Canela a copy.
+    "linalg.hessenberg(square, True)": TINY,  # Likewise.
+}
 
 
 def calls():
@@ -91,7 +98,7 @@ def test_a_known_corner_agrees_with_numpy(case, corner):
 @pytest.mark.full
 @pytest.mark.parametrize("call", [x for x in calls() if not any(y in x for y in LEFT_OPEN)])
 def test_a_call_agrees_with_numpy_in_every_corner(call):
-    for corner in CORNERS:
+    for corner in sorted(CORNERS.keys() - APART.get(call, set())):
         assert_corner_agrees(call, corner)
 
 

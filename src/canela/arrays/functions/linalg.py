@@ -145,7 +145,7 @@ def _tensorinv(a: Any, ind: Any = 2) -> Any:
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
     rows, columns = a.sizes[ind:], a.sizes[:ind]
-    return inverse(a.reshape((sizes.product(rows), sizes.product(columns)))).reshape(rows + columns)
+    return inverse(a.reshape((sizes.product(rows), -1))).reshape(rows + columns)
 
 
 @implements(np.linalg.multi_dot)

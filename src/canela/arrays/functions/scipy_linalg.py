@@ -200,6 +200,7 @@ def _norm(call: _Call) -> Any:
     result = np.linalg.norm(x, call.ord, call.axis, call.keepdims)
     # With no axis, SciPy leaves it to BLAS or LAPACK, which scale, and give a Python float.
     is_native = call.axis is None and not call.keepdims and x.dtype.kind in "fc"
+    is_native &= x.ndim != 2 or x.flags.c_contiguous or x.flags.f_contiguous
     return differentiated_as(call(), lambda: result) if is_native and x.ndim < 3 else result
 
 
