@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ from benchmarks import soak
 @pytest.mark.parametrize("count", [3000, pytest.param(20_000, marks=pytest.mark.full)])
 def test_a_service_stays_right_and_its_memory_flat(count):
     model = soak.encoder()
-    outcome = soak.soak("Canela", model, *soak.requests(model), count)
+    # In a process of its own, whose memory owes nothing to the tests before.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        outcome = process.submit(soak.soak, "Canela", model, *soak.requests(model), count).result()
     assert outcome.programs == 1
     assert outcome.refused > count // 40
     assert outcome.growth < 8

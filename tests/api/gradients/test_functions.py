@@ -17,6 +17,8 @@ KINDS = [(dtype, whole) for dtype in (np.float64, np.complex128) for whole in (F
 QUICK = ["np.interp(weights * 4", "logsumexp(weights", "np.piecewise", "np.nanvar(nans"]
 CALLED = (DECOMPOSITIONS + SCIPY_FFT + SCIPY_LINALG).split("\n")
 """Their vectors have arbitrary phases, or they have no derivative: see `test_decompositions.py`."""
+SHARPLY_BENT = "order in (0, 1, 3, -1,"
+"""The differences need a shorter step there, to come within the tolerance themselves."""
 SPECIAL_CASE = "np.where(m, "
 """It makes a special case of zero by itself, and so gets that branch's slope there."""
 
@@ -103,7 +105,9 @@ def runs():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("case", "dtype", "whole"), list(runs()))
-def test_two_derivatives_agree_with_numpy(case, dtype, whole):
+def test_two_derivatives_agree_with_numpy(case, dtype, whole, monkeypatch):
+    if dtype is np.complex128 and SHARPLY_BENT in case:
+        monkeypatch.setitem(globals(), "STEP", STEP / 2)
     original, names = function_of(case)
     operands = builders(names, dtype)[0]()
     if whole and SPECIAL_CASE not in case:

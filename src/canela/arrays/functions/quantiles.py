@@ -75,11 +75,10 @@ def _pick(rows: Any, place: Any, count: Any) -> Any:
 def _finished(result: Any, rows: Any, count: Any) -> Any:
     if result.dtype.kind in "biu":
         return result
-    return np.where(
-        np.isnan(_pick(rows, count - 1, count)) | (count == 0),
-        array_of(np.nan, result.dtype),
-        result,
-    )
+    last, nan = _pick(rows, count - 1, count), array_of(np.nan, result.dtype)
+    if result.dtype.kind == "c":  # NumPy gives the NaN itself, whose other part may be a number.
+        nan = np.where(count == 0, nan, last)
+    return np.where(np.isnan(last) | (count == 0), nan, result)
 
 
 def _laid_out(result: Any, function: Any, x: Any, *fractions: Any, **options: Any) -> Any:
