@@ -324,8 +324,10 @@ def test_a_while_that_counts_and_an_ndindex_get_lanes():
         for i, j in np.ndindex(x.shape):
             x[i, j] = x[i, j] * i + j
 
-    assert "lanes" in assert_exact(counting, (RANDOM.random(300),), (RANDOM.random(41),))
-    assert "lanes" in assert_exact(indexing, (RANDOM.random((9, 70)),), (RANDOM.random((12, 41)),))
+    vectors, grids = (RANDOM.random(300), RANDOM.random(41)), RANDOM.random((2, 12, 70))
+    with eager(threads=False):
+        assert "lanes" in assert_exact(counting, *((x,) for x in vectors))
+        assert "lanes" in assert_exact(indexing, (grids[0, :9].copy(),), (grids[1, :, :41].copy(),))
 
 
 def test_each_thread_has_its_own_temporary_arrays():

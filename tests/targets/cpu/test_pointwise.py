@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from canela.graph import ops
+from canela.hardware.machine import host
 from canela.pipeline import compile_graph
 from canela.types import dtypes, sizes
 from tests.graphs import agree, build, run, sample
@@ -94,4 +95,5 @@ def test_transposed_pairs_are_turned_together(shape, dtype):
     x = sample(*shape, 2, dtype=dtype)
     agree(turned, x)
     (kernel,) = compile_graph(build(turned, x)).kernels
-    assert [buffer for buffer, _ in kernel.scratch if buffer.name.startswith("turned")]
+    is_turned = any(buffer.name.startswith("turned") for buffer, _ in kernel.scratch)
+    assert is_turned or host().vector_bytes < 8 * x.itemsize  # Fewer lanes take a pair as it lies.
