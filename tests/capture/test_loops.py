@@ -393,7 +393,12 @@ def draws(sizes=(9, 9, 12, 7, 12)):
     return [(rng.integers(-20, 24, n) / 4, rng.integers(0, 6, n)) for n in sizes]
 
 
-@pytest.mark.parametrize("function", CASES)
+SLOW = (nearest_first, stable_orders, kept_in_order, whole_numbers)
+
+
+@pytest.mark.parametrize(
+    "function", [pytest.param(each, marks=[pytest.mark.full] * (each in SLOW)) for each in CASES]
+)
 def test_a_loop_does_what_python_does(function):
     assert_twins(function, *draws())
 

@@ -52,8 +52,14 @@ def run(kind, seed):
     return re.split(r":\d+: ", causes[0], maxsplit=1)[-1].splitlines()[0] if causes else ""
 
 
-@pytest.mark.parametrize("kind", ["python", "loops"])
-@pytest.mark.parametrize("first", range(0, 100, 20))
+@pytest.mark.parametrize(
+    ("kind", "first"),
+    [
+        pytest.param(kind, first, marks=[pytest.mark.full] * (kind == "loops" and first != 80))
+        for kind in ("python", "loops")
+        for first in range(0, 100, 20)
+    ],
+)
 def test_random_programs_do_what_python_does(lenient, kind, first):
     causes = [run(kind, seed) for seed in range(first, first + 20)]
     assert causes.count("") >= 10
