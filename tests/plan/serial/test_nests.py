@@ -10,12 +10,14 @@ from numpy.testing import assert_array_equal
 
 import canela
 from benchmarks.textbook import nests, scalar
-from canela.hardware.machine import runnable
+from canela.hardware.machine import host, runnable
 from canela.ir import loops
 from canela.ir.serial import Report, Subscript
 from tests.plan.serial.forcing import assert_exact, eager
 
 RANDOM = np.random.default_rng(0)
+LANES_PAY = host().masked_bytes is not None
+"""Without masked loads, only loops with much arithmetic get lanes."""
 
 
 def statements(function, *arguments):
@@ -215,7 +217,7 @@ def test_lanes_and_threads_add_up_shares_of_an_integer():
         return count, total, echo
 
     arguments = RANDOM.random(150), RANDOM.integers(0, 2**31, 150, np.int32)
-    assert "lanes" in assert_exact(function, arguments)
+    assert "lanes" in assert_exact(function, arguments) or not LANES_PAY
     with eager():
         assert "threads" in assert_exact(function, arguments)
 
@@ -232,9 +234,8 @@ def test_lanes_skip_only_the_passes_that_change_nothing():
 
     calls = [RANDOM.random(3000), np.arange(3000.0) / 2999, np.zeros(3000), np.full(3000, np.nan)]
     calls[2][1500] = -0.0
-    assert "search" in assert_exact(
-        function, *((x, level) for x in calls for level in (0.999, 2.0))
-    )
+    given = assert_exact(function, *((x, level) for x in calls for level in (0.999, 2.0)))
+    assert "search" in given or not LANES_PAY
 
 
 @pytest.mark.parametrize(("margin", "launches"), [(0, 0), (1, 1)])
@@ -291,8 +292,9 @@ def test_a_nest_that_walks_down_columns_is_turned():
 
     a = RANDOM.random((50, 70))
     assert_array_equal(canela.jit(function)(a)[1:], a[1:].cumsum(0))
-    (group,) = (x for x in statements(function, a) if isinstance(x, loops.Lockstep))
-    assert not any(isinstance(x, loops.Repeat) for x in group.body)
+    groups = [x for x in statements(function, a) if isinstance(x, loops.Lockstep)]
+    assert len(groups) == 1 or not LANES_PAY
+    assert not any(isinstance(x, loops.Repeat) for group in groups for x in group.body)
 
 
 def test_tiles_keep_the_order_of_each_sum():
@@ -379,4 +381,4 @@ def test_explain_names_what_keeps_a_loop_in_order():
     assert "; threaded;" in rows
     assert f"the assignment at line {first + 3} writes an element that another pass uses" in row
     assert f"a number that it computes at line {first + 6} is carried" in smoothing
-    assert "; threaded; vectorised" in mapping
+    assert ("; threaded; vectorised" if LANES_PAY else "; threaded;") in mapping
