@@ -146,6 +146,11 @@ def _joined(condition: Node, kind: type, first: Any, second: Any) -> Any:
     if first is None or second is None or first is second:
         return second if first is None else first
     parts = _where(condition, *(_cast(x, np.dtype(kind)) for x in (first, second)))
+    return number_from(kind, parts)
+
+
+def number_from(kind: type, parts: tuple[Node, ...]) -> Any:
+    """A NumPy scalar or a Python number, as `kind` is."""
     return scalar(parts) if issubclass(kind, np.generic) else weakened(parts)
 
 

@@ -132,9 +132,10 @@ def _is_worth_folding(
         return (function is any or function is all or "key" in kwargs) and contains_traced(source)
     if not (type(source) is Deferred or (isinstance(source, TracedArray) and source.ndim)):
         return False
-    is_long = headers.is_wanted_for(iteration.start(recorder, source))
+    walk = iteration.start(recorder, source)
+    is_long = headers.is_wanted_for(walk)
     if function is list:  # Its items are wanted one by one, as long as their number is known.
-        return is_long and builder.hint(iteration.start(recorder, source).sequence.length) is None
+        return is_long and builder.hint(walk.sequence.length) is None
     return is_long or function is any or function is all or "key" in kwargs
 
 

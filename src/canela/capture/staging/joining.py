@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canela.arrays.values import layout
-from canela.arrays.values.array import TracedArray, scalar
+from canela.arrays.values.array import TracedArray
 from canela.arrays.values.context import unsupported
-from canela.arrays.values.numbers import TracedInt, weakened
+from canela.arrays.values.numbers import TracedInt
 from canela.arrays.values.operands import parts_as
 from canela.arrays.values.script import fingerprint
 from canela.arrays.values.storage import TracedStorage, part_type
-from canela.arrays.values.tagged import Tagged, alternatives, kinds_of, tag_among
+from canela.arrays.values.tagged import Tagged, alternatives, kinds_of, number_from, tag_among
 from canela.arrays.values.traced import is_traced
 from canela.capture.staging.heap import Sealed
 from canela.capture.staging.session import Doubt, Session, is_open
@@ -316,7 +316,7 @@ class _Maker:
         kinds, found = self.group.kinds[path], []
         for kind in kinds:
             parts = tuple(self.nodes[slot] for slot in _part_slots(path, np.dtype(kind)))
-            found.append(scalar(parts) if issubclass(kind, np.generic) else weakened(parts))
+            found.append(number_from(kind, parts))
         return Tagged(self.nodes[Slot((path, kinds), INT64)], found) if found[1:] else found[0]
 
     def _array(self, path: Path, window: Window) -> TracedArray:

@@ -17,7 +17,7 @@ from canela.arrays.values.numbers import TracedInt, TracedNumber
 from canela.arrays.values.reinterpreting import Alias
 from canela.arrays.values.script import fingerprint
 from canela.arrays.values.storage import Parts, TracedStorage
-from canela.arrays.values.tagged import Tagged, is_scalar
+from canela.arrays.values.tagged import Tagged
 from canela.arrays.values.text import Text
 from canela.capture.hooks import attributes
 from canela.capture.kinds import ATOMS
@@ -25,7 +25,7 @@ from canela.capture.recorder import Recorder
 from canela.capture.staging.heap import Entries, Place, Sealed, Snapshot, places_of
 from canela.capture.staging.iteration import Cursor
 from canela.capture.staging.points import Point
-from canela.capture.staging.tables import Buffer, Grown
+from canela.capture.staging.tables import Buffer, Grown, is_number
 from canela.graph.builder import Builder
 from canela.graph.nodes import Node
 from canela.types import sizes
@@ -165,7 +165,7 @@ class Describer:
         state = self.state
         if isinstance(path[-1], Place):
             state.contents[path[-1]] = value
-        if is_scalar(value) and not (type(value) is int and not -(2**63) <= value < 2**63):
+        if is_number(value):
             state.outlines[path] = Outline(Number)
             state.leaves[path] = Number(value, self._is_visible(value))
         elif isinstance(value, TracedArray):

@@ -11,13 +11,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from canela.arrays.values.array import TracedArray, fresh, scalar
+from canela.arrays.values.array import TracedArray, fresh
 from canela.arrays.values.context import locate, require_few_items, unsupported
 from canela.arrays.values.evaluation import is_evaluable
-from canela.arrays.values.numbers import PYTHON_NUMBERS, ReadInt, TracedInt, from_size, weakened
+from canela.arrays.values.numbers import PYTHON_NUMBERS, ReadInt, TracedInt, from_size
 from canela.arrays.values.operands import cast_parts, parts_as, to_size
 from canela.arrays.values.storage import Parts, part_type, type_of
-from canela.arrays.values.tagged import Tagged, alternatives, is_scalar, kinds_of, tag_among
+from canela.arrays.values.tagged import (
+    Tagged,
+    alternatives,
+    is_scalar,
+    kinds_of,
+    number_from,
+    tag_among,
+)
 from canela.arrays.values.traced import is_traced
 from canela.errors import UnsupportedError
 from canela.graph import builder, ops
@@ -102,7 +109,7 @@ class Grown:
         found = dict(zip(self.columns.buffers, read, strict=True))
         values = []
         for column, kinds in enumerate(self.columns.kinds):
-            options = [_number(kind, found[column, np.dtype(kind)].parts) for kind in kinds]
+            options = [number_from(kind, found[column, np.dtype(kind)].parts) for kind in kinds]
             values.append(
                 Tagged(found[column, None].parts[0], options) if kinds[1:] else options[0]
             )
@@ -162,10 +169,6 @@ class Grown:
         return Grown(columns, self.length, tuple(buffers))
 
 
-def _number(kind: type, parts: Parts) -> Any:
-    return scalar(parts) if issubclass(kind, np.generic) else weakened(parts)
-
-
 def _zeros(size: Size, dtype: DType) -> Buffer:
     return Buffer((ops.full((size,), 0, part_type(dtype)),) * (1 + (dtype.kind == "c")))
 
@@ -187,7 +190,7 @@ def _row(columns: Columns, item: Any) -> Iterator[Parts]:
             yield parts_as(value if is_its_own else dtype.type(0), dtype)
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return is_scalar(value) and not (type(value) is int and not -(2**63) <= value < 2**63)
 
 
@@ -198,7 +201,7 @@ def columns_of(items: Iterable[Any]) -> Columns | None:
         row = item if type(item) is tuple else (item,)
         if type(item) is Grown:
             found.add(item.columns)
-        elif row and all(map(_is_number, row)):
+        elif row and all(map(is_number, row)):
             found.add(Columns(tuple(kinds_of([x]) for x in row), type(item) is tuple))
         else:
             return None
